@@ -1,0 +1,1 @@
+//! Load tests for floodway, and comparisons with its peers.

@@ -1,0 +1,1 @@
+//! Private networks, a load generator and a sink for floodway's tests and benchmarks.

@@ -1,0 +1,1 @@
+//! UMEM, rings and sockets for Linux's AF_XDP.

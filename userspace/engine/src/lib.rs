@@ -1,0 +1,3 @@
+//! floodway's pool, chains, rules, thresholds, arbiter, pace and account.
+
+pub mod batch;

@@ -1,0 +1,1 @@
+//! A kernel-bypass gateway that lets urgent messages through any flood.

@@ -1,0 +1,1 @@
+//! floodway's swept batches on disk.

@@ -1,0 +1,1 @@
+//! floodway's XDP program and its loader.
