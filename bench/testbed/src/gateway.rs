@@ -1,0 +1,71 @@
+//! A `floodway run` for the length of a test or benchmark.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::namespace::Namespace;
+use crate::process::{Process, output_of};
+
+const CONFIG: &str = "floodway.toml";
+const SOCKET: &str = "control.sock";
+
+pub struct Gateway {
+    /// For signals, the log and the exit status.
+    pub process: Process,
+    binary: PathBuf,
+    directory: TempDir,
+}
+
+impl Gateway {
+    /// Starts `binary` in `namespace` and returns once it answers. `config` must have no `[control]` table: one is
+    /// added, with a private socket. A failure to start quotes what floodway printed.
+    pub fn start(binary: impl AsRef<Path>, namespace: &Namespace, config: &str) -> Result<Self> {
+        let (binary, directory) = (binary.as_ref().to_owned(), TempDir::new()?);
+        let path = write_config(directory.path(), config)?;
+        let mut process = Process::spawn(namespace.command(&binary).arg("run").arg(path))?;
+        process
+            .wait_until_ready(|_| output_of(command(&binary, directory.path()).args(["stats", "--json"])).is_ok())
+            .context("floodway did not start")?;
+        Ok(Self { process, binary, directory })
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.directory.path().join(CONFIG)
+    }
+
+    /// Replaces the config file, for a reload.
+    pub fn rewrite_config(&self, config: &str) -> Result<()> {
+        write_config(self.directory.path(), config).map(drop)
+    }
+
+    /// `floodway`, aimed at this gateway, without arguments yet.
+    pub fn command(&self) -> Command {
+        command(&self.binary, self.directory.path())
+    }
+
+    /// Runs `floodway ARGUMENTS` against this gateway and returns its stdout, or an error with its stderr.
+    pub fn run(&self, arguments: &[&str]) -> Result<String> {
+        output_of(self.command().args(arguments))
+    }
+
+    pub fn stats(&self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.run(&["stats", "--json"])?)?)
+    }
+}
+
+fn command(binary: &Path, directory: &Path) -> Command {
+    let mut command = Command::new(binary);
+    command.env("FLOODWAY_SOCKET", directory.join(SOCKET));
+    command
+}
+
+fn write_config(directory: &Path, config: &str) -> Result<PathBuf> {
+    // A JSON string is also a TOML string.
+    let socket = serde_json::to_string(&directory.join(SOCKET))?;
+    let path = directory.join(CONFIG);
+    std::fs::write(&path, format!("{config}\n[control]\nsocket = {socket}\n"))?;
+    Ok(path)
+}

@@ -1,0 +1,84 @@
+//! Child processes whose output is kept, and which do not outlive their handle.
+
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+use crate::task::wait_until;
+
+/// Runs a command to its end and returns its stdout. A failure is an error that quotes its stderr.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| cannot_start(command))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed ({}): {}", output.status, stderr.trim());
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn cannot_start(command: &Command) -> String {
+    format!("cannot start {}: is it installed?", command.get_program().display())
+}
+
+/// A running child, killed on drop.
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    /// Its stdin stays open and silent; stdout and stderr go to [`Self::log`].
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let log = NamedTempFile::new()?;
+        command.stdin(Stdio::piped()).stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?);
+        Ok(Self { child: command.spawn().with_context(|| cannot_start(command))?, log })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// All that it has printed so far.
+    pub fn log(&self) -> String {
+        std::fs::read(self.log.path())
+            .map_or_else(|error| format!("(log unreadable: {error})"), |log| String::from_utf8_lossy(&log).into())
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        // Once it has been reaped, its id may be someone else's.
+        self.ensure_running()?;
+        Ok(kill(Pid::from_raw(self.id().cast_signed()), signal)?)
+    }
+
+    /// An error that quotes the log, if the process has ended.
+    pub fn ensure_running(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            Some(status) => anyhow::bail!("the process ended ({status}):\n{}", self.log()),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits until `ready` holds, and fails at once if the process ends first.
+    pub fn wait_until_ready(&mut self, mut ready: impl FnMut(&Self) -> bool) -> Result<()> {
+        wait_until("the process to get ready", || ready(self) || self.ensure_running().is_err())
+            .with_context(|| self.log())?;
+        self.ensure_running()
+    }
+
+    /// Waits for it to end.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        wait_until("the process to end", || !matches!(self.child.try_wait(), Ok(None))).with_context(|| self.log())?;
+        Ok(self.child.wait()?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("process {} printed:\n{}", self.id(), self.log());
+        }
+    }
+}

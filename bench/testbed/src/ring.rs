@@ -1,0 +1,138 @@
+//! Packet sockets, and the TPACKET_V3 ring that a sink reads.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use libc::{tpacket_block_desc, tpacket3_hdr};
+use nix::errno::Errno;
+use nix::net::if_::if_nametoindex;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use socket2::{Domain, Socket, Type};
+
+const BLOCK_SIZE: usize = 128 << 10;
+const BLOCKS: usize = 1024;
+const RING_SIZE: NonZeroUsize = NonZeroUsize::new(BLOCK_SIZE * BLOCKS).unwrap();
+/// The kernel hands over a block that is not full after about this long.
+const BLOCK_TIMEOUT: Duration = Duration::from_millis(8);
+
+/// It receives nothing until it is bound.
+pub fn packet_socket() -> Result<Socket> {
+    Socket::new(Domain::PACKET, Type::RAW, None).context("cannot open a packet socket: run as root")
+}
+
+pub fn set_packet_option<T>(socket: &Socket, option: i32, value: &T) -> Result<()> {
+    let (value, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel reads `size` bytes at `value`.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, value, size) };
+    Errno::result(result).map(drop).with_context(|| format!("cannot set packet socket option {option}"))
+}
+
+pub fn bind(socket: &Socket, interface: &str, protocol: u16) -> Result<()> {
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: protocol.to_be(),
+        sll_ifindex: if_nametoindex(interface)?.cast_signed(),
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    // SAFETY: the length is that of `address`.
+    let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) };
+    Errno::result(result).map(drop).with_context(|| format!("cannot bind a packet socket to {interface}"))
+}
+
+pub struct Ring {
+    socket: Socket,
+    memory: NonNull<c_void>,
+    next_block: usize,
+    frames_read: u64,
+    frames_written: u64,
+    dropped: u64,
+}
+
+// SAFETY: the mapping belongs to the ring, not to a thread.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// Takes every frame that arrives on `interface`.
+    pub fn open(interface: &str) -> Result<Self> {
+        let socket = packet_socket()?;
+        let layout = libc::tpacket_req3 {
+            tp_block_size: BLOCK_SIZE as u32,
+            tp_block_nr: BLOCKS as u32,
+            tp_frame_size: BLOCK_SIZE as u32,
+            tp_frame_nr: BLOCKS as u32,
+            tp_retire_blk_tov: BLOCK_TIMEOUT.as_millis() as u32,
+            tp_sizeof_priv: 0,
+            tp_feature_req_word: 0,
+        };
+        set_packet_option(&socket, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as i32))?;
+        set_packet_option(&socket, libc::PACKET_IGNORE_OUTGOING, &1_i32)?;
+        set_packet_option(&socket, libc::PACKET_RX_RING, &layout)?;
+        bind(&socket, interface, libc::ETH_P_ALL as u16)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks a free address.
+        let memory = unsafe { mmap(None, RING_SIZE, access, MapFlags::MAP_SHARED, &socket, 0) }?;
+        Ok(Self { socket, memory, next_block: 0, frames_read: 0, frames_written: 0, dropped: 0 })
+    }
+
+    /// Visits the frames of the next block with their times of arrival. False if the kernel still holds that block.
+    pub fn read_block(&mut self, mut visit: impl FnMut(&[u8], u64)) -> bool {
+        // SAFETY: the block lies in the mapping, and its status is an aligned word that both sides use atomically.
+        let (block, status) = unsafe {
+            let block = self.memory.cast::<u8>().add(self.next_block * BLOCK_SIZE);
+            let status = block.add(offset_of!(tpacket_block_desc, hdr.bh1.block_status));
+            (block, AtomicU32::from_ptr(status.cast().as_ptr()))
+        };
+        if status.load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
+            return false;
+        }
+        // SAFETY: the block is ours until its status is reset, and the kernel's offsets are aligned and stay in it.
+        unsafe {
+            let contents = block.cast::<tpacket_block_desc>().read().hdr.bh1;
+            let mut entry = block.add(contents.offset_to_first_pkt as usize);
+            for _ in 0..contents.num_pkts {
+                let header = entry.cast::<tpacket3_hdr>().as_ref();
+                let frame = NonNull::slice_from_raw_parts(entry.add(header.tp_mac.into()), header.tp_snaplen as usize);
+                visit(frame.as_ref(), u64::from(header.tp_sec) * 1_000_000_000 + u64::from(header.tp_nsec));
+                entry = entry.add(header.tp_next_offset as usize);
+            }
+            self.frames_read += u64::from(contents.num_pkts);
+        }
+        status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.next_block = (self.next_block + 1) % BLOCKS;
+        true
+    }
+
+    pub fn frames_read(&self) -> u64 {
+        self.frames_read
+    }
+
+    /// How many frames the kernel has put in the ring so far, and how many found it full.
+    pub fn written_and_dropped(&mut self) -> Result<(u64, u64)> {
+        let mut news = libc::tpacket_stats_v3 { tp_packets: 0, tp_drops: 0, tp_freeze_q_cnt: 0 };
+        let (socket, mut size) = (self.socket.as_raw_fd(), size_of_val(&news) as libc::socklen_t);
+        // SAFETY: the kernel writes at most `size` bytes to `news`.
+        Errno::result(unsafe {
+            libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, (&raw mut news).cast(), &mut size)
+        })?;
+        self.frames_written += u64::from(news.tp_packets - news.tp_drops);
+        self.dropped += u64::from(news.tp_drops);
+        Ok((self.frames_written, self.dropped))
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no frame is borrowed beyond `read_block`.
+        let _ = unsafe { munmap(self.memory, RING_SIZE.get()) };
+    }
+}
