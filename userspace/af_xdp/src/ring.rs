@@ -1,0 +1,180 @@
+//! The single-producer, single-consumer rings that a socket shares with the kernel.
+//!
+//! Both indices run freely and wrap at 2^32; only their difference and their low bits mean anything.
+
+use crate::mapping::Mapping;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+struct Ring<T> {
+    mapping: Arc<Mapping>,
+    offsets: libc::xdp_ring_offset,
+    size: u32,
+    entry: PhantomData<T>,
+}
+
+impl<T: Copy> Ring<T> {
+    fn new(mapping: Arc<Mapping>, offsets: libc::xdp_ring_offset, size: u32) -> Self {
+        assert!(size.is_power_of_two() && mapping.len >= bytes::<T>(&offsets, size));
+        assert!([offsets.producer, offsets.consumer, offsets.flags].iter().all(|&at| at % 4 == 0 && at < offsets.desc));
+        Self { mapping, offsets, size, entry: PhantomData }
+    }
+
+    #[inline]
+    fn word(&self, offset: u64) -> &AtomicU32 {
+        // SAFETY: `new` checked that the three words are aligned and mapped, and both sides use them atomically.
+        unsafe { AtomicU32::from_ptr(self.mapping.start.add(offset as usize).cast()) }
+    }
+
+    #[inline]
+    fn producer(&self) -> &AtomicU32 {
+        self.word(self.offsets.producer)
+    }
+
+    #[inline]
+    fn consumer(&self) -> &AtomicU32 {
+        self.word(self.offsets.consumer)
+    }
+
+    /// Finds the slot of any index. It borrows nothing, so a loop keeps it in registers.
+    #[inline]
+    fn slots(&self) -> impl Fn(u32) -> *mut T + use<T> {
+        let first = self.mapping.start.wrapping_add(self.offsets.desc as usize).cast::<T>();
+        let mask = self.size - 1;
+        move |index| first.wrapping_add((index & mask) as usize)
+    }
+}
+
+/// How much to map for a ring of `size` entries.
+pub(crate) fn bytes<T>(offsets: &libc::xdp_ring_offset, size: u32) -> usize {
+    offsets.desc as usize + size as usize * size_of::<T>()
+}
+
+/// A ring that we write: fill or TX.
+pub(crate) struct Producer<T>(Ring<T>);
+
+impl<T: Copy> Producer<T> {
+    pub(crate) fn new(mapping: Arc<Mapping>, offsets: libc::xdp_ring_offset, size: u32) -> Self {
+        Self(Ring::new(mapping, offsets, size))
+    }
+
+    /// Entries that the other side has not taken yet.
+    #[inline]
+    pub(crate) fn pending(&self) -> u32 {
+        self.0.producer().load(Relaxed).wrapping_sub(self.0.consumer().load(Acquire))
+    }
+
+    #[inline]
+    pub(crate) fn needs_wakeup(&self) -> bool {
+        self.0.word(self.0.offsets.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+    }
+
+    /// Draws from `entries` only as many as fit, publishes them at once, and says how many.
+    #[inline]
+    pub(crate) fn push(&mut self, entries: impl IntoIterator<Item = T>) -> u32 {
+        let (start, slot) = (self.0.producer().load(Relaxed), self.0.slots());
+        let mut count = 0;
+        for entry in entries.into_iter().take(self.0.size.saturating_sub(self.pending()) as usize) {
+            // SAFETY: the slot is mapped, and the consumer has released it.
+            unsafe { slot(start.wrapping_add(count)).write(entry) };
+            count += 1;
+        }
+        if count > 0 {
+            self.0.producer().store(start.wrapping_add(count), Release);
+        }
+        count
+    }
+}
+
+/// A ring that we read: RX or completion.
+pub(crate) struct Consumer<T>(Ring<T>);
+
+impl<T: Copy> Consumer<T> {
+    pub(crate) fn new(mapping: Arc<Mapping>, offsets: libc::xdp_ring_offset, size: u32) -> Self {
+        Self(Ring::new(mapping, offsets, size))
+    }
+
+    #[inline]
+    pub(crate) fn waiting(&self) -> u32 {
+        self.0.producer().load(Acquire).wrapping_sub(self.0.consumer().load(Relaxed))
+    }
+
+    /// Visits up to `most` entries, oldest first, releases them at once, and says how many.
+    #[inline]
+    pub(crate) fn pop(&mut self, most: u32, mut visit: impl FnMut(T)) -> u32 {
+        let (start, slot) = (self.0.consumer().load(Relaxed), self.0.slots());
+        let count = self.waiting().min(most);
+        for step in 0..count {
+            // SAFETY: the slot is mapped, and the producer has published it.
+            visit(unsafe { slot(start.wrapping_add(step)).read() });
+        }
+        if count > 0 {
+            self.0.consumer().store(start.wrapping_add(count), Release);
+        }
+        count
+    }
+
+    pub(crate) fn newest(&self) -> Option<T> {
+        let last = self.0.consumer().load(Relaxed).wrapping_add(self.waiting().checked_sub(1)?);
+        // SAFETY: the slot is mapped, published and not yet released.
+        Some(unsafe { self.0.slots()(last).read() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ends(size: u32, start: u32) -> (Producer<u64>, Consumer<u64>) {
+        let offsets = libc::xdp_ring_offset { producer: 0, consumer: 64, flags: 128, desc: 192 };
+        let mapping = Arc::new(Mapping::anonymous(bytes::<u64>(&offsets, size), 0).unwrap());
+        let producer = Producer::new(mapping.clone(), offsets, size);
+        producer.0.producer().store(start, Relaxed);
+        producer.0.consumer().store(start, Relaxed);
+        (producer, Consumer::new(mapping, offsets, size))
+    }
+
+    #[test]
+    fn every_batch_size_keeps_order_across_the_wrap() {
+        for (before_wrap, push, pop) in (0..20).flat_map(|a| (1..12).flat_map(move |b| (1..12).map(move |c| (a, b, c))))
+        {
+            let (mut producer, mut consumer) = ends(8, 0u32.wrapping_sub(before_wrap));
+            let (mut source, mut expected, mut held) = (0u64.., 0, 0);
+            for _ in 0..40 {
+                let pushed = producer.push(source.by_ref().take(push as usize));
+                assert_eq!(pushed, push.min(8 - held));
+                held += pushed;
+                assert_eq!((producer.pending(), consumer.waiting()), (held, held));
+                assert_eq!(consumer.newest(), Some(source.start - 1));
+                let popped = consumer.pop(pop, |entry| {
+                    assert_eq!(entry, expected);
+                    expected += 1;
+                });
+                assert_eq!(popped, pop.min(held));
+                held -= popped;
+                assert_eq!(consumer.newest().is_some(), held > 0);
+            }
+        }
+    }
+
+    #[test]
+    fn two_threads_agree_across_the_wrap() {
+        let (mut producer, mut consumer) = ends(1024, u32::MAX - 50_000);
+        let writer = std::thread::spawn(move || {
+            let mut source = 0..100_000u64;
+            while !source.is_empty() {
+                producer.push(source.by_ref());
+                std::thread::yield_now();
+            }
+        });
+        let mut seen = Vec::new();
+        while seen.len() < 100_000 {
+            consumer.pop(u32::MAX, |entry| seen.push(entry));
+            std::thread::yield_now();
+        }
+        writer.join().unwrap();
+        assert!(seen.into_iter().eq(0..100_000));
+    }
+}

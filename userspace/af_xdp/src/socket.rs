@@ -1,0 +1,263 @@
+//! A socket on one queue of one device, with its four rings.
+
+use crate::check;
+use crate::mapping::Mapping;
+use crate::ring::{self, Consumer, Producer};
+use crate::umem::{FRAME_SIZE, Umem};
+use libc::{SOL_SOCKET, SOL_XDP, c_int};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+// Too new for `libc`.
+const XDP_MAX_TX_SKB_BUDGET: c_int = 9;
+/// The kernel frees a closed socket's queue and locked memory later, from a work queue.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// A packet in a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Descriptor {
+    /// Where the packet starts, in bytes from the start of the UMEM.
+    pub address: u64,
+    pub len: u32,
+}
+
+/// How a socket gets its UMEM.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Copy,
+    /// Fails, and does not fall back, if the driver cannot do it.
+    ZeroCopy,
+    /// The registration of a socket on another device or queue, whose mode is inherited.
+    SharedWith(&'a Socket),
+}
+
+/// Entries in each pair of rings. Powers of two.
+#[derive(Clone, Copy, Debug)]
+pub struct RingSizes {
+    /// RX and fill.
+    pub receive: u32,
+    /// TX and completion.
+    pub transmit: u32,
+}
+
+/// What came of [`Socket::kick`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kick {
+    Done,
+    /// Some descriptors are still in the ring. Kick again later; never submit them again.
+    Again,
+    /// The device dropped one packet. Its frame, at this address, is completed like the sent ones.
+    Dropped(Option<u64>),
+}
+
+/// The kernel's counters since the socket was bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Packets that XDP redirected here, but that found no fill frame or no RX slot.
+    pub receive_dropped: u64,
+    pub transmit_invalid: u64,
+}
+
+/// Frames given to [`fill`](Self::fill) or [`transmit`](Self::transmit) are the kernel's until
+/// [`receive`](Self::receive) or [`complete`](Self::complete) names them.
+pub struct Socket {
+    fill: Producer<u64>,
+    rx: Consumer<libc::xdp_desc>,
+    tx: Producer<libc::xdp_desc>,
+    completion: Consumer<u64>,
+    fd: OwnedFd,
+    zero_copy: bool,
+    busy_polling: bool,
+    _umem: Arc<Umem>,
+}
+
+impl Socket {
+    /// Binds with `need_wakeup`. Needs `CAP_NET_RAW`.
+    pub fn bind(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: Mode<'_>) -> io::Result<Self> {
+        let deadline = Instant::now() + RELEASE_DEADLINE;
+        loop {
+            match Self::bind_once(umem, ifindex, queue, sizes, mode) {
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::ENOBUFS))
+                        && Instant::now() < deadline =>
+                {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn bind_once(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: Mode<'_>) -> io::Result<Self> {
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let fd =
+            unsafe { OwnedFd::from_raw_fd(check(libc::socket(libc::AF_XDP, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0))?) };
+        let (flags, shared_fd) = match mode {
+            Mode::Copy => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP, 0),
+            Mode::ZeroCopy => (libc::XDP_ZEROCOPY | libc::XDP_USE_NEED_WAKEUP, 0),
+            Mode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.fd.as_raw_fd() as u32),
+        };
+        if !matches!(mode, Mode::SharedWith(_)) {
+            let (addr, len) = (umem.mapping.start as u64, umem.mapping.len as u64);
+            let chunk_size = FRAME_SIZE as u32;
+            let region = libc::xdp_umem_reg { addr, len, chunk_size, headroom: 0, flags: 0, tx_metadata_len: 0 };
+            set(&fd, SOL_XDP, libc::XDP_UMEM_REG, region)?;
+        }
+        set(&fd, SOL_XDP, libc::XDP_UMEM_FILL_RING, sizes.receive)?;
+        set(&fd, SOL_XDP, libc::XDP_RX_RING, sizes.receive)?;
+        set(&fd, SOL_XDP, libc::XDP_TX_RING, sizes.transmit)?;
+        set(&fd, SOL_XDP, libc::XDP_UMEM_COMPLETION_RING, sizes.transmit)?;
+        // Both only save system calls in copy mode, so a kernel or user that cannot have them does without.
+        let _ = set(&fd, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, sizes.transmit);
+        let _ = set(&fd, SOL_SOCKET, libc::SO_SNDBUFFORCE, sizes.transmit * FRAME_SIZE as u32 * 2);
+
+        let at: libc::xdp_mmap_offsets = get(&fd, SOL_XDP, libc::XDP_MMAP_OFFSETS)?;
+        let map = |len: usize, page: libc::off_t| {
+            Mapping::new(len, libc::MAP_SHARED | libc::MAP_POPULATE, fd.as_raw_fd(), page).map(Arc::new)
+        };
+        let RingSizes { receive, transmit } = sizes;
+        let fill = map(ring::bytes::<u64>(&at.fr, receive), libc::XDP_UMEM_PGOFF_FILL_RING as libc::off_t)?;
+        let rx = map(ring::bytes::<libc::xdp_desc>(&at.rx, receive), libc::XDP_PGOFF_RX_RING)?;
+        let tx = map(ring::bytes::<libc::xdp_desc>(&at.tx, transmit), libc::XDP_PGOFF_TX_RING)?;
+        let completion =
+            map(ring::bytes::<u64>(&at.cr, transmit), libc::XDP_UMEM_PGOFF_COMPLETION_RING as libc::off_t)?;
+
+        let address = libc::sockaddr_xdp {
+            sxdp_family: libc::AF_XDP as u16,
+            sxdp_flags: flags,
+            sxdp_ifindex: ifindex,
+            sxdp_queue_id: queue,
+            sxdp_shared_umem_fd: shared_fd,
+        };
+        // SAFETY: the pointer and length describe `address`.
+        check(unsafe { libc::bind(fd.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32) })?;
+        Ok(Self {
+            fill: Producer::new(fill, at.fr, receive),
+            rx: Consumer::new(rx, at.rx, receive),
+            tx: Producer::new(tx, at.tx, transmit),
+            completion: Consumer::new(completion, at.cr, transmit),
+            zero_copy: get::<u32>(&fd, SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY != 0,
+            busy_polling: false,
+            fd,
+            _umem: umem.clone(),
+        })
+    }
+
+    /// As the kernel's `XDP_OPTIONS` reports it.
+    pub fn is_zero_copy(&self) -> bool {
+        self.zero_copy
+    }
+
+    /// Whether the driver tied the queue to a NAPI instance, without which busy polling silently does nothing.
+    pub fn can_busy_poll(&self) -> io::Result<bool> {
+        Ok(get::<u32>(&self.fd, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? != 0)
+    }
+
+    /// From now on, [`wake`](Self::wake) runs the driver on the calling core, `budget` packets at a time.
+    pub fn busy_poll(&mut self, budget: u32) -> io::Result<()> {
+        set(&self.fd, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1u32)?;
+        set(&self.fd, SOL_SOCKET, libc::SO_BUSY_POLL, 20u32)?;
+        set(&self.fd, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget)?;
+        self.busy_polling = true;
+        Ok(())
+    }
+
+    pub fn statistics(&self) -> io::Result<Statistics> {
+        let counts: libc::xdp_statistics = get(&self.fd, SOL_XDP, libc::XDP_STATISTICS)?;
+        Ok(Statistics {
+            receive_dropped: counts.rx_dropped + counts.rx_ring_full,
+            transmit_invalid: counts.tx_invalid_descs,
+        })
+    }
+
+    /// Lends frames for reception. Draws only as many as fit, and says how many.
+    #[inline]
+    pub fn fill(&mut self, addresses: impl IntoIterator<Item = u64>) -> u32 {
+        self.fill.push(addresses)
+    }
+
+    /// Visits up to `most` received packets, and says how many.
+    #[inline]
+    pub fn receive(&mut self, most: u32, mut visit: impl FnMut(Descriptor)) -> u32 {
+        self.rx.pop(most, |entry| visit(Descriptor { address: entry.addr, len: entry.len }))
+    }
+
+    /// Lets the driver receive, if it waits to be asked. Call it whenever the RX ring runs empty.
+    #[inline]
+    pub fn wake(&self) {
+        if self.busy_polling || self.fill.needs_wakeup() {
+            // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
+            unsafe { libc::recvfrom(self.fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+        }
+    }
+
+    /// Queues packets, which leave on [`kick`](Self::kick). Draws only as many as fit, and says how many.
+    #[inline]
+    pub fn transmit(&mut self, packets: impl IntoIterator<Item = Descriptor>) -> u32 {
+        self.tx.push(packets.into_iter().map(|packet| libc::xdp_desc {
+            addr: packet.address,
+            len: packet.len,
+            options: 0,
+        }))
+    }
+
+    /// Packets in the TX ring that the kernel has not taken yet.
+    #[inline]
+    pub fn unsent(&self) -> u32 {
+        self.tx.pending()
+    }
+
+    /// Makes the kernel work on the TX ring, if it waits to be asked.
+    pub fn kick(&mut self) -> io::Result<Kick> {
+        if self.busy_polling && self.zero_copy {
+            // A busy-polling `sendto` skips the driver's wake-up, which some drivers need and `poll` still makes.
+            let mut ready = libc::pollfd { fd: self.fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+            // SAFETY: the pointer is to one `pollfd`.
+            unsafe { libc::poll(&raw mut ready, 1, 0) };
+        } else if !self.tx.needs_wakeup() {
+            return Ok(Kick::Done);
+        }
+        // SAFETY: no buffer is passed.
+        let sent = unsafe { libc::sendto(self.fd.as_raw_fd(), null(), 0, libc::MSG_DONTWAIT, null(), 0) };
+        match check(sent as c_int) {
+            Ok(_) => Ok(Kick::Done),
+            Err(error) => match error.raw_os_error() {
+                Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::ENETDOWN) => Ok(Kick::Again),
+                // The call frees the dropped packet last, so its completion is the newest.
+                Some(libc::EBUSY) => Ok(Kick::Dropped(self.completion.newest())),
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// Visits the address of every packet that the kernel has finished with, in any order, and says how many.
+    #[inline]
+    pub fn complete(&mut self, visit: impl FnMut(u64)) -> u32 {
+        self.completion.pop(u32::MAX, visit)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn set<T>(fd: &OwnedFd, level: c_int, name: c_int, value: T) -> io::Result<()> {
+    // SAFETY: the pointer and length describe `value`.
+    check(unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, (&raw const value).cast(), size_of::<T>() as u32) })
+        .map(drop)
+}
+
+/// `T` is one of the kernel's structures of integers.
+fn get<T: Copy>(fd: &OwnedFd, level: c_int, name: c_int) -> io::Result<T> {
+    let (mut value, mut len) = (std::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as u32);
+    // SAFETY: the pointer and length describe `value`, for which any bytes are valid.
+    unsafe {
+        check(libc::getsockopt(fd.as_raw_fd(), level, name, value.as_mut_ptr().cast(), &raw mut len))?;
+        Ok(value.assume_init())
+    }
+}
