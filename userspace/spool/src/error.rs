@@ -1,0 +1,58 @@
+//! What stops a spool from opening or closing, and the damage that does not.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use crate::{MIN_SIZE, format::VERSION};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {path:?} for the spool: {cause}; check sweep.directory, its owner and its disk")]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("another gateway holds the spool {0:?}; stop it, or choose another sweep.directory")]
+    Held(PathBuf),
+    #[error("{path:?} has spool format {version}, and this floodway reads format {VERSION}; use a newer floodway")]
+    Version { path: PathBuf, version: u32 },
+    #[error("a spool of {0} bytes is too small; set sweep.max_size to at least {MIN_SIZE} bytes")]
+    TooSmall(u64),
+    #[error("two queues would share {0:?}; give each backend and priority its own name")]
+    Duplicate(PathBuf),
+    #[error("the disk under {0:?} did not finish in time; batches that it had not yet synced may be lost")]
+    Stalled(PathBuf),
+}
+
+impl Error {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
+}
+
+/// Something wrong on disk. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    /// The file, or the queue's folder when the file is gone or not known.
+    pub path: PathBuf,
+    /// The ids of the batches concerned, where they are known.
+    pub batches: Vec<RangeInclusive<u64>>,
+    pub what: String,
+}
+
+impl Damage {
+    pub(crate) fn new(path: &Path, batch: Option<u64>, what: impl ToString) -> Self {
+        Self { path: path.into(), batches: batch.map(|id| id..=id).into_iter().collect(), what: what.to_string() }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        for ids in &self.batches {
+            match (ids.start(), ids.end()) {
+                (first, last) if first == last => write!(f, ", batch {first}")?,
+                (first, last) => write!(f, ", batches {first} to {last}")?,
+            }
+        }
+        write!(f, ": {}", self.what)
+    }
+}

@@ -1,0 +1,133 @@
+//! The bytes of format 1.
+
+use floodway_engine::batch::{BATCH_BYTES, Batch, Summary};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub const VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"floodway";
+/// The sizes on disk, checksums included.
+pub const PREAMBLE: usize = size_of::<Checked<Preamble>>();
+pub const HEADER: usize = size_of::<Checked<Header>>();
+pub const SLOT: usize = size_of::<Checked<Cursor>>();
+/// Bounds a segment's index, and so the memory that reading one takes.
+pub const SEGMENT_BATCHES: usize = 4096;
+
+/// A value followed by its CRC-32C.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub struct Checked<T> {
+    value: T,
+    crc: U32,
+}
+
+impl<T: FromBytes + IntoBytes + Immutable> Checked<T> {
+    pub fn new(value: T) -> Self {
+        Self { crc: crc32c::crc32c(value.as_bytes()).into(), value }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<T> {
+        let Self { value, crc } = Self::read_from_bytes(bytes).ok()?;
+        (crc == crc32c::crc32c(value.as_bytes())).then_some(value)
+    }
+}
+
+/// Starts every segment, in this format and all later ones.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Preamble {
+    magic: [u8; 8],
+    version: U32,
+}
+
+impl Preamble {
+    pub const CURRENT: Self = Self { magic: MAGIC, version: U32::new(VERSION) };
+
+    pub fn version(bytes: &[u8]) -> Option<u32> {
+        Checked::<Self>::parse(bytes).filter(|it| it.magic == MAGIC).map(|it| it.version.get())
+    }
+}
+
+/// Precedes a batch's body, and is repeated in the segment's index.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Header {
+    /// The segment's random number. A sender cannot know it, so no payload passes for a header.
+    pub marker: U64,
+    /// Where the batch starts, which tells the header from any copy of it.
+    pub offset: U64,
+    /// Rises in the order of writing, which ids need not.
+    pub serial: U64,
+    pub id: U64,
+    pub oldest: U64,
+    pub newest: U64,
+    pub messages: U32,
+    pub len: U32,
+    pub body_crc: U32,
+}
+
+impl Header {
+    pub fn new(marker: u64, offset: u64, serial: u64, Batch { summary, body }: &Batch) -> Self {
+        Self {
+            marker: marker.into(),
+            offset: offset.into(),
+            serial: serial.into(),
+            id: summary.id.into(),
+            oldest: summary.oldest.into(),
+            newest: summary.newest.into(),
+            messages: summary.messages.into(),
+            len: (body.len() as u32).into(),
+            body_crc: crc32c::crc32c(body).into(),
+        }
+    }
+
+    pub fn parse(bytes: &[u8], marker: u64) -> Option<Self> {
+        Checked::<Self>::parse(bytes).filter(|it| it.marker == marker && it.len.get() as usize <= BATCH_BYTES)
+    }
+
+    /// Where the next batch starts.
+    pub fn end(&self) -> u64 {
+        self.offset.get().saturating_add(HEADER as u64 + u64::from(self.len.get()))
+    }
+
+    pub fn summary(&self, taken: u32) -> Summary {
+        let Self { id, messages, oldest, newest, .. } = self;
+        Summary { id: id.get(), messages: messages.get(), taken, oldest: oldest.get(), newest: newest.get() }
+    }
+}
+
+/// How far a queue has been delivered, and what should be on disk beyond that point.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Cursor {
+    /// Of a file's two slots, the one with the higher generation counts.
+    pub generation: U64,
+    pub id: U64,
+    pub taken: U32,
+    pub next_id: U64,
+    pub next_serial: U64,
+    /// The undelivered messages in batches with serials below `next_serial`. Finding fewer proves a loss.
+    pub waiting: U64,
+}
+
+impl Cursor {
+    /// How many of a batch's messages have left.
+    pub fn taken_of(&self, id: u64, messages: u32) -> u32 {
+        match id.cmp(&self.id.get()) {
+            std::cmp::Ordering::Less => messages,
+            std::cmp::Ordering::Equal => self.taken.get().min(messages),
+            std::cmp::Ordering::Greater => 0,
+        }
+    }
+
+    /// Whether a batch has left whole.
+    pub fn passed(&self, id: u64, messages: u32) -> bool {
+        (self.id.get(), self.taken.get()) >= (id, messages.max(1))
+    }
+
+    /// Makes sure that a batch's id and serial are never given out again.
+    pub fn cover(&mut self, header: &Header) {
+        self.next_id = self.next_id.max(header.id.get().saturating_add(1).into());
+        self.next_serial = self.next_serial.max(header.serial.get().saturating_add(1).into());
+    }
+}

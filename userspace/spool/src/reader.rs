@@ -1,0 +1,77 @@
+//! The thread that answers `Read` and `Advance`. It never syncs, and never waits for the writer.
+
+use std::io::ErrorKind;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use floodway_engine::batch::Request::{Advance, Read, Write};
+use floodway_engine::batch::{Batch, Report};
+
+use crate::Damage;
+use crate::folder::Slot;
+use crate::segment::{self, Name};
+use crate::spool::{Shared, lock};
+
+pub struct Reader<'a> {
+    shared: &'a Shared,
+    /// The last segment that failed as a whole, which gets one line and not one for each batch.
+    failed: Option<Name>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn run(shared: &'a Shared) {
+        let mut reader = Self { shared, failed: None };
+        loop {
+            let closing = shared.inboxes.closed.load(Acquire);
+            while let Some((queue, request)) = shared.inboxes.reader.pop() {
+                shared.health.step(Slot::Reader);
+                let report = match request {
+                    Read(batch) => reader.read(queue, batch),
+                    Advance { id, taken } => reader.advance(queue, id, taken),
+                    Write(_) => unreachable!("writes go to the writer"),
+                };
+                (shared.report)(queue, report);
+            }
+            shared.health.rest(Slot::Reader);
+            if closing {
+                return shared.reader_done.store(true, Release);
+            }
+            // Checked again, as the callback may have used up the wake-up.
+            if !shared.inboxes.closed.load(Acquire) {
+                std::thread::park();
+            }
+        }
+    }
+
+    fn read(&mut self, queue: usize, mut batch: Batch) -> Report {
+        let (folder, catalog) = &self.shared.queues[queue];
+        let id = batch.summary.id;
+        let place = lock(catalog).find(id);
+        if let Some(place) = place {
+            let Err(error) = segment::read(folder, place.segment, place.offset, &mut batch) else {
+                return Report::Read(batch);
+            };
+            let evicted = lock(catalog).find(id).is_none();
+            let one_batch = error.kind() == ErrorKind::InvalidData;
+            if !evicted && (one_batch || self.failed.replace(place.segment) != Some(place.segment)) {
+                tracing::error!("cannot read {}", Damage::new(&place.segment.path(folder), Some(id), error));
+            }
+        }
+        batch.body.clear();
+        Report::Unreadable(batch)
+    }
+
+    fn advance(&self, queue: usize, id: u64, taken: u32) -> Report {
+        let (folder, catalog) = &self.shared.queues[queue];
+        let cursor = {
+            let mut catalog = lock(catalog);
+            catalog.advance(id, taken);
+            catalog.snapshot()
+        };
+        match folder.save(Slot::Reader, cursor) {
+            // Without a folder nothing is on disk. The writer saves the cursor when it makes one.
+            Err(error) if error.kind() != ErrorKind::NotFound => self.shared.health.failing(&error),
+            _ => {}
+        }
+        Report::Advanced { id, taken }
+    }
+}

@@ -1,0 +1,246 @@
+//! The thread that appends, syncs and deletes, and keeps the spool within its size.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
+
+use floodway_engine::batch::{BATCH_BYTES, Batch, Report};
+
+use crate::folder::{self, Slot};
+use crate::format::{HEADER, PREAMBLE};
+use crate::segment::{Name, Open};
+use crate::spool::{Shared, lock};
+use crate::survey::Survey;
+
+/// The most batches that wait for one sync.
+const GROUP: usize = 128;
+/// How often cursors are synced and delivered segments deleted.
+const TIDY: Duration = Duration::from_secs(1);
+
+struct Extent {
+    /// With room for the index.
+    bytes: u64,
+    oldest: u64,
+}
+
+/// The writer's side of one queue.
+pub struct Tail {
+    rank: usize,
+    segments: BTreeMap<Name, Extent>,
+    open: Option<Open>,
+    /// Appended to `open` and not yet synced.
+    pending: Vec<Batch>,
+    next_serial: u64,
+    /// The generation of the last cursor that was synced.
+    synced: u64,
+}
+
+impl Tail {
+    pub fn new(rank: usize, survey: &Survey) -> Self {
+        let extents = survey.segments.iter();
+        let extents =
+            extents.map(|it| (it.name, Extent { bytes: it.bytes, oldest: it.first.map_or(0, |it| it.oldest) }));
+        let (next_serial, synced) = (survey.cursor.next_serial.get(), survey.cursor.generation.get());
+        Self { rank, segments: extents.collect(), open: None, pending: Vec::new(), next_serial, synced }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.segments.values().map(|extent| extent.bytes).sum()
+    }
+}
+
+pub struct Writer<'a> {
+    shared: &'a Shared,
+    tails: Vec<Tail>,
+    /// What the tails' segments may take, and what they do.
+    room: u64,
+    used: u64,
+    segment_size: u64,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(shared: &'a Shared, tails: Vec<Tail>, room: u64) -> Self {
+        let used = tails.iter().map(Tail::bytes).sum();
+        Self { shared, tails, room, used, segment_size: (room / 64).clamp(64 << 10, 64 << 20) }
+    }
+
+    /// Runs until the reader is done and nothing is left. Fails if the cursors could not be synced at the end.
+    pub fn run(mut self) -> io::Result<()> {
+        let shared = self.shared;
+        let mut tidy = Instant::now();
+        loop {
+            let closing = shared.reader_done.load(Acquire);
+            for (queue, batch) in std::iter::from_fn(|| shared.inboxes.writer.pop()).take(GROUP) {
+                shared.health.step(Slot::Writer);
+                self.write(queue, batch);
+            }
+            (0..self.tails.len()).for_each(|queue| self.commit(queue));
+            if closing && shared.inboxes.writer.is_empty() {
+                (0..self.tails.len()).for_each(|queue| self.seal(queue));
+                return self.tidy_all(true);
+            }
+            if Instant::now() >= tidy {
+                self.note(|writer| writer.tidy_all(true));
+                tidy = Instant::now() + TIDY;
+            }
+            shared.health.rest(Slot::Writer);
+            if shared.inboxes.writer.is_empty() {
+                std::thread::park_timeout(tidy.saturating_duration_since(Instant::now()));
+            }
+        }
+    }
+
+    /// Logs the failure of a step that nothing waits for.
+    fn note(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) {
+        step(self).unwrap_or_else(|error| self.shared.health.failing(&error));
+    }
+
+    fn write(&mut self, queue: usize, batch: Batch) {
+        let bytes = (2 * HEADER + batch.body.len()) as u64;
+        match self.make_room(queue, bytes + PREAMBLE as u64) {
+            Ok(false) => self.shared.health.full(),
+            room => match room.and_then(|_| self.append(queue, &batch, bytes)) {
+                Ok(()) => return self.tails[queue].pending.push(batch),
+                Err(error) => {
+                    self.shared.health.failing(&error);
+                    self.seal(queue);
+                    self.note(|writer| writer.tidy_all(false));
+                }
+            },
+        }
+        (self.shared.report)(queue, Report::Refused(batch));
+    }
+
+    fn append(&mut self, queue: usize, batch: &Batch, mut bytes: u64) -> io::Result<()> {
+        if batch.body.len() > BATCH_BYTES {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "the batch is too large"));
+        }
+        if self.tails[queue].open.as_ref().is_some_and(|open| open.is_full(self.segment_size)) {
+            self.seal(queue);
+        }
+        let (tail, (folder, catalog)) = (&mut self.tails[queue], &self.shared.queues[queue]);
+        let serial = tail.next_serial;
+        tail.next_serial = serial.saturating_add(1);
+        let open = match &mut tail.open {
+            Some(open) => open,
+            None => {
+                // The cursor gets its place on the disk before any batch can fill it.
+                folder::create(&folder.0)?;
+                let cursor = lock(catalog).snapshot();
+                let file = folder.save(Slot::Writer, cursor)?;
+                if tail.segments.is_empty() {
+                    file.sync_data()?;
+                }
+                let name = Name { serial, marker: getrandom::u64()? };
+                // Entered first, so that a file left by a failure is deleted like a delivered one.
+                tail.segments.insert(name, Extent { bytes: 0, oldest: batch.summary.oldest });
+                bytes += PREAMBLE as u64;
+                tail.open.insert(Open::create(folder, name)?)
+            }
+        };
+        open.append(serial, batch)?;
+        tail.segments.entry(open.name).and_modify(|extent| extent.bytes += bytes);
+        self.used += bytes;
+        Ok(())
+    }
+
+    /// Syncs a queue's pending batches and answers for them.
+    fn commit(&mut self, queue: usize) {
+        let (shared, tail) = (self.shared, &mut self.tails[queue]);
+        let Some(open) = tail.open.as_mut().filter(|_| !tail.pending.is_empty()) else { return };
+        let ((folder, catalog), name, pending) = (&shared.queues[queue], open.name, std::mem::take(&mut tail.pending));
+        shared.health.step(Slot::Writer);
+        let answer = match open.sync() {
+            Ok(headers) => {
+                let cursor = {
+                    let mut catalog = lock(catalog);
+                    headers.iter().for_each(|header| catalog.insert(name, header));
+                    catalog.snapshot()
+                };
+                shared.health.synced();
+                self.note(|_| folder.save(Slot::Writer, cursor).map(drop));
+                Report::Synced
+            }
+            Err(error) => {
+                // After a failed sync the kernel's copy of the file cannot be trusted, so it is not extended.
+                shared.health.failing(&error);
+                self.seal(queue);
+                Report::Refused
+            }
+        };
+        pending.into_iter().for_each(|batch| (shared.report)(queue, answer(batch)));
+    }
+
+    /// Ends a queue's open segment.
+    fn seal(&mut self, queue: usize) {
+        self.commit(queue);
+        if let Some(open) = self.tails[queue].open.take() {
+            self.note(|_| open.seal());
+        }
+    }
+
+    /// Deletes the segments that hold nothing undelivered. With `cursors`, syncs every cursor that has changed.
+    fn tidy_all(&mut self, cursors: bool) -> io::Result<()> {
+        let results: Vec<_> = (0..self.tails.len()).map(|queue| self.tidy(queue, cursors)).collect();
+        results.into_iter().collect()
+    }
+
+    fn tidy(&mut self, queue: usize, cursors: bool) -> io::Result<()> {
+        let (tail, (folder, catalog)) = (&mut self.tails[queue], &self.shared.queues[queue]);
+        let awaited = tail.open.as_ref().filter(|_| !tail.pending.is_empty()).map(|open| open.name);
+        let (dead, cursor) = {
+            let mut catalog = lock(catalog);
+            let names = tail.segments.keys().copied();
+            let dead: Vec<_> = names.filter(|&name| !catalog.is_live(name) && Some(name) != awaited).collect();
+            if dead.is_empty() && !(cursors && catalog.generation() != tail.synced) {
+                return Ok(());
+            }
+            (dead, catalog.snapshot())
+        };
+        // The cursor goes first, or a power cut would make the deleted segments look lost. If it fails they go all
+        // the same: that may be what frees the disk.
+        self.shared.health.step(Slot::Writer);
+        let saved = unless_gone(folder.save(Slot::Writer, cursor).and_then(|file| file.sync_data()));
+        for name in dead {
+            self.shared.health.step(Slot::Writer);
+            tail.open.take_if(|open| open.name == name);
+            unless_gone(std::fs::remove_file(name.path(folder)))?;
+            self.used -= tail.segments.remove(&name).map_or(0, |extent| extent.bytes);
+        }
+        saved.map(|()| tail.synced = cursor.generation.get())
+    }
+
+    /// Whether `bytes` more fit, if need be at the cost of less urgent queues. Nothing is evicted in vain.
+    fn make_room(&mut self, queue: usize, bytes: u64) -> io::Result<bool> {
+        if self.used + bytes > self.room {
+            self.tidy_all(false)?;
+        }
+        let rank = self.tails[queue].rank;
+        while self.used + bytes > self.room {
+            let lesser = self.tails.iter().enumerate().filter(|(_, tail)| tail.rank > rank);
+            let spare: u64 = lesser.clone().map(|(_, tail)| tail.bytes()).sum();
+            let firsts = lesser.filter_map(|(victim, tail)| {
+                let (&name, extent) = tail.segments.first_key_value()?;
+                Some((Reverse(tail.rank), extent.oldest, victim, name))
+            });
+            let Some((.., victim, name)) = firsts.min().filter(|_| self.used - spare + bytes <= self.room) else {
+                return Ok(false);
+            };
+            self.commit(victim);
+            let evicted = lock(&self.shared.queues[victim].1).evict(name);
+            let deleted = self.tidy(victim, false);
+            for ids in evicted {
+                (self.shared.report)(victim, Report::Evicted { first: *ids.start(), last: *ids.end() });
+            }
+            deleted?;
+        }
+        Ok(true)
+    }
+}
+
+/// A file that is not there needs neither deleting nor a cursor.
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
