@@ -1,1 +1,7 @@
 //! Load tests for floodway, and comparisons with its peers.
+
+pub mod compare;
+pub mod demo;
+pub mod peers;
+mod report;
+mod traffic;

@@ -1,0 +1,44 @@
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use floodway_bench::{compare, demo};
+
+/// Load tests for floodway, and comparisons with its peers
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Flood a slow backend in private network namespaces, first without floodway and then with it
+    Demo(demo::Options),
+    /// Measure floodway and its peers in turn
+    #[command(subcommand)]
+    Compare(Comparison),
+}
+
+#[derive(Subcommand)]
+enum Comparison {
+    /// Classifying and queueing in memory on one core, against DPDK's rte_acl and rte_sched
+    Engine(compare::engine::Options),
+    /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop and dpdk-testpmd
+    Wire(compare::wire::Options),
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse();
+    let _scratch = scratch_directory()?;
+    match command {
+        Command::Demo(options) => demo::run(&options),
+        Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
+        Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
+    }
+}
+
+/// Gathers all temporary files where Ctrl-C can remove them. Namespaces and children end with the process anyway.
+fn scratch_directory() -> Result<tempfile::TempDir> {
+    let directory = tempfile::TempDir::with_prefix("floodway-bench-")?;
+    let path = directory.path().to_owned();
+    tempfile::env::override_temp_dir(&path).expect("nothing else sets the temporary directory");
+    ctrlc::set_handler(move || {
+        let _ = std::fs::remove_dir_all(&path);
+        std::process::exit(130);
+    })?;
+    Ok(directory)
+}

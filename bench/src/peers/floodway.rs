@@ -1,0 +1,46 @@
+//! floodway itself, as users run it.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use floodway_testbed::{Gateway, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use toml::Table;
+
+use super::{Forwarder, Setting};
+
+/// Where the priorities and rules come from. Interfaces, backends, workers and control there are ignored.
+pub enum Rules {
+    /// A name for `floodway init`.
+    Preset(&'static str),
+    Config(String),
+}
+
+pub(super) fn start(testbed: &Testbed, setting: &Setting) -> Result<Gateway> {
+    let binary = std::env::current_exe()?.with_file_name("floodway");
+    ensure!(binary.exists(), "{} is missing: run `cargo build --release`", binary.display());
+    Gateway::start(&binary, &testbed.gateway, &config(&binary, setting)?)
+}
+
+impl Forwarder for Gateway {
+    fn stop(mut self: Box<Self>) -> Result<()> {
+        self.process.ensure_running()
+    }
+}
+
+fn config(binary: &Path, &Setting { cpu, pace, port, ref rules }: &Setting) -> Result<String> {
+    let rules = match rules {
+        Rules::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
+        Rules::Config(text) => text,
+    };
+    let mut config: Table = rules.parse().context("the config is not valid TOML")?;
+    let rate = pace.map_or("unlimited".into(), |pace| format!("{pace}/s"));
+    let cpu = u32::try_from(cpu)?;
+    config.remove("control");
+    config.extend(toml::toml! {
+        terminals = { interface = TO_TERMINALS, from = ["any"] }
+        backend = [{ name = "backend", interface = TO_BACKEND, udp_ports = [port], rate = rate }]
+        workers = { cpus = [cpu] }
+    });
+    Ok(config.to_string())
+}

@@ -1,0 +1,84 @@
+//! What floodway is measured against. A forwarder is a module here and a variant of [`Peer`].
+
+pub mod acl_sched;
+mod bare;
+pub mod floodway;
+mod testpmd;
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use floodway_testbed::Testbed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Peer {
+    /// The `floodway` beside this program
+    Floodway,
+    /// A spinning AF_XDP loop that looks at no frame
+    Bare,
+    /// dpdk-testpmd's io forwarding on the af_xdp driver
+    Testpmd,
+}
+
+impl Peer {
+    /// Returns once the peer forwards from the terminals to the backend.
+    pub fn start(self, testbed: &Testbed, setting: &Setting) -> Result<Box<dyn Forwarder>> {
+        Ok(match self {
+            Self::Floodway => Box::new(floodway::start(testbed, setting)?),
+            Self::Bare => Box::new(bare::Bare::start(testbed, setting.cpu)?),
+            Self::Testpmd => Box::new(testpmd::Testpmd::start(testbed, setting.cpu)?),
+        })
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.to_possible_value().expect("no peer is hidden").get_name())
+    }
+}
+
+/// What a forwarder is asked to do. Each takes the parts that it is capable of.
+pub struct Setting {
+    pub cpu: usize,
+    /// Messages a second toward the backend.
+    pub pace: Option<u64>,
+    pub port: u16,
+    pub rules: floodway::Rules,
+}
+
+/// A running peer. Dropping it stops it too.
+pub trait Forwarder {
+    /// An error if it failed meanwhile: the bridge would have carried the traffic in its place.
+    fn stop(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    /// For the generator and the sink.
+    pub load: usize,
+    pub forwarder: usize,
+}
+
+impl Cpus {
+    /// The first and the last that this process may use.
+    pub fn choose() -> Result<Self> {
+        let cores = core_affinity::get_core_ids().unwrap_or_default();
+        let (first, last) = cores.first().zip(cores.last()).context("cannot list this machine's CPUs")?;
+        if first == last {
+            eprintln!("warning: with one CPU, a load and its forwarder take time from each other");
+        }
+        Ok(Self { load: first.id, forwarder: last.id })
+    }
+}
+
+impl FromStr for Cpus {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (load, forwarder) = text.split_once(',').context("give two CPU numbers, such as 0,1")?;
+        Ok(Self { load: load.parse()?, forwarder: forwarder.parse()? })
+    }
+}

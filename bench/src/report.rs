@@ -1,0 +1,50 @@
+//! Medians with their spread, and tables.
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+/// One figure over several runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Spread {
+    pub median: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl Spread {
+    /// `None` without any sample.
+    pub fn of(samples: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut samples: Vec<f64> = samples.into_iter().collect();
+        samples.sort_by(f64::total_cmp);
+        let (&min, &max, count) = (samples.first()?, samples.last()?, samples.len());
+        Some(Self { median: samples[(count - 1) / 2].midpoint(samples[count / 2]), min, max })
+    }
+}
+
+/// "median (min to max)", each multiplied by `scale`.
+pub fn cell(spread: Option<Spread>, scale: f64, decimals: usize) -> String {
+    spread.map_or("-".into(), |spread| {
+        let [median, min, max] = [spread.median, spread.min, spread.max].map(|value| value * scale);
+        format!("{median:.decimals$} ({min:.decimals$} to {max:.decimals$})")
+    })
+}
+
+/// Names in the first column, figures in the others.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_is_the_middle_sample_or_between_the_middle_two() {
+        assert_eq!(Spread::of([9.0, 1.0, 2.0]), Some(Spread { median: 2.0, min: 1.0, max: 9.0 }));
+        assert_eq!(Spread::of([4.0, 9.0, 1.0, 2.0]), Some(Spread { median: 3.0, min: 1.0, max: 9.0 }));
+        assert_eq!(Spread::of([]), None);
+    }
+}
