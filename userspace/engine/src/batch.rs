@@ -95,7 +95,13 @@ pub enum Report {
     Read(Batch),
     /// The batch that the summary names is damaged or gone.
     Unreadable(Batch),
-    Advanced { id: u64, taken: u32 },
+    Advanced {
+        id: u64,
+        taken: u32,
+    },
     /// The synced batches with these ids, both ends included, were deleted to make room for more urgent ones.
-    Evicted { first: u64, last: u64 },
+    Evicted {
+        first: u64,
+        last: u64,
+    },
 }

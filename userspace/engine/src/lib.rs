@@ -1,3 +1,41 @@
-//! floodway's pool, chains, rules, thresholds, arbiter, pace and account.
+//! floodway's pool, chains, rules, thresholds, arbiter, pace, sweep policy and account.
+//!
+//! Nothing here does I/O, reads a clock or starts a thread. Frames and time (nanoseconds since 1970) are arguments,
+//! so the gateway, `replay`, the simulations and the benchmark all drive the same [`Worker`].
 
+mod account;
+mod arbiter;
 pub mod batch;
+mod chains;
+mod checksum;
+mod class;
+mod engine;
+mod frame;
+mod handoff;
+mod pace;
+mod packet;
+mod pool;
+mod prefix;
+mod route;
+pub mod rules;
+pub mod settings;
+mod spooled;
+mod thresholds;
+mod turns;
+mod worker;
+
+pub use account::{Account, Holder, Reason, Snapshot, SourceAccount};
+pub use chains::QUANTUM;
+pub use checksum::finish_checksum;
+pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, members};
+pub use engine::Engine;
+pub use frame::{FRAME_SIZE, Frame, HEADROOM, MAX_MESSAGE, Memory, Message};
+pub use pace::Rate;
+pub use packet::{NoMessage, Packet};
+pub use pool::Frames;
+pub use route::{Passed, Router, Steer};
+pub use thresholds::{Inhibit, floor};
+pub use worker::{Layout, MAX_WORKERS, Worker};
+
+/// How many messages are received, or sent, at a time.
+pub const BATCH: usize = 64;

@@ -1,0 +1,70 @@
+//! Who holds most. The answer is kept up as queues grow, and mended by a hand that goes round as they drain.
+
+use super::{Chains, NONE};
+use crate::class::{Class, RETURNED, UNNAMED};
+
+impl Chains {
+    /// Whether `group` holds more than `times` what `other` does, for their weights.
+    #[inline]
+    fn outweighs(&self, group: u32, times: u64, other: u32) -> bool {
+        let (group, other) = (&self.groups[group as usize].holder, &self.groups[other as usize].holder);
+        u64::from(group.waiting) * u64::from(other.weight) > times * u64::from(other.waiting) * u64::from(group.weight)
+    }
+
+    #[inline]
+    fn fullest_in(&self, group: u32) -> u32 {
+        let seated = &self.groups[group as usize].holder;
+        let known = self.queue(seated.fullest);
+        if known.chain.len() > 0 && self.group_of(known.class) == group {
+            return seated.fullest;
+        }
+        seated.behind.first().or(seated.ready.first()).unwrap_or(NONE)
+    }
+
+    #[inline]
+    pub(super) fn compare(&mut self, queue: u32) {
+        let (class, len) = (self.queue(queue).class, self.queue(queue).chain.len());
+        if len == 0 || class.group() == RETURNED {
+            return;
+        }
+        let group = self.group_of(class);
+        let fullest = self.fullest_in(group);
+        self.groups[group as usize].holder.fullest =
+            if len > self.queue(fullest).chain.len() { queue } else { fullest };
+        if self.group_count > UNNAMED + 1 && self.outweighs(group, 1, self.levels[class.priority()].fullest) {
+            self.levels[class.priority()].fullest = group;
+        }
+    }
+
+    /// Moves the hand over `steps` queues.
+    pub(crate) fn refresh(&mut self, steps: usize) {
+        for _ in 0..steps.min(self.queues.len()) {
+            self.hand = if self.hand + 1 < self.queues.len() { self.hand + 1 } else { 0 };
+            self.compare(self.hand as u32);
+        }
+    }
+
+    /// The queue that holds most at a priority, if any terminal's message waits there.
+    pub(crate) fn fullest(&mut self, priority: usize) -> Option<u32> {
+        self.refresh(1);
+        let waits = |group: &usize| self.groups[*group].holder.waiting > 0;
+        let group =
+            [self.levels[priority].fullest as usize].into_iter().chain(self.groups_at(priority)).find(waits)? as u32;
+        self.levels[priority].fullest = group;
+        Some(self.fullest_in(group))
+    }
+
+    /// The queue that should give way to a new message of `class`: one whose group, or failing that whose bucket,
+    /// holds more than twice as much. The margin keeps equal sources from displacing each other for nothing.
+    pub(crate) fn rival(&mut self, class: Class) -> Option<u32> {
+        let own = self.find(class).unwrap_or(NONE);
+        self.compare(own);
+        let fullest = self.fullest(class.priority())?;
+        let (group, other) = (self.group_of(class), self.group_of(self.queue(fullest).class));
+        if self.groups[other as usize].holder.waiting > 1 && self.outweighs(other, 2, group) {
+            return Some(fullest);
+        }
+        let neighbour = self.fullest_in(group);
+        (self.queue(neighbour).chain.len() > (2 * self.queue(own).chain.len()).max(1)).then_some(neighbour)
+    }
+}

@@ -1,0 +1,91 @@
+//! Where a message belongs: backend, direction, priority and source.
+
+pub const MAX_BACKENDS: usize = 16;
+pub const MAX_PRIORITIES: usize = 64;
+pub const MAX_SOURCES: usize = 256;
+/// Hash buckets of terminal addresses in each group.
+pub const BUCKETS: usize = 4096;
+
+/// The group in which messages that return from the spool take their turns.
+pub(crate) const RETURNED: usize = 0;
+/// The group of terminals that no named source covers. The named ones follow it.
+pub(crate) const UNNAMED: usize = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// From a terminal to a backend.
+    Receive,
+    /// Toward a terminal.
+    Transmit,
+}
+
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::Receive, Self::Transmit];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Receive => "receive",
+            Self::Transmit => "transmit",
+        }
+    }
+}
+
+/// Messages of one class share a chain. From the top: backend (4 bits), direction (1), priority (6), group (9) and
+/// bucket (12).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Class(u32);
+
+impl Class {
+    #[inline]
+    pub(crate) fn new(backend: usize, direction: Direction, priority: usize, group: usize, bucket: usize) -> Self {
+        Self((backend << 28 | (direction as usize) << 27 | priority << 21 | group << 12 | bucket) as u32)
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
+    #[inline]
+    pub(crate) fn bits(self) -> u32 {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn backend(self) -> usize {
+        self.0 as usize >> 28
+    }
+
+    #[inline]
+    pub(crate) fn direction(self) -> Direction {
+        if self.0 >> 27 & 1 == 0 { Direction::Receive } else { Direction::Transmit }
+    }
+
+    #[inline]
+    pub(crate) fn priority(self) -> usize {
+        self.0 as usize >> 21 & (MAX_PRIORITIES - 1)
+    }
+
+    #[inline]
+    pub(crate) fn group(self) -> usize {
+        self.0 as usize >> 12 & 511
+    }
+
+    #[inline]
+    pub(crate) fn bucket(self) -> usize {
+        self.0 as usize & (BUCKETS - 1)
+    }
+}
+
+/// The members of a set of priorities or backends, first to last.
+#[inline]
+pub fn members(set: u64) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(set), |set| Some(set & set.wrapping_sub(1)))
+        .take_while(|&set| set != 0)
+        .map(|set| set.trailing_zeros() as usize)
+}
+
+/// The set of the positions at which `flags` is true.
+pub(crate) fn set_of(flags: impl IntoIterator<Item = bool>) -> u64 {
+    flags.into_iter().enumerate().map(|(at, flag)| u64::from(flag) << at).sum()
+}

@@ -1,0 +1,334 @@
+//! One backend's chains, thresholds, arbiter, pace and account, with its own share of the pool.
+
+mod admit;
+mod sweep;
+
+use crate::account::{Account, Holder, Reason, Snapshot};
+use crate::arbiter::Arbiter;
+use crate::chains::Chains;
+use crate::class::{Direction, RETURNED};
+use crate::frame::{Frame, Links, Memory, Message};
+use crate::pace::{Pace, PaidUntil, Rate};
+use crate::packet::Packet;
+use crate::pool::Frames;
+use crate::settings::{Settings, nanos};
+use crate::spooled::Spooled;
+use crate::thresholds::{self, Inhibit, Thresholds};
+
+/// How often waiting messages are checked against `max_age`. One that is due to leave always is.
+const EXPIRY_INTERVAL: u64 = 50_000_000;
+/// How many of the fullest queues a snapshot names.
+const HOLDERS: usize = 10;
+
+/// One direction of an engine.
+struct Side {
+    chains: Chains,
+    arbiter: Arbiter,
+    /// By priority. Here `queued` counts only the frames held: waiting or in flight.
+    accounts: Vec<Account>,
+}
+
+pub struct Engine {
+    backend: usize,
+    /// How many engines the backend's share is divided among.
+    parts: u32,
+    frames: u32,
+    floor: u64,
+    thresholds: Thresholds,
+    sides: [Side; 2],
+    /// By priority, in nanoseconds.
+    max_age: Vec<u64>,
+    next_expiry: u64,
+    paused: bool,
+    spooled: Spooled,
+    links: Links,
+}
+
+impl Engine {
+    /// One of `parts` engines for a backend. `paid_until` has the backend's pace, then the terminals'.
+    pub(crate) fn new(
+        settings: &Settings,
+        backend: usize,
+        parts: u32,
+        paid_until: [PaidUntil; 2],
+        links: Links,
+    ) -> Self {
+        let (frames, priorities) = (Self::share(settings, backend, parts), settings.priorities.len());
+        let sides = paid_until.map(|paid_until| Side {
+            chains: Chains::new(settings, Self::most_held(settings, backend, parts), links.clone()),
+            arbiter: Arbiter::new(Pace::new(Rate::Unlimited, paid_until), &settings.priorities),
+            accounts: vec![Account::default(); priorities],
+        });
+        let mut engine = Self {
+            backend,
+            parts,
+            frames,
+            floor: thresholds::floor(frames, priorities).into(),
+            thresholds: Thresholds::new(frames, Vec::new()),
+            sides,
+            max_age: Vec::new(),
+            next_expiry: 0,
+            paused: false,
+            spooled: Spooled::new(settings),
+            links,
+        };
+        engine.retune(settings);
+        engine
+    }
+
+    fn share(settings: &Settings, backend: usize, parts: u32) -> u32 {
+        (settings.backends[backend].frames / parts).max(1)
+    }
+
+    /// The share, and beyond it a floor for each direction and for returns from the spool.
+    pub(crate) fn most_held(settings: &Settings, backend: usize, parts: u32) -> u32 {
+        let (frames, priorities) = (Self::share(settings, backend, parts), settings.priorities.len());
+        frames + 3 * priorities as u32 * thresholds::floor(frames, priorities)
+    }
+
+    /// Takes over the settings that can change while running: rates, thresholds, ages, shares, weights and sweep limits.
+    pub fn retune(&mut self, settings: &Settings) {
+        let backend = &settings.backends[self.backend];
+        let divided = |pair: &[Inhibit; 2]| pair.map(|inhibit| inhibit.divided(self.parts, self.frames));
+        self.thresholds.replace(backend.inhibit.iter().map(divided).collect());
+        self.max_age = settings.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
+        self.spooled.policy = settings.sweep;
+        for (side, rate) in self.sides.iter_mut().zip([backend.rate, settings.terminals_rate]) {
+            side.arbiter.pace.set_rate(rate);
+            side.arbiter.set_shares(&settings.priorities);
+            side.chains.set_weights(settings);
+        }
+    }
+
+    pub fn backend(&self) -> usize {
+        self.backend
+    }
+
+    /// A paused engine sends its backend nothing. Replies still go out.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+    }
+
+    /// The priorities that have a message to send.
+    #[inline]
+    fn waiting(&self, direction: Direction) -> u64 {
+        let ready = self.sides[direction as usize].chains.ready();
+        match direction {
+            Direction::Receive if self.paused => 0,
+            Direction::Receive => (ready | self.spooled.returnable()) & !self.spooled.closing(),
+            Direction::Transmit => ready,
+        }
+    }
+
+    /// When [`dequeue`](Self::dequeue) will next have something, if anything waits. The time may have passed.
+    pub fn due(&self, direction: Direction) -> Option<u64> {
+        self.sides[direction as usize].arbiter.due(self.waiting(direction))
+    }
+
+    /// Appends up to `room` messages that may leave now. Each must come back through [`complete`](Self::complete).
+    pub fn dequeue<M: Memory>(
+        &mut self,
+        direction: Direction,
+        room: usize,
+        now: u64,
+        frames: &mut Frames<M>,
+        out: &mut Vec<Message>,
+    ) {
+        let (mut waiting, side, first) = (self.waiting(direction), direction as usize, out.len());
+        if waiting != 0 {
+            let (budget, mut spent, mut stuck) = (self.sides[side].arbiter.pace.budget(now), 0, 0);
+            while out.len() < first + room
+                && let Some((priority, units)) = self.sides[side].arbiter.choose(waiting & !stuck, budget - spent)
+            {
+                if direction == Direction::Receive && self.spooled.returnable() >> priority & 1 != 0 {
+                    self.bring_back(priority, frames);
+                }
+                stuck |= !self.sides[side].chains.ready() & 1 << priority;
+                let used = self.serve(direction, priority, (units, first + room), now, frames, out);
+                self.sides[side].arbiter.served(priority, used, waiting);
+                (spent, waiting) = (spent + used, self.waiting(direction));
+            }
+            self.sides[side].arbiter.pace.spend(spent, out.len() - first, now);
+        }
+        // A wait for the disk is a stall, which the pace makes up for.
+        if waiting == 0 && (direction == Direction::Transmit || self.paused || self.spooled.backlog() == 0) {
+            self.sides[side].arbiter.pace.rest();
+        }
+    }
+
+    /// Sends from one priority until `units` are spent or `out` is `full` long. Says how many units it spent.
+    #[inline]
+    fn serve<M: Memory>(
+        &mut self,
+        direction: Direction,
+        priority: usize,
+        (units, full): (i64, usize),
+        now: u64,
+        frames: &mut Frames<M>,
+        out: &mut Vec<Message>,
+    ) -> i64 {
+        let Side { chains, arbiter, accounts } = &mut self.sides[direction as usize];
+        let (waited, oldest) = (&mut accounts[priority].waited, now.saturating_sub(self.max_age[priority]));
+        let (mut spent, mut expired, first) = (0, crate::frame::Chain::default(), out.len());
+        // Messages of one RX batch have waited equally long, so they are recorded together.
+        let (mut run_arrived, mut run_start) = (0, first);
+        let mut record = |arrived: u64, messages: usize| {
+            if messages > 0 {
+                waited.saturating_record_n(now.saturating_sub(arrived), messages as u64);
+            }
+        };
+        chains.serve(priority, |frame, link| {
+            let arrived = link.arrived();
+            if arrived < oldest {
+                expired.push(frame, &self.links);
+                return true;
+            }
+            if arrived != run_arrived {
+                record(run_arrived, out.len() - run_start);
+                (run_arrived, run_start) = (arrived, out.len());
+            }
+            let message = link.message(frame);
+            spent += arbiter.pace.cost(message.len);
+            out.push(message);
+            spent < units && out.len() < full
+        });
+        record(run_arrived, out.len() - run_start);
+        if direction == Direction::Receive {
+            self.spooled.note_taken(priority, out.len() - first);
+        }
+        while let Some((frame, _)) = expired.pop(&self.links) {
+            self.drop_held(frame, Reason::Expired, frames);
+        }
+        spent
+    }
+
+    /// Ends the account of a message that was dequeued: delivered, or dropped for a reason.
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, frame: &Frame, outcome: Result<(), Reason>) {
+        let class = self.links.of(frame).class();
+        let account = &mut self.sides[class.direction() as usize].accounts[class.priority()];
+        account.queued -= 1;
+        match outcome {
+            Ok(()) => account.delivered += 1,
+            Err(reason) => account.dropped[reason as usize] += 1,
+        }
+        self.thresholds.release();
+        if class.group() == RETURNED {
+            self.returned_left(class.priority());
+        }
+    }
+
+    fn drop_held<M: Memory>(&mut self, frame: Frame, reason: Reason, frames: &mut Frames<M>) {
+        self.complete(&frame, Err(reason));
+        frames.free(frame);
+    }
+
+    /// Drops each queue's oldest messages for as long as `doomed` says so of their priority and arrival.
+    fn drop_waiting<M: Memory>(
+        &mut self,
+        reason: Reason,
+        frames: &mut Frames<M>,
+        doomed: impl Fn(&Self, usize, u64) -> bool,
+    ) {
+        for side in 0..2 {
+            for queue in self.sides[side].chains.numbers() {
+                while let Some((priority, arrived)) = self.sides[side]
+                    .chains
+                    .queue(queue)
+                    .chain
+                    .peek(&self.links, |_, link| (link.class().priority(), link.arrived()))
+                    && doomed(self, priority, arrived)
+                    && let Some(frame) = self.sides[side].chains.pop(queue)
+                {
+                    self.drop_held(frame, reason, frames);
+                }
+            }
+        }
+    }
+
+    /// Drops what waits at `first` and every less urgent priority, in memory and on disk. Says how many that was.
+    pub fn discard<M: Memory>(&mut self, first: usize, frames: &mut Frames<M>) -> u64 {
+        let discarded = |engine: &Self| -> u64 {
+            engine
+                .sides
+                .iter()
+                .flat_map(|side| &side.accounts)
+                .map(|account| account.dropped[Reason::Discarded as usize])
+                .sum()
+        };
+        let before = discarded(self);
+        self.drop_waiting(Reason::Discarded, frames, |_, priority, _| priority >= first);
+        for priority in first..self.max_age.len() {
+            self.drop_swept(priority, Reason::Discarded, |_| true);
+        }
+        discarded(self) - before
+    }
+
+    /// Drops whatever still waits in the chains when the gateway stops.
+    pub fn abandon<M: Memory>(&mut self, frames: &mut Frames<M>) {
+        self.drop_waiting(Reason::Shutdown, frames, |_, _, _| true);
+    }
+
+    /// Whether every message has left or is safe on disk.
+    pub fn is_drained(&self) -> bool {
+        self.sides.iter().flat_map(|side| &side.accounts).all(|account| account.queued == 0)
+            && self.spooled.is_settled()
+    }
+
+    /// The work that time makes due. Call it every few milliseconds.
+    pub fn tick<M: Memory>(&mut self, now: u64, frames: &mut Frames<M>) {
+        self.sides.iter_mut().for_each(|side| side.chains.refresh(256));
+        if now >= self.next_expiry && self.max_age.iter().any(|&age| age != u64::MAX) {
+            self.next_expiry = now + EXPIRY_INTERVAL;
+            self.drop_waiting(Reason::Expired, frames, |engine, priority, arrived| {
+                arrived < now.saturating_sub(engine.max_age[priority])
+            });
+            self.expire_swept(now);
+        }
+        self.monitor(now, frames);
+    }
+
+    /// For each direction, the set of priorities that are inhibited.
+    pub fn inhibited(&self) -> [u64; 2] {
+        self.thresholds.inhibited()
+    }
+
+    pub fn snapshot<M: Memory>(&self, frames: &Frames<M>) -> Snapshot {
+        let priorities = 0..self.max_age.len();
+        let account = |priority: usize, direction: Direction| {
+            let mut account = self.sides[direction as usize].accounts[priority].clone();
+            account.inhibited = self.thresholds.inhibits(priority, direction);
+            if direction == Direction::Receive {
+                self.spooled.add_to(priority, &mut account);
+            }
+            account
+        };
+        let Side { chains, arbiter, .. } = &self.sides[Direction::Receive as usize];
+        let mut queues: Vec<_> = priorities.clone().flat_map(|priority| chains.queues_at(priority)).collect();
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.chain.len()));
+        let holders = queues.into_iter().take(HOLDERS).filter_map(|queue| {
+            let source = |message: &Message, _: &_| Some(Packet::parse(frames.memory.message(message)).ok()?.source());
+            Some(Holder {
+                terminal: queue.chain.peek(&self.links, source)??,
+                priority: queue.class.priority(),
+                waiting: queue.chain.len(),
+            })
+        });
+        Snapshot {
+            backend: self.backend,
+            frames: self.frames,
+            idle: self.thresholds.idle(),
+            rate: arbiter.pace.rate(),
+            paused: self.paused,
+            accounts: priorities
+                .clone()
+                .map(|priority| Direction::BOTH.map(|direction| account(priority, direction)))
+                .collect(),
+            inhibit: priorities
+                .map(|priority| Direction::BOTH.map(|direction| self.thresholds.of(priority, direction)))
+                .collect(),
+            sources: chains.sources(),
+            holders: holders.collect(),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Frames, what is known of the message in each, and chains of them.
+
+use crate::class::Class;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+
+pub const FRAME_SIZE: usize = 2048;
+/// Where the kernel starts a message in its frame. We do the same.
+pub const HEADROOM: usize = 256;
+/// The longest message, link headers included, that a frame holds.
+pub const MAX_MESSAGE: usize = FRAME_SIZE - HEADROOM;
+
+/// The right to use one frame of the pool. It can be moved, never copied, so a frame has one owner.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use = "a frame that is dropped never returns to the pool"]
+pub struct Frame(u32);
+
+impl Frame {
+    #[inline]
+    pub fn index(&self) -> u32 {
+        self.0
+    }
+
+    /// Gives the frame to an owner that knows it only by index: the kernel, or a chain.
+    #[inline]
+    pub fn lend(self) -> u32 {
+        self.0
+    }
+
+    /// Takes back a frame that was lent. Once for each loan.
+    #[inline]
+    pub fn reclaim(index: u32) -> Self {
+        Self(index)
+    }
+}
+
+/// An Ethernet frame of `len` bytes that starts `start` bytes into a frame of the pool.
+#[derive(Debug)]
+pub struct Message {
+    pub frame: Frame,
+    pub start: u16,
+    pub len: u16,
+}
+
+/// The bytes of the pool's frames. Holding a [`Frame`] is the permission to touch them.
+pub trait Memory {
+    fn frame<'a>(&'a self, frame: &'a Frame) -> &'a [u8; FRAME_SIZE];
+    fn frame_mut<'a>(&'a mut self, frame: &'a mut Frame) -> &'a mut [u8; FRAME_SIZE];
+
+    #[inline]
+    fn message<'a>(&'a self, message: &'a Message) -> &'a [u8] {
+        &self.frame(&message.frame)[message.start.into()..][..message.len.into()]
+    }
+
+    /// Copies at most [`MAX_MESSAGE`] bytes into a frame.
+    #[inline]
+    fn write(&mut self, mut frame: Frame, bytes: &[u8]) -> Message {
+        self.frame_mut(&mut frame)[HEADROOM..][..bytes.len()].copy_from_slice(bytes);
+        Message { frame, start: HEADROOM as u16, len: bytes.len() as u16 }
+    }
+}
+
+/// One frame's metadata. Only the frame's owner uses it: the fields are atomic so that workers can share the array,
+/// and the queue that hands a frame over orders the accesses. Four spare bytes can link a message's further frames.
+#[derive(Default)]
+pub(crate) struct Link {
+    next: AtomicU32,
+    class: AtomicU32,
+    start: AtomicU16,
+    len: AtomicU16,
+    arrived: AtomicU64,
+}
+
+impl Link {
+    #[inline]
+    pub(crate) fn class(&self) -> Class {
+        Class::from_bits(self.class.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn arrived(&self) -> u64 {
+        self.arrived.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn message(&self, frame: Frame) -> Message {
+        Message { frame, start: self.start.load(Relaxed), len: self.len.load(Relaxed) }
+    }
+}
+
+/// The metadata of every frame, by index.
+#[derive(Clone)]
+pub(crate) struct Links(Arc<[Link]>);
+
+impl Links {
+    pub(crate) fn new(frames: u32) -> Self {
+        Self((0..frames).map(|_| Link::default()).collect())
+    }
+
+    #[inline]
+    pub(crate) fn of(&self, frame: &Frame) -> &Link {
+        &self.0[frame.0 as usize]
+    }
+
+    /// Records what a frame holds, so that its handle alone can stand for the message.
+    #[inline]
+    pub(crate) fn label(&self, message: Message, class: Class, arrived: u64) -> Frame {
+        let link = self.of(&message.frame);
+        link.class.store(class.bits(), Relaxed);
+        link.start.store(message.start, Relaxed);
+        link.len.store(message.len, Relaxed);
+        link.arrived.store(arrived, Relaxed);
+        message.frame
+    }
+}
+
+/// Frames in order, linked by index. It owns them.
+#[derive(Debug, Default)]
+pub(crate) struct Chain {
+    head: u32,
+    tail: u32,
+    len: u32,
+}
+
+impl Chain {
+    #[inline]
+    pub(crate) fn of(frame: Frame) -> Self {
+        Self { head: frame.0, tail: frame.0, len: 1 }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, frame: Frame, links: &Links) {
+        if self.len == 0 {
+            self.head = frame.0;
+        } else {
+            links.0[self.tail as usize].next.store(frame.0, Relaxed);
+        }
+        self.tail = frame.lend();
+        self.len += 1;
+    }
+
+    #[inline]
+    pub(crate) fn pop<'a>(&mut self, links: &'a Links) -> Option<(Frame, &'a Link)> {
+        self.len = self.len.checked_sub(1)?;
+        let frame = Frame::reclaim(self.head);
+        let link = links.of(&frame);
+        self.head = link.next.load(Relaxed);
+        Some((frame, link))
+    }
+
+    /// Looks at the oldest message.
+    pub(crate) fn peek<T>(&self, links: &Links, look: impl FnOnce(&Message, &Link) -> T) -> Option<T> {
+        let link = links.0.get(self.head as usize).filter(|_| self.len > 0)?;
+        Some(look(&link.message(Frame(self.head)), link))
+    }
+}

@@ -1,0 +1,74 @@
+//! The idle chain that all workers share, and each worker's cache in front of it.
+
+use crate::frame::{Chain, Frame, Links, Memory};
+use crossbeam_queue::ArrayQueue;
+use std::sync::Arc;
+
+/// Idle frames move between workers this many at a time.
+const MOVE: u32 = 128;
+/// The most that a worker keeps to itself.
+pub(crate) const CACHE: u32 = 3 * MOVE;
+
+pub(crate) struct Pool {
+    pub(crate) links: Links,
+    idle: ArrayQueue<Chain>,
+}
+
+impl Pool {
+    pub(crate) fn new(frames: u32) -> Self {
+        // Twice what can be needed: a slot stays taken until the worker that pops it gets to finish.
+        let pool = Self { links: Links::new(frames), idle: ArrayQueue::new(2 * frames.div_ceil(MOVE) as usize + 2) };
+        for first in (0..frames).step_by(MOVE as usize) {
+            pool.give((first..frames.min(first + MOVE)).map(Frame::reclaim));
+        }
+        pool
+    }
+
+    fn give(&self, frames: impl Iterator<Item = Frame>) {
+        let mut chain = Chain::default();
+        frames.for_each(|frame| chain.push(frame, &self.links));
+        self.idle.push(chain).expect("the idle queue has a slot for every batch of frames");
+    }
+}
+
+/// One worker's way to the pool: the idle frames that it used last, and so has in its CPU's cache, and their bytes.
+pub struct Frames<M> {
+    pub memory: M,
+    pub(crate) links: Links,
+    cache: Vec<Frame>,
+    pool: Arc<Pool>,
+}
+
+impl<M: Memory> Frames<M> {
+    pub(crate) fn new(pool: Arc<Pool>, memory: M) -> Self {
+        Self { memory, links: pool.links.clone(), cache: Vec::with_capacity(CACHE as usize), pool }
+    }
+
+    /// An idle frame. The pool is sized so that there is one for whoever keeps within its reserve.
+    #[inline]
+    pub fn take(&mut self) -> Option<Frame> {
+        if self.cache.is_empty() {
+            self.draw();
+        }
+        self.cache.pop()
+    }
+
+    #[inline]
+    pub fn free(&mut self, frame: Frame) {
+        if self.cache.len() == CACHE as usize {
+            self.spill();
+        }
+        self.cache.push(frame);
+    }
+
+    #[cold]
+    fn draw(&mut self) {
+        let mut chain = self.pool.idle.pop().unwrap_or_default();
+        self.cache.extend(std::iter::from_fn(|| Some(chain.pop(&self.links)?.0)));
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        self.pool.give(self.cache.drain(..MOVE as usize));
+    }
+}

@@ -1,0 +1,146 @@
+//! Which backend a message is for, and which source it counts toward.
+
+use crate::class::{BUCKETS, Direction, UNNAMED};
+use crate::frame::MAX_MESSAGE;
+use crate::packet::{NoMessage, Packet};
+use crate::prefix::PrefixMap;
+use crate::settings::Settings;
+use foldhash::quality::FixedState;
+use ipnet::IpNet;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+
+/// Why traffic for a backend went to the kernel unranked. The XDP program counts in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passed {
+    Fragment,
+    Oversize,
+    /// The terminal is outside `terminals.from`.
+    Stranger,
+    /// Broadcast too.
+    Multicast,
+    /// For the bridge's own host.
+    Host,
+    /// A worker has hung, or the queue has none.
+    NoWorker,
+}
+
+impl Passed {
+    pub const ALL: [Self; 6] =
+        [Self::Fragment, Self::Oversize, Self::Stranger, Self::Multicast, Self::Host, Self::NoWorker];
+
+    pub fn name(self) -> &'static str {
+        ["fragment", "oversize", "outside_from", "multicast", "host", "no_worker"][self as usize]
+    }
+}
+
+/// What becomes of a frame at the gateway's door.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steer {
+    Take {
+        backend: usize,
+    },
+    Pass(Passed),
+    /// It has nothing to do with any backend.
+    Ignore,
+}
+
+pub struct Router {
+    /// For each UDP port, the set of backends that have it.
+    ports: Box<[u16; 1 << 16]>,
+    /// For each address, the set of backends whose `to` covers it.
+    to: PrefixMap<u16>,
+    to_prefixes: Vec<(IpNet, u16)>,
+    from: PrefixMap<bool>,
+    groups: PrefixMap<u16>,
+    /// Backends that are behind a bridge, which floods multicast by itself.
+    bridged: u16,
+    only_backend: bool,
+    hasher: FixedState,
+}
+
+impl Router {
+    pub fn new(settings: &Settings) -> Self {
+        let mut ports: Box<[u16; 1 << 16]> = vec![0; 1 << 16].try_into().expect("one for each port");
+        let (mut exact, mut bridged) = (HashMap::<IpNet, u16>::new(), 0);
+        for (index, backend) in settings.backends.iter().enumerate() {
+            backend.ports.iter().for_each(|&port| ports[usize::from(port)] |= 1 << index);
+            backend.to.iter().for_each(|net| *exact.entry(net.trunc()).or_default() |= 1 << index);
+            bridged |= u16::from(backend.bridged) << index;
+        }
+        let covering = |net: IpNet| std::iter::successors(Some(net), IpNet::supernet).filter_map(|net| exact.get(&net));
+        let to_prefixes: Vec<_> = exact.keys().map(|&net| (net, covering(net).fold(0, |all, set| all | set))).collect();
+        let named = settings.sources.iter().zip(UNNAMED as u16 + 1..);
+        Self {
+            ports,
+            to: PrefixMap::new(to_prefixes.iter().copied(), 0),
+            to_prefixes,
+            from: PrefixMap::new(settings.from.iter().map(|&net| (net, true)), false),
+            groups: PrefixMap::new(
+                named.flat_map(|(source, group)| source.from.iter().map(move |&net| (net, group))),
+                UNNAMED as u16,
+            ),
+            bridged,
+            only_backend: settings.backends.len() == 1,
+            hasher: FixedState::with_seed(settings.hash_key),
+        }
+    }
+
+    /// For each UDP port, the set of backends that have it.
+    pub fn ports(&self) -> &[u16; 1 << 16] {
+        &self.ports
+    }
+
+    /// The longest of these that holds an address gives the set of backends that have it.
+    pub fn to_prefixes(&self) -> &[(IpNet, u16)] {
+        &self.to_prefixes
+    }
+
+    /// What the XDP program decides, less what depends on the host: for frames that do not come through it.
+    pub fn steer(&self, frame: &[u8], direction: Direction) -> Steer {
+        let packet = match Packet::parse(frame) {
+            Ok(packet) => packet,
+            Err(NoMessage::Fragment { source, destination })
+                if self.to.get(if direction == Direction::Receive { destination } else { source }) != 0 =>
+            {
+                return Steer::Pass(Passed::Fragment);
+            }
+            Err(_) => return Steer::Ignore,
+        };
+        match self.lookup(&packet, direction) {
+            None => Steer::Ignore,
+            Some(_) if !self.from.get(packet.terminal(direction)) => Steer::Pass(Passed::Stranger),
+            Some(backend) if frame[0] & 1 != 0 && self.bridged >> backend & 1 != 0 => Steer::Pass(Passed::Multicast),
+            Some(_) if frame.len() > MAX_MESSAGE => Steer::Pass(Passed::Oversize),
+            Some(backend) => Steer::Take { backend },
+        }
+    }
+
+    #[inline]
+    fn lookup(&self, packet: &Packet<'_>, direction: Direction) -> Option<usize> {
+        let backends = self.ports[usize::from(packet.backend_port(direction))] & self.to.get(packet.backend(direction));
+        (backends != 0).then(|| backends.trailing_zeros() as usize)
+    }
+
+    /// The backend of a message that was steered.
+    #[inline]
+    pub(crate) fn backend(&self, packet: &Packet<'_>, direction: Direction) -> Option<usize> {
+        if self.only_backend { Some(0) } else { self.lookup(packet, direction) }
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, terminal: IpAddr) -> usize {
+        self.groups.get(terminal).into()
+    }
+
+    /// Terminals of one group that share a bucket share their turns.
+    #[inline]
+    pub fn bucket(&self, terminal: IpAddr) -> usize {
+        let hash = match terminal {
+            IpAddr::V4(address) => self.hasher.hash_one(address.to_bits()),
+            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits()),
+        };
+        hash as usize % BUCKETS
+    }
+}

@@ -1,0 +1,160 @@
+//! The table, and the walk through it. `classify.h` in the XDP program walks the same bytes the same way.
+//!
+//! Rules whose keys have the same shape share one hash look-up. Its slot names the first rule that the key proves,
+//! and any earlier ones that still need their tests run.
+
+use super::index::fold;
+use super::perfect::Perfect;
+use super::scan::Needle;
+use super::test::{Field, Test, Word};
+use crate::class::Direction;
+use crate::packet::Packet;
+use std::hint::select_unpredictable;
+use zerocopy::{Immutable, IntoBytes};
+
+pub(super) const NO_RULE: u16 = u16::MAX;
+
+/// The table goes to XDP as an array of these. No item lies across two of them, except a needle, which fills five.
+pub type Cell = [u8; 32];
+
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Shape {
+    pub hash: Perfect,
+    pub first_word: u32,
+    pub words: u16,
+    /// Shapes are in the order of this, so the walk can stop at the first that cannot do better.
+    pub first_rule: u16,
+}
+
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Slot {
+    pub key: u64,
+    /// Where its list of candidates starts. The list at 0 is empty.
+    pub unsure: u32,
+    pub sure: u32,
+}
+
+/// One for each rule, and a last one for no rule.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Entry {
+    pub first_test: u32,
+    pub tests: u16,
+    pub priority: u16,
+}
+
+#[derive(Debug, Default)]
+pub struct Table {
+    pub(super) shapes: Vec<Shape>,
+    pub(super) words: Vec<Word>,
+    pub(super) pilots: Vec<u16>,
+    pub(super) slots: Vec<Slot>,
+    /// Rising lists of rules, each ended by `NO_RULE`.
+    pub(super) candidates: Vec<u16>,
+    pub(super) entries: Vec<Entry>,
+    pub(super) tests: Vec<Test>,
+    pub(super) needles: Vec<Needle>,
+    pub(super) xdp_rules: usize,
+}
+
+impl Table {
+    #[inline]
+    pub fn rules(&self) -> usize {
+        self.entries.len() - 1
+    }
+
+    /// XDP knows only this many of the first rules. It never sheds a frame that none of them matches, unless they
+    /// are all there are.
+    pub fn xdp_rules(&self) -> usize {
+        self.xdp_rules
+    }
+
+    /// The first rule that holds, or the number of rules if none does.
+    #[inline(always)]
+    pub fn first_match(&self, packet: &Packet<'_>, direction: Direction) -> usize {
+        let mut best = self.rules();
+        for shape in &self.shapes {
+            if usize::from(shape.first_rule) >= best {
+                break;
+            }
+            let key = match &self.words[shape.first_word as usize..][..shape.words.into()] {
+                [word] => word.read(packet, direction),
+                words => words.iter().try_fold(0, |key, word| Some(fold(key, word.read(packet, direction)?))),
+            };
+            let Some(key) = key else { continue };
+            let slot = &self.slots[shape.hash.slot(key, &self.pilots)];
+            best = select_unpredictable(slot.key == key, best.min(slot.sure as usize), best);
+            let unsure = select_unpredictable(slot.key == key, slot.unsure, 0);
+            if unsure != 0 {
+                best = self.first_candidate(unsure as usize, best, *packet, direction);
+            }
+        }
+        best
+    }
+
+    /// The priority that comes of [`first_match`](Self::first_match). A reply that no rule matches is work already
+    /// paid for, so it goes first.
+    #[inline(always)]
+    pub fn priority(&self, rule: usize, direction: Direction) -> usize {
+        if direction == Direction::Transmit && rule == self.rules() { 0 } else { self.entries[rule].priority.into() }
+    }
+
+    #[inline(never)]
+    fn first_candidate(&self, list: usize, best: usize, packet: Packet<'_>, direction: Direction) -> usize {
+        let mut candidates =
+            self.candidates[list..].iter().map(|&rule| usize::from(rule)).take_while(|&rule| rule < best);
+        candidates.find(|&rule| self.holds(&self.entries[rule], &packet, direction)).unwrap_or(best)
+    }
+
+    #[inline(always)]
+    fn holds(&self, entry: &Entry, packet: &Packet<'_>, direction: Direction) -> bool {
+        let (tests, mut at) = (&self.tests[entry.first_test as usize..][..entry.tests.into()], 0);
+        while let Some(Test { word, low, high }) = tests.get(at) {
+            let passed = if word.field == Field::Contains {
+                let within = packet.payload_len.min(word.offset.into());
+                self.needles[*low as usize].is_in(word.need.into(), &packet.payload()[..within])
+            } else {
+                word.read(packet, direction).is_some_and(|value| value.wrapping_sub(*low) <= high - low)
+            };
+            at += match (passed, word.negated) {
+                (false, 0) | (true, 1) => return false,
+                (true, _) => 1,
+                (false, left) => left.into(),
+            };
+        }
+        true
+    }
+
+    /// The table as XDP gets it, and the cell at which its counters start: for each of `workers`, a row with a
+    /// `u64` of hits for each entry.
+    ///
+    /// Cell 0 says where each part after the shapes starts, cell 1 how many rules and shapes there are.
+    pub fn cells(&self, workers: usize) -> (Vec<Cell>, usize) {
+        let hits = vec![0u64; workers * self.entries.len()];
+        let parts = [
+            self.shapes.as_bytes(),
+            self.words.as_bytes(),
+            self.pilots.as_bytes(),
+            self.slots.as_bytes(),
+            self.candidates.as_bytes(),
+            self.entries.as_bytes(),
+            self.tests.as_bytes(),
+            self.needles.as_bytes(),
+            hits.as_bytes(),
+        ];
+        let mut cells = vec![Cell::default(); 2];
+        let [_, starts @ ..] = parts.map(|part| {
+            let start = cells.len();
+            cells.resize(start + part.len().div_ceil(size_of::<Cell>()), Cell::default());
+            cells[start..].as_flattened_mut()[..part.len()].copy_from_slice(part);
+            start as u32
+        });
+        cells[0] = zerocopy::transmute!(starts);
+        cells[1] = zerocopy::transmute!(
+            [self.rules(), self.xdp_rules, self.shapes.len(), 0, 0, 0, 0, 0].map(|count| count as u32)
+        );
+        (cells, starts[7] as usize)
+    }
+}

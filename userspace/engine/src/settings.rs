@@ -1,0 +1,83 @@
+//! What an engine needs to know of the configuration. Whoever builds it has checked it.
+
+use crate::pace::Rate;
+use crate::thresholds::Inhibit;
+use ipnet::IpNet;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The terminals that are served.
+    pub from: Vec<IpNet>,
+    /// The pace toward terminals, for all backends together.
+    pub terminals_rate: Rate,
+    pub backends: Vec<Backend>,
+    /// Most urgent first.
+    pub priorities: Vec<Priority>,
+    pub sources: Vec<Source>,
+    pub tie_break: TieBreak,
+    /// Keys the hash of terminal addresses, and seeds random ties.
+    pub hash_key: u64,
+    pub sweep: SweepPolicy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    pub name: String,
+    pub ports: Vec<u16>,
+    pub to: Vec<IpNet>,
+    /// It is on a bridge's other port, where frames leave as they came.
+    pub bridged: bool,
+    pub rate: Rate,
+    /// It cannot fall behind, so every worker that can reach it has an engine for it.
+    pub spread: bool,
+    /// Its share of the pool.
+    pub frames: u32,
+    /// By priority, then direction, in frames of that share.
+    pub inhibit: Vec<[Inhibit; 2]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Priority {
+    pub name: String,
+    pub max_age: Option<Duration>,
+    /// A fraction of what is sent; 0 is strict priority.
+    pub min_share: f64,
+    pub sweep: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub name: String,
+    pub from: Vec<IpNet>,
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TieBreak {
+    #[default]
+    Weighted,
+    Random,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SweepPolicy {
+    pub interval: Duration,
+    pub limit: u32,
+    pub keep: u32,
+}
+
+impl Default for SweepPolicy {
+    fn default() -> Self {
+        Self { interval: Duration::from_millis(100), limit: 4096, keep: 256 }
+    }
+}
+
+/// Every address of both families.
+pub fn any_address() -> Vec<IpNet> {
+    vec![IpNet::V4(ipnet::Ipv4Net::default()), IpNet::V6(ipnet::Ipv6Net::default())]
+}
+
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
