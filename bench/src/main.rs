@@ -1,3 +1,5 @@
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use floodway_bench::{compare, demo};
@@ -21,8 +23,13 @@ enum Comparison {
     Wire(compare::wire::Options),
 }
 
-fn main() -> Result<()> {
-    let command = Command::parse();
+fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(command: Command) -> Result<()> {
     let _scratch = scratch_directory()?;
     match command {
         Command::Demo(options) => demo::run(&options),

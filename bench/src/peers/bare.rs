@@ -14,8 +14,8 @@ use super::Forwarder;
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/redirect.bpf.o"));
 /// Every ring can hold every frame, so no push ever falls short.
-const FRAMES: u32 = 4096;
-const BATCH: u32 = 64;
+const FRAMES: u32 = 2048;
+const BATCH: u32 = 256;
 
 pub struct Bare {
     _link: Link,

@@ -44,3 +44,27 @@ fn config(binary: &Path, &Setting { cpu, pace, port, ref rules }: &Setting) -> R
     });
     Ok(config.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_config_keeps_its_rules_and_loses_its_interfaces() -> Result<()> {
+        let theirs = r#"
+            terminals = { interface = "eth1" }
+            backend = [{ interface = "eth2" }, { local = true }]
+            control = { metrics = "127.0.0.1:9464" }
+            priority = [{ name = "first" }, { name = "last" }]
+        "#;
+        let setting = Setting { cpu: 3, pace: Some(500), port: 5060, rules: Rules::Config(theirs.into()) };
+        let expected = toml::toml! {
+            terminals = { interface = "to-terminals", from = ["any"] }
+            backend = [{ name = "backend", interface = "to-backend", udp_ports = [5060], rate = "500/s" }]
+            workers = { cpus = [3] }
+            priority = [{ name = "first" }, { name = "last" }]
+        };
+        assert_eq!(config(Path::new("floodway"), &setting)?.parse::<Table>()?, expected);
+        Ok(())
+    }
+}

@@ -8,8 +8,9 @@ mod testpmd;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use core_affinity::CoreId;
 use floodway_testbed::Testbed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
@@ -79,6 +80,12 @@ impl FromStr for Cpus {
 
     fn from_str(text: &str) -> Result<Self> {
         let (load, forwarder) = text.split_once(',').context("give two CPU numbers, such as 0,1")?;
-        Ok(Self { load: load.parse()?, forwarder: forwarder.parse()? })
+        let usable = core_affinity::get_core_ids().unwrap_or_default();
+        let cpu = |text: &str| {
+            let id = text.parse()?;
+            ensure!(usable.contains(&CoreId { id }), "this process may not run on CPU {id}");
+            Ok(id)
+        };
+        Ok(Self { load: cpu(load)?, forwarder: cpu(forwarder)? })
     }
 }

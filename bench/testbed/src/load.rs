@@ -124,12 +124,12 @@ impl Sent {
         self.total() as f64 / self.elapsed.as_secs_f64()
     }
 
-    /// Whether the generator bounded the result: it missed its rate by over 1%, or went flat out and still had 99%
-    /// of its messages delivered.
+    /// Whether the generator bounded the result: it missed its rate by over 1%, or went flat out and still had 90%
+    /// of its messages delivered. Stalls alone lose a few percent, without any overload.
     pub fn was_the_limit(&self, delivered: u64) -> bool {
         match self.target {
             Some(target) => self.rate() < 0.99 * target as f64,
-            None => delivered as f64 >= 0.99 * self.total() as f64,
+            None => delivered as f64 >= 0.9 * self.total() as f64,
         }
     }
 }

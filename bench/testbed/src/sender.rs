@@ -58,7 +58,6 @@ fn choose_queue_by_mark(interface: &str) -> Result<OwnedFd> {
         _bitfield_1: bpf::bpf_insn::new_bitfield_1(destination, source),
         off,
         imm,
-        ..Default::default()
     };
     let (mark, queue_mapping, next_program) = (8, 12, -1);
     let code = [

@@ -1,0 +1,58 @@
+//! The peers do their work, and comparisons report it. Speeds are not judged here.
+
+use std::process::Command;
+
+use anyhow::Result;
+use floodway_bench::peers::acl_sched::AclSched;
+use floodway_bench::peers::floodway::Rules;
+use floodway_bench::peers::{Cpus, Peer, Setting};
+use floodway_testbed::{Class, Load, Sink, TO_BACKEND, Testbed, output_of};
+use serde_json::Value;
+
+fn bench(arguments: &str) -> Result<String> {
+    output_of(Command::new(env!("CARGO_BIN_EXE_floodway-bench")).args(arguments.split(' ')))
+}
+
+#[test]
+fn peers_forward_without_the_bridge() -> Result<()> {
+    let setting = Setting { cpu: Cpus::choose()?.forwarder, pace: None, port: 514, rules: Rules::Preset("syslog") };
+    for peer in [Peer::Bare, Peer::Testpmd] {
+        let testbed = Testbed::new()?;
+        testbed.gateway.ip(&format!("link set {TO_BACKEND} nomaster"))?;
+        let sink = Sink::start(&testbed.backend)?;
+        let forwarder = peer.start(&testbed, &setting)?;
+        // Each wave fits in the rings, and together they go round them more than once.
+        for wave in 1..=6 {
+            Load { count: 1000, ..Load::new([Class::new(0, "status")]) }.run(&testbed.terminals)?;
+            sink.wait_for(wave * 1000)?;
+        }
+        forwarder.stop()?;
+        assert_eq!(sink.finish()?.all().faults(), 0, "{peer}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_dpdk_harness_passes_its_own_check() -> Result<()> {
+    let result: Value = serde_json::from_str(&AclSched::build()?.run(Cpus::choose()?.load, 100, 5, 0)?)?;
+    assert!(result["messages_per_second"].as_f64() > Some(0.0), "{result}");
+    Ok(())
+}
+
+#[test]
+fn a_light_load_is_reported_without_loss() -> Result<()> {
+    let report = bench("compare wire --peers bare --preset sip --rate 2000 --duration 500ms --runs 1 --json")?;
+    let bare = &serde_json::from_str::<Value>(&report)?["peers"][0];
+    assert_eq!((&bare["name"], &bare["urgent_lost"]), (&"bare".into(), &0.into()), "{report}");
+    assert!(bare["urgent_p50_us"]["median"].as_f64() > Some(0.0), "{report}");
+    Ok(())
+}
+
+#[test]
+fn bad_options_are_refused_by_name() {
+    for option in ["--frame-size 59", "--duration 1ms", "--cpus 0", "--cpus 0,99999", "--runs 0"] {
+        let error = bench(&format!("compare wire {option}")).unwrap_err().to_string();
+        let (_command, complaint) = error.split_once(" failed ").unwrap();
+        assert!(complaint.contains(option.split(' ').next().unwrap()), "{error}");
+    }
+}
