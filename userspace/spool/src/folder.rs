@@ -41,7 +41,10 @@ impl Drop for Lock {
 pub fn create(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    // On a frozen filesystem even a needless `mkdir` hangs.
+    if missing > 0 {
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    }
     path.ancestors().skip(1).take(missing).try_for_each(sync)
 }
 

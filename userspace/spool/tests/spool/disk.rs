@@ -1,0 +1,189 @@
+//! A small ext4 filesystem that fills, stalls and loses power. These tests need root.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
+
+use floodway_engine::batch::{Batch, Report, Request};
+use floodway_spool::Error;
+use nix::sched::{CloneFlags, unshare};
+
+use crate::rig::{self, PATIENCE, Rig};
+
+/// Far more than the disk has.
+const MAX_SIZE: u64 = 64 << 20;
+static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        LOG.lock().unwrap().push(String::from_utf8_lossy(line).into());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn run(program: &str, options: &[&str], paths: &[&Path]) {
+    let output = Command::new(program).args(options).args(paths).output().expect(program);
+    assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Mounted for this thread and those that it starts.
+struct Disk {
+    home: tempfile::TempDir,
+    root: PathBuf,
+    spool: PathBuf,
+}
+
+impl Disk {
+    fn new() -> Self {
+        static SUBSCRIBE: Once = Once::new();
+        SUBSCRIBE.call_once(|| tracing_subscriber::fmt().with_writer(|| Log).init());
+        unshare(CloneFlags::CLONE_NEWNS).expect("a mount namespace needs root");
+        run("mount", &["--make-rprivate", "/"], &[]);
+        let home = tempfile::tempdir().unwrap();
+        let (image, root) = (home.path().join("image"), home.path().join("root"));
+        File::create(&image).unwrap().set_len(16 << 20).unwrap();
+        fs::create_dir(&root).unwrap();
+        run("mkfs.ext4", &["-q", "-m0", "-b4096"], &[&image]);
+        let disk = Self { home, spool: root.join("var/spool"), root };
+        disk.mount();
+        disk
+    }
+
+    fn mount(&self) {
+        run("mount", &["-o", "loop"], &[&self.home.path().join("image"), &self.root]);
+    }
+
+    /// No signal ends a process that waits on a frozen filesystem, so the thaw is left to another, with a time limit.
+    fn freeze(&self) -> Frozen {
+        run("fsfreeze", &["-f"], &[&self.root]);
+        let mut thaw = Command::new("sh");
+        thaw.args(["-c", r#"timeout 60 cat; fsfreeze -u "$0""#]).arg(&self.root);
+        Frozen(thaw.stdin(Stdio::piped()).process_group(0).spawn().unwrap())
+    }
+
+    /// Stops the filesystem dead, dropping whatever has not reached the device.
+    #[allow(unsafe_code)]
+    fn cut_power(&self) {
+        const NO_LOG_FLUSH: u32 = 2;
+        nix::ioctl_read!(shutdown, b'X', 125, u32);
+        let (root, mut flags) = (File::open(&self.root).unwrap(), NO_LOG_FLUSH);
+        // SAFETY: the descriptor is open, and the call reads one `u32`, which outlives it.
+        unsafe { shutdown(root.as_raw_fd(), &mut flags) }.unwrap();
+    }
+
+    fn remount(&self) {
+        // Another test's child may share one of our descriptors between its fork and its exec.
+        rig::eventually("unmounted", || Command::new("umount").arg(&self.root).output().unwrap().status.success());
+        self.mount();
+    }
+
+    /// How many lines about this spool hold the words.
+    fn logged(&self, words: &str) -> usize {
+        let spool = self.spool.to_str().unwrap();
+        LOG.lock().unwrap().iter().filter(|line| line.contains(spool) && line.contains(words)).count()
+    }
+}
+
+struct Frozen(Child);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // This closes the child's input first.
+        let _ = self.0.wait();
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("-l").arg(&self.root).output();
+    }
+}
+
+fn batch(id: u64) -> Batch {
+    rig::batch(id, 20, 10_000)
+}
+
+#[test]
+fn a_full_disk_refuses_keeps_delivering_and_recovers() {
+    let disk = Disk::new();
+    let (mut rig, _) = Rig::open(&disk.spool, MAX_SIZE, 2);
+    let refused = (1..100).find(|&id| !rig.write(0, batch(id))).unwrap();
+    assert!(refused > 20 && (0..20).all(|_| !rig.write(0, batch(refused))));
+    // Another program takes the last blocks.
+    let mut filler = File::create(disk.root.join("filler")).unwrap();
+    while filler.write_all(&[1; 4096]).and_then(|()| filler.sync_all()).is_ok() {}
+    assert!(!rig.write(1, rig::batch(1, 1, 1)));
+    assert_eq!((disk.logged("No space left"), disk.logged("written again")), (1, 0));
+    rig.advance(0, 2, 7);
+    let listing = floodway_spool::list(&disk.spool).unwrap().remove(0).verify();
+    assert_eq!((listing.messages, listing.damage), ((refused - 2) * 20 - 7, vec![]));
+
+    assert!((2..refused).all(|id| rig.read(0, id) == Some(batch(id))));
+    rig.advance(0, refused - 1, 0);
+    rig::eventually("a write succeeds", || rig.write(0, batch(refused)));
+    rig::eventually("the recovery is logged", || disk.logged("written again") == 1);
+    assert_eq!(disk.logged("cannot write"), 1);
+
+    while filler.write_all(&[1; 4096]).is_ok() {}
+    rig.close();
+    let (_rig, found) = Rig::open(&disk.spool, MAX_SIZE, 2);
+    assert_eq!((rig::ids(&found, 0), found.damage), (vec![refused - 1, refused], vec![]));
+}
+
+#[test]
+fn a_stalled_disk_holds_up_neither_submitting_nor_reading_nor_closing() {
+    let disk = Disk::new();
+    let (mut rig, _) = Rig::open(&disk.spool, MAX_SIZE, 1);
+    assert!(rig.write(0, batch(1)));
+    let frozen = disk.freeze();
+    rig.handle.submit(0, Request::Write(batch(2))).unwrap();
+    rig::eventually("the stall is logged", || disk.logged("has stalled") == 1);
+    assert!(rig.read(0, 1) == Some(batch(1)));
+    drop(frozen);
+    assert!(rig.answer().1 == Report::Synced(batch(2)));
+    rig::eventually("the recovery is logged", || disk.logged("answering again") == 1);
+    assert_eq!(disk.logged("has stalled"), 1);
+
+    let frozen = disk.freeze();
+    let queued = (3..5000).take_while(|&id| rig.handle.submit(0, Request::Write(rig::batch(id, 1, 1))).is_ok()).count();
+    assert!((1024..2000).contains(&queued));
+    assert!(matches!(rig.spool.close(Instant::now() + Duration::from_millis(100)), Err(Error::Stalled(_))));
+    assert!(matches!(Rig::try_open(&disk.spool, MAX_SIZE, &[]), Err(Error::Held(_))));
+    drop(frozen);
+    assert_eq!(rig.reports.iter().filter(|(_, report)| matches!(report, Report::Synced(_))).count(), queued);
+}
+
+#[test]
+fn synced_batches_outlast_a_power_cut_and_a_dead_disk_still_gets_answers() {
+    let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(2));
+    let mut owed = Vec::new();
+    for _cut in 0..8 {
+        let (mut rig, found) = Rig::open(&disk.spool, MAX_SIZE, 1);
+        assert!(owed.iter().all(|&id| rig.read(0, id) == Some(batch(id))));
+        assert_eq!(found.backlogs[0].lost, 0);
+        let first = found.backlogs[0].next_id;
+        rig.advance(0, first, 0);
+        (first..first + 16).for_each(|id| rig.handle.submit(0, Request::Write(batch(id))).unwrap());
+        let mut answers: Vec<_> = (0..rng.u8(1..=16)).map(|_| rig.answer().1).collect();
+        disk.cut_power();
+        answers.extend((answers.len()..16).map(|_| rig.answer().1));
+        let synced = |report| if let Report::Synced(batch) = report { Some(batch.summary.id) } else { None };
+        owed = answers.into_iter().filter_map(synced).collect();
+        assert!(!owed.is_empty() && !rig.write(0, batch(first + 16)));
+        rig.advance(0, first, 1);
+        assert!(matches!(rig.spool.close(Instant::now() + PATIENCE), Err(Error::Io { .. })));
+        disk.remount();
+    }
+    assert_eq!(disk.logged("cannot write"), 8);
+}

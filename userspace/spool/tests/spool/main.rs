@@ -1,0 +1,11 @@
+//! The spool through its public interface, on real files.
+
+mod crash;
+mod damage;
+mod disk;
+mod fixture;
+mod fuzz;
+mod model;
+mod opening;
+mod rig;
+mod room;
