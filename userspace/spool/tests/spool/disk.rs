@@ -167,20 +167,21 @@ fn a_stalled_disk_holds_up_neither_submitting_nor_reading_nor_closing() {
 #[test]
 fn synced_batches_outlast_a_power_cut_and_a_dead_disk_still_gets_answers() {
     let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(2));
-    let mut owed = Vec::new();
+    let batch = |id| rig::batch(id, 20, 2000);
+    let mut owed = 0..0;
     for _cut in 0..8 {
-        let (mut rig, found) = Rig::open(&disk.spool, MAX_SIZE, 1);
-        assert!(owed.iter().all(|&id| rig.read(0, id) == Some(batch(id))));
+        let (mut rig, found) = Rig::open(&disk.spool, MAX_SIZE / 8, 1);
+        assert!(owed.all(|id| rig.read(0, id) == Some(batch(id))));
         assert_eq!(found.backlogs[0].lost, 0);
         let first = found.backlogs[0].next_id;
         rig.advance(0, first, 0);
         (first..first + 16).for_each(|id| rig.handle.submit(0, Request::Write(batch(id))).unwrap());
-        let mut answers: Vec<_> = (0..rng.u8(1..=16)).map(|_| rig.answer().1).collect();
+        owed = first..first + rng.u64(1..=16);
+        assert!(owed.clone().all(|id| rig.answer().1 == Report::Synced(batch(id))));
         disk.cut_power();
-        answers.extend((answers.len()..16).map(|_| rig.answer().1));
-        let synced = |report| if let Report::Synced(batch) = report { Some(batch.summary.id) } else { None };
-        owed = answers.into_iter().filter_map(synced).collect();
-        assert!(!owed.is_empty() && !rig.write(0, batch(first + 16)));
+        // These prove nothing: ext4 may pass a sync that the cut interrupts, which after a real one nobody would hear.
+        (owed.end..first + 16).for_each(|_| drop(rig.answer()));
+        assert!(!rig.write(0, batch(first + 16)));
         rig.advance(0, first, 1);
         assert!(matches!(rig.spool.close(Instant::now() + PATIENCE), Err(Error::Io { .. })));
         disk.remount();
