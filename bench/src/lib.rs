@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod demo;
+pub mod engine;
 pub mod peers;
 mod report;
 mod traffic;

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use floodway_bench::{compare, demo};
+use floodway_bench::{compare, demo, engine};
 
 /// Load tests for floodway, and comparisons with its peers
 #[derive(Parser)]
@@ -10,6 +10,8 @@ use floodway_bench::{compare, demo};
 enum Command {
     /// Flood a slow backend in private network namespaces, first without floodway and then with it
     Demo(demo::Options),
+    /// Measure the engine in memory, from parsing to completion
+    Engine(engine::Options),
     /// Measure floodway and its peers in turn
     #[command(subcommand)]
     Compare(Comparison),
@@ -33,6 +35,7 @@ fn run(command: Command) -> Result<()> {
     let _scratch = scratch_directory()?;
     match command {
         Command::Demo(options) => demo::run(&options),
+        Command::Engine(options) => engine::run(&options),
         Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
         Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
     }

@@ -155,8 +155,10 @@ impl Program {
     }
 
     /// Says who serves a queue whose RX ring has `ring` entries, and by backend whom its messages go to.
+    /// The queue starts with no room.
     pub fn set_queue(&self, queue: usize, ring: u32, worker: usize, owners: impl Iterator<Item = usize>) {
         let queue = &self.gauges.queues[queue];
+        queue.limit.store(queue.steered.load(Relaxed), Relaxed);
         queue.shed_below.store(ring / 4, Relaxed);
         queue.worker.store(worker as u8, Relaxed);
         queue.owner.iter().zip(owners).for_each(|(slot, owner)| slot.store(owner as u8, Relaxed));

@@ -1,7 +1,5 @@
 //! What became of every message.
 
-use crate::pace::Rate;
-use crate::thresholds::Inhibit;
 use hdrhistogram::Histogram;
 use std::net::IpAddr;
 
@@ -133,11 +131,11 @@ pub struct Snapshot {
     pub backend: usize,
     pub frames: u32,
     pub idle: u32,
-    pub rate: Rate,
+    /// Frames that hold its messages. Floors may take it past `frames`.
+    pub held: u32,
     pub paused: bool,
     /// By priority, then direction.
     pub accounts: Vec<[Account; 2]>,
-    pub inhibit: Vec<[Inhibit; 2]>,
     /// The unnamed terminals, then each named source.
     pub sources: Vec<SourceAccount>,
     /// Fullest first.

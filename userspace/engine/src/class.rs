@@ -86,6 +86,6 @@ pub fn members(set: u64) -> impl Iterator<Item = usize> {
 }
 
 /// The set of the positions at which `flags` is true.
-pub(crate) fn set_of(flags: impl IntoIterator<Item = bool>) -> u64 {
+pub fn set_of(flags: impl IntoIterator<Item = bool>) -> u64 {
     flags.into_iter().enumerate().map(|(at, flag)| u64::from(flag) << at).sum()
 }

@@ -264,15 +264,27 @@ impl Engine {
         discarded(self) - before
     }
 
-    /// Drops whatever still waits in the chains when the gateway stops.
+    /// Drops whatever is still only in memory when the gateway stops.
     pub fn abandon<M: Memory>(&mut self, frames: &mut Frames<M>) {
         self.drop_waiting(Reason::Shutdown, frames, |_, _, _| true);
+        for priority in 0..self.max_age.len() {
+            let unsynced = self.spooled.unsynced(priority);
+            self.drop_swept(priority, Reason::Shutdown, |batch| unsynced.contains(&batch.id));
+        }
     }
 
-    /// Whether every message has left or is safe on disk.
-    pub fn is_drained(&self) -> bool {
-        self.sides.iter().flat_map(|side| &side.accounts).all(|account| account.queued == 0)
-            && self.spooled.is_settled()
+    /// Whether a [closed](Self::close) engine has delivered all that it ever will.
+    pub fn has_delivered(&self) -> bool {
+        let [receive, transmit] = &self.sides;
+        let sends = |&(priority, _): &(usize, _)| !self.paused && self.spooled.closing() >> priority & 1 == 0;
+        let receive = receive.accounts.iter().enumerate().filter(sends).map(|(_, account)| account);
+        receive.chain(&transmit.accounts).all(|account| account.queued == 0)
+    }
+
+    /// Whether a [closed](Self::close) engine has put all on disk that the spool will take.
+    pub fn has_swept(&self) -> bool {
+        let held = |priority: usize| self.sides[Direction::Receive as usize].accounts[priority].queued;
+        crate::members(self.spooled.sweeping()).all(|priority| self.spooled.is_settled(priority, held(priority)))
     }
 
     /// The work that time makes due. Call it every few milliseconds.
@@ -303,7 +315,7 @@ impl Engine {
             }
             account
         };
-        let Side { chains, arbiter, .. } = &self.sides[Direction::Receive as usize];
+        let chains = &self.sides[Direction::Receive as usize].chains;
         let mut queues: Vec<_> = priorities.clone().flat_map(|priority| chains.queues_at(priority)).collect();
         queues.sort_by_key(|queue| std::cmp::Reverse(queue.chain.len()));
         let holders = queues.into_iter().take(HOLDERS).filter_map(|queue| {
@@ -318,14 +330,10 @@ impl Engine {
             backend: self.backend,
             frames: self.frames,
             idle: self.thresholds.idle(),
-            rate: arbiter.pace.rate(),
+            held: self.sides.iter().flat_map(|side| &side.accounts).map(|account| account.queued as u32).sum(),
             paused: self.paused,
             accounts: priorities
-                .clone()
                 .map(|priority| Direction::BOTH.map(|direction| account(priority, direction)))
-                .collect(),
-            inhibit: priorities
-                .map(|priority| Direction::BOTH.map(|direction| self.thresholds.of(priority, direction)))
                 .collect(),
             sources: chains.sources(),
             holders: holders.collect(),

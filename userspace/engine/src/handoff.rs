@@ -1,13 +1,13 @@
 //! How workers pass messages to the one that owns their engine.
 
-#[cfg(loom)]
+#[cfg(feature = "loom")]
 use self::model::{ArrayQueue, AtomicBool, AtomicU32, AtomicU64, fence};
 use crate::class::members;
 use crate::frame::Chain;
-#[cfg(not(loom))]
+#[cfg(not(feature = "loom"))]
 use crossbeam_queue::ArrayQueue;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-#[cfg(not(loom))]
+#[cfg(not(feature = "loom"))]
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
 /// Batches that one priority's queue holds. When it is full, a sender lets its next batch grow.
@@ -105,7 +105,7 @@ impl Exchange {
 }
 
 /// loom cannot see into `crossbeam-queue`, so a locked queue stands in for it, and loom checks all that we add to it.
-#[cfg(loom)]
+#[cfg(feature = "loom")]
 mod model {
     pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
     use std::collections::VecDeque;
@@ -137,7 +137,7 @@ mod model {
     }
 }
 
-#[cfg(all(test, loom))]
+#[cfg(all(test, feature = "loom"))]
 mod tests {
     use super::*;
     use crate::class::Class;

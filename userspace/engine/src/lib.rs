@@ -27,7 +27,7 @@ mod worker;
 pub use account::{Account, Holder, Reason, Snapshot, SourceAccount};
 pub use chains::QUANTUM;
 pub use checksum::finish_checksum;
-pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, members};
+pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, members, set_of};
 pub use engine::Engine;
 pub use frame::{FRAME_SIZE, Frame, HEADROOM, MAX_MESSAGE, Memory, Message};
 pub use pace::Rate;

@@ -44,10 +44,6 @@ impl Pace {
         Self { rate, unit, paid_until, fraction: 0.0, typical, busy_since: None }
     }
 
-    pub(crate) fn rate(&self) -> Rate {
-        self.rate
-    }
-
     pub(crate) fn set_rate(&mut self, rate: Rate) {
         if rate != self.rate {
             // A debt run up at a slow rate would silence a fast one for long.

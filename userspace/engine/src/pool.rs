@@ -3,6 +3,8 @@
 use crate::frame::{Chain, Frame, Links, Memory};
 use crossbeam_queue::ArrayQueue;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Idle frames move between workers this many at a time.
 const MOVE: u32 = 128;
@@ -12,12 +14,18 @@ pub(crate) const CACHE: u32 = 3 * MOVE;
 pub(crate) struct Pool {
     pub(crate) links: Links,
     idle: ArrayQueue<Chain>,
+    /// How many frames that is.
+    idle_frames: AtomicU32,
 }
 
 impl Pool {
     pub(crate) fn new(frames: u32) -> Self {
         // Twice what can be needed: a slot stays taken until the worker that pops it gets to finish.
-        let pool = Self { links: Links::new(frames), idle: ArrayQueue::new(2 * frames.div_ceil(MOVE) as usize + 2) };
+        let pool = Self {
+            links: Links::new(frames),
+            idle: ArrayQueue::new(2 * frames.div_ceil(MOVE) as usize + 2),
+            idle_frames: 0.into(),
+        };
         for first in (0..frames).step_by(MOVE as usize) {
             pool.give((first..frames.min(first + MOVE)).map(Frame::reclaim));
         }
@@ -27,6 +35,7 @@ impl Pool {
     fn give(&self, frames: impl Iterator<Item = Frame>) {
         let mut chain = Chain::default();
         frames.for_each(|frame| chain.push(frame, &self.links));
+        self.idle_frames.fetch_add(chain.len(), Relaxed);
         self.idle.push(chain).expect("the idle queue has a slot for every batch of frames");
     }
 }
@@ -61,9 +70,15 @@ impl<M: Memory> Frames<M> {
         self.cache.push(frame);
     }
 
+    /// The idle frames in this cache, and those that no worker has cached.
+    pub fn idle(&self) -> (u32, u32) {
+        (self.cache.len() as u32, self.pool.idle_frames.load(Relaxed))
+    }
+
     #[cold]
     fn draw(&mut self) {
         let mut chain = self.pool.idle.pop().unwrap_or_default();
+        self.pool.idle_frames.fetch_sub(chain.len(), Relaxed);
         self.cache.extend(std::iter::from_fn(|| Some(chain.pop(&self.links)?.0)));
     }
 

@@ -138,11 +138,24 @@ impl Spooled {
         self.closing = self.sweeping;
     }
 
-    pub(crate) fn is_settled(&self) -> bool {
-        members(self.sweeping).map(|priority| &self.backlogs[priority]).all(|backlog| {
-            let position = (backlog.first_id(), backlog.list.front().map_or(0, |batch| batch.summary.taken));
-            backlog.writing == 0 && backlog.confirmed == position
-        })
+    /// Whether the spool knows how far delivery came, and has or refuses everything else, `held` frames included.
+    pub(crate) fn is_settled(&self, priority: usize, held: u64) -> bool {
+        let backlog = &self.backlogs[priority];
+        let position = (backlog.first_id(), backlog.list.front().map_or(0, |batch| batch.summary.taken));
+        let writing = backlog.open.is_some() || backlog.list.iter().any(|batch| batch.lent && !batch.synced);
+        backlog.confirmed == position && backlog.out == 0 && !writing && (held == 0 || backlog.retry.is_some())
+    }
+
+    /// The ids of the batches that are not on disk.
+    pub(crate) fn unsynced(&self, priority: usize) -> Vec<u64> {
+        let backlog = &self.backlogs[priority];
+        backlog
+            .list
+            .iter()
+            .filter(|batch| !batch.synced)
+            .map(|batch| batch.summary.id)
+            .chain([backlog.next_id])
+            .collect()
     }
 
     /// Whether the spool may hold earlier messages of the class's source.

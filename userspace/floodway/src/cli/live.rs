@@ -1,0 +1,115 @@
+//! The commands that reach a running gateway.
+
+use crate::output::{print, print_json, table};
+use floodway::remote::Request;
+use floodway::stats::Stats;
+use floodway::{Result, RuleEdit, RuleHits};
+use std::path::Path;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the account of the running gateway
+    Stats {
+        #[arg(long)]
+        json: bool,
+    },
+    /// List or edit the rules in force
+    #[command(subcommand)]
+    Rule(Rule),
+    /// Drop what waits at this priority and below, in memory and on disk
+    Discard {
+        priority: String,
+        #[command(flatten)]
+        of: Backend,
+    },
+    /// Hold back a backend's messages
+    Pause(Backend),
+    /// Let a paused backend's messages go
+    Resume(Backend),
+    /// Change a backend's pace, until the next reload or restart
+    Rate {
+        /// Like 50000/s, "400 Mbit/s" or unlimited
+        rate: String,
+        #[command(flatten)]
+        of: Backend,
+    },
+    /// Read the config file again
+    Reload,
+}
+
+#[derive(clap::Args)]
+pub struct Backend {
+    /// Which backend, where there are several
+    #[arg(long, value_name = "NAME")]
+    backend: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Rule {
+    /// List the rules in order, with their hits
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a rule, ahead of all others
+    Add(Definition),
+    /// Replace a rule, in its place
+    Set(Definition),
+    /// Remove a rule
+    Remove {
+        name: String,
+        /// Also remove it from the config file
+        #[arg(long)]
+        save: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Definition {
+    name: String,
+    priority: String,
+    /// As in the config, like '{ offset = 0, text = "ALARM" }'
+    #[arg(required = true, value_name = "CONDITION")]
+    conditions: Vec<String>,
+    /// Put it right after this rule
+    #[arg(long, value_name = "NAME")]
+    after: Option<String>,
+    /// Also write the edit to the config file
+    #[arg(long)]
+    save: bool,
+}
+
+impl Command {
+    pub fn run(self, socket: &Path) -> Result<()> {
+        let request = match self {
+            Self::Stats { json } => return crate::show::stats(&Request::Stats.send::<Stats>(socket)?, json),
+            Self::Rule(Rule::List { json }) => return list_rules(Request::Rules.send(socket)?, json),
+            Self::Discard { priority, of: Backend { backend } } => {
+                let discarded: u64 = Request::Discard { backend, priority }.send(socket)?;
+                return print(&format!("{discarded} messages discarded\n"));
+            }
+            Self::Rule(Rule::Add(Definition { name, priority, conditions, after, save })) => {
+                Request::EditRule { edit: RuleEdit::Add { name, priority, conditions, after }, save }
+            }
+            Self::Rule(Rule::Set(Definition { name, priority, conditions, after, save })) => {
+                Request::EditRule { edit: RuleEdit::Set { name, priority, conditions, after }, save }
+            }
+            Self::Rule(Rule::Remove { name, save }) => Request::EditRule { edit: RuleEdit::Remove { name }, save },
+            Self::Pause(Backend { backend }) => Request::Pause { backend, paused: true },
+            Self::Resume(Backend { backend }) => Request::Pause { backend, paused: false },
+            Self::Rate { rate, of: Backend { backend } } => Request::Rate { backend, rate },
+            Self::Reload => Request::Reload,
+        };
+        request.send(socket)
+    }
+}
+
+fn list_rules(rules: Vec<RuleHits>, json: bool) -> Result<()> {
+    if json {
+        return print_json(&rules);
+    }
+    let row = |rule: RuleHits| {
+        [rule.name.unwrap_or("(no rule)".into()), rule.priority, rule.hits.to_string(), rule.conditions.join(" ")]
+    };
+    print(&table(["rule", "priority", ">hits", "conditions"], rules.into_iter().map(row)))
+}

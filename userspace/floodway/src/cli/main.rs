@@ -1,0 +1,50 @@
+//! The `floodway` command.
+
+mod check;
+mod live;
+mod output;
+mod run;
+mod show;
+
+use clap::Parser;
+use floodway::{Error, Result};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// The exit status for a bad config, from sysexits.h.
+const EX_CONFIG: u8 = 78;
+
+/// A kernel-bypass gateway that lets urgent messages through any flood
+#[derive(Parser)]
+#[command(name = "floodway", version)]
+struct Arguments {
+    /// The control socket of the running gateway
+    #[arg(long, global = true, env = "FLOODWAY_SOCKET", default_value = floodway::config::DEFAULT_SOCKET, value_name = "PATH")]
+    socket: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Validate a config, and print the settings in effect
+    Check { config: PathBuf },
+    /// Run the gateway until SIGTERM or Ctrl-C; SIGHUP reloads
+    Run { config: PathBuf },
+    #[command(flatten)]
+    Live(live::Command),
+}
+
+fn main() -> ExitCode {
+    let Err(error) = execute(Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    if matches!(error, Error::Config(_)) { EX_CONFIG.into() } else { ExitCode::FAILURE }
+}
+
+fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
+    match command {
+        Command::Check { config } => check::run(&config),
+        Command::Run { config } => run::run(&config),
+        Command::Live(command) => command.run(&socket),
+    }
+}

@@ -1,0 +1,90 @@
+//! The account, for people.
+
+use crate::output::{list, print, print_json, table};
+use floodway::Result;
+use floodway::stats::{Backend, Flow, Reasons, Stats};
+use std::time::Duration;
+
+pub fn stats(stats: &Stats, json: bool) -> Result<()> {
+    if json {
+        return print_json(stats);
+    }
+    let mut parts: Vec<String> = stats.backends.iter().flat_map(backend).collect();
+    if !stats.workers.is_empty() {
+        let rows = stats.workers.iter().enumerate().map(|(index, worker)| {
+            let [received, collected, sent] =
+                [worker.received, worker.collected, worker.sent].map(|count| count.to_string());
+            [
+                index.to_string(),
+                worker.cpu.to_string(),
+                received,
+                collected,
+                sent,
+                seconds(worker.busy_seconds),
+                list(&worker.backends),
+            ]
+        });
+        parts.push(table(["worker", ">cpu", ">received", ">collected", ">sent", ">busy", "engines"], rows));
+    }
+    let passed = if stats.passed.is_empty() { "none".into() } else { reasons(&stats.passed) };
+    parts.push(format!("passed unranked: {passed}\ndropped by the kernel: {}\n", stats.kernel_dropped));
+    print(&parts.join("\n"))
+}
+
+fn reasons(counts: &Reasons) -> String {
+    list(counts.iter().map(|(reason, count)| format!("{count} {reason}")))
+}
+
+pub fn seconds(seconds: f64) -> String {
+    format!("{:.1?}", Duration::from_secs_f64(seconds))
+}
+
+fn backend(backend: &Backend) -> Vec<String> {
+    let Backend { name, rate, idle, frames, .. } = backend;
+    let mut text = format!(
+        "{name}: rate {rate}{}, {idle} of {frames} frames idle\n",
+        if backend.paused { ", paused" } else { "" }
+    );
+    let received = || backend.priorities.iter().map(|priority| &priority.receive);
+    if let Some(age) = received().filter_map(|flow| flow.swept_age_seconds).reduce(f64::max) {
+        let swept: u64 = received().map(|flow| flow.swept).sum();
+        let drain = backend.drain_seconds.map_or(String::new(), |drain| format!(", {} to drain", seconds(drain)));
+        text += &format!("backlog on disk: {swept} messages, the oldest {} old{drain}\n", seconds(age));
+    }
+    let row = |name: &str, direction: &str, flow: &Flow| {
+        let [offered, delivered, queued, swept, dropped] =
+            [flow.offered, flow.delivered, flow.queued, flow.swept, flow.dropped_in_all()]
+                .map(|count| count.to_string());
+        let [p50, p99] = [flow.wait.p50_us, flow.wait.p99_us]
+            .map(|micros| if flow.delivered > 0 { seconds(micros / 1e6) } else { "-".into() });
+        let notes = reasons(&flow.dropped) + if flow.inhibited { " (inhibited now)" } else { "" };
+        [name.to_owned(), direction.to_owned(), offered, delivered, queued, swept, dropped, p50, p99, notes]
+    };
+    let replied = backend.priorities.iter().filter(|priority| priority.transmit.offered > 0);
+    let rows = backend.priorities.iter().map(|priority| row(&priority.name, "receive", &priority.receive));
+    let rows = rows.chain(replied.map(|priority| row(&priority.name, "transmit", &priority.transmit)));
+    let headings =
+        ["priority", "direction", ">offered", ">delivered", ">queued", ">swept", ">dropped", ">wait p50", ">p99", ""];
+    let mut parts = vec![text + &table(headings, rows)];
+
+    if backend.sources.len() > 1 {
+        let rows = backend.sources.iter().map(|source| {
+            let [weight, served, waiting, refused] =
+                [source.weight.into(), source.served, source.waiting, source.refused].map(|count| count.to_string());
+            let highest = source
+                .indicator
+                .as_ref()
+                .map_or(String::new(), |highest| format!("{} {}", highest.waiting, highest.priority));
+            [source.name.clone().unwrap_or("(unnamed)".into()), weight, served, waiting, refused, highest]
+        });
+        parts.push(table(["source", ">weight", ">served", ">waiting", ">refused", "most urgent waiting"], rows));
+    }
+    if !backend.top_terminals.is_empty() {
+        let rows = backend
+            .top_terminals
+            .iter()
+            .map(|top| [top.address.to_string(), top.priority.clone(), top.waiting.to_string()]);
+        parts.push(table(["terminal", "priority", ">waiting"], rows));
+    }
+    parts
+}

@@ -1,0 +1,144 @@
+//! The config file, checked. `docs/config.md` describes it.
+
+mod condition;
+mod file;
+mod reload;
+mod resolve;
+mod rules;
+mod units;
+
+pub use rules::Rules;
+pub(crate) use rules::Saved;
+pub use units::{parse_rate, show_rate};
+
+use crate::{Error, Result};
+use floodway_engine::settings::Settings;
+use serde::{Deserialize, Serialize};
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT_SOCKET: &str = "/run/floodway/control.sock";
+const MAX_FILE: u64 = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The file that it came from, which a reload reads again.
+    pub path: Option<PathBuf>,
+    pub settings: Settings,
+    pub rules: Rules,
+    /// Whether `settings.hash_key` was chosen, not drawn at random.
+    pub fixed_hash_key: bool,
+    /// The terminals' interface.
+    pub interface: String,
+    pub xdp_mode: XdpMode,
+    /// By backend.
+    pub outlets: Vec<Outlet>,
+    /// Entries in each RX ring, if chosen.
+    pub ring: Option<u32>,
+    pub cpus: Option<Vec<usize>>,
+    pub busy_poll: bool,
+    pub socket: PathBuf,
+    pub spool_directory: PathBuf,
+    pub spool_size: u64,
+}
+
+/// Where a backend's messages go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outlet {
+    /// Out of another port of the bridge.
+    Interface(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum XdpMode {
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
+/// What is wrong, and where in the text.
+#[derive(Debug)]
+struct Fault {
+    span: Range<usize>,
+    message: String,
+}
+
+impl Fault {
+    fn at<T>(value: &toml::Spanned<T>, message: impl Into<String>) -> Self {
+        Self { span: value.span(), message: message.into() }
+    }
+
+    /// Names the file and line, and quotes the line with a mark under the place.
+    fn explain(&self, origin: &str, text: &str) -> Error {
+        const CONTEXT: usize = 60;
+        let (before, after) = text.split_at(text.floor_char_boundary(self.span.start));
+        let (number, lead) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+        let column = lead.chars().count();
+        let line =
+            lead.chars().skip(column.saturating_sub(CONTEXT)).chain(after.lines().next().unwrap_or_default().chars());
+        let line: String = line.take(2 * CONTEXT).collect();
+        let (message, line, indent) = (plain(&self.message), plain(&line), column.min(CONTEXT));
+        Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
+    }
+}
+
+/// Keeps a user's text from steering the terminal that shows it.
+fn plain(text: &str) -> String {
+    text.trim_end().replace(char::is_control, " ")
+}
+
+/// The text of a config file, within the size limit.
+fn read(path: &Path) -> Result<String> {
+    let refuse = |cause: &dyn std::fmt::Display| Error::Config(format!("{}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(&error))?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(refuse(&"a config file may have 4 MiB at most"));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::Config(format!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", path.display()))
+    })
+}
+
+impl Config {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let config = Self::parse_from(&path.display().to_string(), &read(path)?)?;
+        Ok(Self { path: std::path::absolute(path).ok(), ..config })
+    }
+
+    /// Reads a config from its text.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_from("config", text)
+    }
+
+    fn parse_from(origin: &str, text: &str) -> Result<Self> {
+        let file = toml::from_str(text)
+            .map_err(|error| Fault { span: error.span().unwrap_or_default(), message: error.message().into() });
+        file.and_then(resolve::resolve).map_err(|fault| fault.explain(origin, text))
+    }
+
+    pub fn priority_named(&self, name: &str) -> Result<usize> {
+        position("priority", self.settings.priorities.iter().map(|priority| &priority.name), name)
+            .map_err(Error::Failure)
+    }
+
+    pub fn backend_named(&self, name: &str) -> Result<usize> {
+        position("backend", self.settings.backends.iter().map(|backend| &backend.name), name).map_err(Error::Failure)
+    }
+
+    pub fn sweeps(&self) -> bool {
+        self.settings.priorities.iter().any(|priority| priority.sweep)
+    }
+}
+
+fn position<'a>(kind: &str, names: impl Iterator<Item = &'a String> + Clone, name: &str) -> Result<usize, String> {
+    let missing = || format!("there is no {kind} named {name:?}; use one of {:?}", names.clone().collect::<Vec<_>>());
+    names.clone().position(|known| known == name).ok_or_else(missing)
+}

@@ -1,0 +1,191 @@
+//! A rule's conditions, from the way they are written.
+
+use super::units::network;
+use floodway_engine::rules::{Condition, Key, MAX_KEY};
+use floodway_engine::{Direction, MAX_MESSAGE};
+use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
+use toml::Value;
+
+/// The longest payload that is ranked: a frame, less the shortest headers.
+const MAX_PAYLOAD: usize = MAX_MESSAGE - 42;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a condition in braces, like { offset = 0, text = \"ALARM\" }")]
+pub(super) struct Written {
+    offset: Option<u16>,
+    text: Option<String>,
+    hex: Option<String>,
+    u8: Option<Value>,
+    u16: Option<Value>,
+    u32: Option<Value>,
+    decimal: Option<Value>,
+    mask: Option<Value>,
+    contains: Option<String>,
+    within: Option<u16>,
+    ignore_case: Option<bool>,
+    port: Option<Value>,
+    from: Option<String>,
+    dscp: Option<Value>,
+    vlan: Option<Value>,
+    direction: Option<String>,
+    not: Option<bool>,
+}
+
+impl Written {
+    /// Reads one as typed on a command line, where the braces may be left out.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let braced = if text.trim_start().starts_with('{') { text.trim().to_owned() } else { format!("{{ {text} }}") };
+        let parsed = toml::de::ValueDeserializer::parse(&braced).and_then(Self::deserialize);
+        parsed.map_err(|error| {
+            format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", error.message().trim_end())
+        })
+    }
+
+    /// As an inline table.
+    pub(super) fn to_toml(&self) -> toml_edit::Value {
+        self.serialize(toml_edit::ser::ValueSerializer::new()).expect("it came from TOML")
+    }
+
+    pub(super) fn condition(&self) -> Result<Condition, String> {
+        // Whatever the key does not take out of this copy does not belong with it.
+        let mut rest = self.clone();
+        let condition = Condition { key: rest.take_key()?, not: rest.not.take().unwrap_or(false) };
+        match rest.to_toml().as_inline_table().and_then(|table| table.iter().next()) {
+            Some((extra, _)) => Err(format!(
+                "`{extra}` does not go with the rest of this condition; remove it, or give it braces of its own"
+            )),
+            None => Ok(condition),
+        }
+    }
+
+    fn take_key(&mut self) -> Result<Key, String> {
+        if let Some(text) = self.text.take() {
+            let text = key_bytes(text.into_bytes())?;
+            return Ok(Key::Text {
+                offset: self.take_offset(text.len())?,
+                text,
+                ignore_case: self.ignore_case.take() == Some(true),
+            });
+        } else if let Some(text) = self.hex.take() {
+            return self.take_bytes(key_bytes(hex(&text)?)?);
+        } else if let Some(text) = self.contains.take() {
+            let (text, within) = (key_bytes(text.into_bytes())?, self.within.take().unwrap_or(u16::MAX));
+            if usize::from(within) < text.len() {
+                return Err(format!(
+                    "the text has {} bytes, so it cannot be within the first {within}; raise `within`",
+                    text.len()
+                ));
+            }
+            return Ok(Key::Contains { text, within, ignore_case: self.ignore_case.take() == Some(true) });
+        }
+        let numbers = [(1, &mut self.u8), (2, &mut self.u16), (4, &mut self.u32)];
+        let number = numbers.into_iter().find_map(|(width, field)| Some((width, field.take()?)));
+        if let Some((width, value)) = number {
+            let (mask, range) = self.take_masked(&value, u64::MAX >> (64 - 8 * width))?;
+            return Ok(Key::Number { offset: self.take_offset(width.into())?, width, mask, range });
+        }
+        Ok(if let Some(value) = self.decimal.take() {
+            let (mask, range) = self.take_masked(&value, u64::MAX)?;
+            Key::Decimal { offset: self.take_offset(1)?, mask, range }
+        } else if let Some(value) = self.port.take() {
+            Key::Port(range(&value, 65_535)?)
+        } else if let Some(value) = self.dscp.take() {
+            Key::Dscp(range(&value, 63)?)
+        } else if let Some(value) = self.vlan.take() {
+            Key::Vlan(range(&value, 4095)?)
+        } else if let Some(text) = self.from.take() {
+            Key::From(network(&text)?)
+        } else if let Some(text) = self.direction.take() {
+            let direction = Direction::BOTH.into_iter().find(|direction| direction.name() == text);
+            Key::Direction(direction.ok_or("a direction is \"receive\" or \"transmit\"")?)
+        } else {
+            return Err("a condition needs one of text, hex, u8, u16, u32, decimal, contains, port, from, dscp, vlan and direction".into());
+        })
+    }
+
+    fn take_offset(&mut self, len: usize) -> Result<u16, String> {
+        match self.offset.take() {
+            None => Err("this condition needs an `offset`; the payload's first byte is at 0".into()),
+            Some(offset) if usize::from(offset) + len > MAX_PAYLOAD => {
+                Err(format!("the key must end within the first {MAX_PAYLOAD} bytes of the payload; lower the `offset`"))
+            }
+            Some(offset) => Ok(offset),
+        }
+    }
+
+    fn take_bytes(&mut self, bytes: Vec<u8>) -> Result<Key, String> {
+        let mask = match self.mask.take() {
+            None => vec![0xff; bytes.len()],
+            Some(mask) => hex(mask.as_str().ok_or("with `hex`, write the mask in hex and in quotes, like \"f0\"")?)?,
+        };
+        if mask.len() != bytes.len() {
+            return Err(format!(
+                "the key has {} bytes and its mask {}; make them as long as each other",
+                bytes.len(),
+                mask.len()
+            ));
+        } else if bytes.iter().zip(&mask).any(|(byte, mask)| byte & !mask != 0) {
+            return Err("the key has bits that its mask clears, so it could never match; clear them in the key".into());
+        }
+        Ok(Key::Bytes { offset: self.take_offset(bytes.len())?, bytes, mask })
+    }
+
+    fn take_masked(&mut self, value: &Value, most: u64) -> Result<(u64, RangeInclusive<u64>), String> {
+        let mask = match self.mask.take() {
+            None => most,
+            Some(Value::String(text)) if !text.trim().starts_with("0x") => {
+                return Err(format!(
+                    "the mask {text:?} could be decimal or hex; write a number without quotes, like 7 or 0x80"
+                ));
+            }
+            Some(mask) => number(&mask.as_str().map_or_else(|| mask.to_string(), str::to_owned), most)?,
+        };
+        let range = range(value, most)?;
+        if *range.start() > mask || (range.start() == range.end() && range.start() & !mask != 0) {
+            return Err(format!(
+                "no number under the mask {mask:#x} is {value}; the masked bits are compared in place, not shifted"
+            ));
+        }
+        Ok((mask, range))
+    }
+}
+
+fn key_bytes(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
+    if (1..=MAX_KEY).contains(&bytes.len()) {
+        Ok(bytes)
+    } else {
+        Err(format!("a key has 1 to {MAX_KEY} bytes, and this has {}", bytes.len()))
+    }
+}
+
+/// Reads `deadbeef`, `de ad be ef`, `de:ad:be:ef`, `0xdeadbeef` and `0xde, 0xad`.
+fn hex(text: &str) -> Result<Vec<u8>, String> {
+    let groups = text.split(|c: char| c.is_whitespace() || ":,-_".contains(c));
+    let bytes = groups
+        .map(|group| hex::decode(group.trim_start_matches("0x").trim_start_matches("0X")))
+        .collect::<Result<Vec<_>, _>>();
+    bytes
+        .map(|bytes| bytes.concat())
+        .map_err(|_| format!("{text:?} is not hex; write two digits for each byte, like \"0a ff\""))
+}
+
+fn number(text: &str, most: u64) -> Result<u64, String> {
+    let digits = text.trim().replace('_', "").to_lowercase();
+    let number = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    let refuse =
+        || format!("{text:?} is not a number from 0 to {most}; write one like 32 or 0x20, or a range like \"32..=37\"");
+    number.ok().filter(|&number| number <= most).ok_or_else(refuse)
+}
+
+fn range(value: &Value, most: u64) -> Result<RangeInclusive<u64>, String> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let (low, high) = match text.split_once("..=").or_else(|| text.split_once('-').filter(|(low, _)| !low.is_empty())) {
+        None if text.contains("..") => {
+            return Err(format!("{text:?} may or may not include its end; write \"FIRST..=LAST\""));
+        }
+        ends => ends.unwrap_or((&text, &text)),
+    };
+    let range = number(low, most)?..=number(high, most)?;
+    if range.is_empty() { Err(format!("the range {text:?} is empty; put its lower end first")) } else { Ok(range) }
+}

@@ -1,0 +1,157 @@
+//! A running gateway: how it starts and stops.
+
+mod clock;
+mod control;
+mod crew;
+mod line;
+mod plan;
+mod port;
+mod spool;
+mod steering;
+mod watch;
+mod wire;
+mod worker;
+
+pub use control::{Control, RuleEdit, RuleHits};
+
+use crate::host::{self, Links};
+use crate::remote::Server;
+use crate::stats::Stats;
+use crate::{Config, Error, Result, memory};
+use clock::Clock;
+use crew::Crew;
+use floodway_engine::FRAME_SIZE;
+use floodway_spool::Spool;
+use plan::Plan;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use steering::Steering;
+use watch::Watch;
+
+/// How long a stopping gateway goes on delivering what it holds in memory.
+const DELIVERY_DEADLINE: Duration = Duration::from_secs(3);
+/// How long it waits for the disk.
+const SPOOL_DEADLINE: Duration = Duration::from_secs(15);
+
+/// Why the gateway should end: it was asked to, or something failed. The first word counts.
+type Ending = Arc<OnceLock<Result<()>>>;
+
+/// Steers traffic until it is stopped or dropped. It installs no signal handlers.
+pub struct Gateway {
+    control: Control,
+    ending: Ending,
+    running: Option<Running>,
+}
+
+struct Running {
+    server: Server,
+    watch: Watch,
+    crew: Arc<Crew>,
+    spool: Option<Spool>,
+}
+
+impl Gateway {
+    /// Returns once traffic is being steered. If it fails, the host is as it was.
+    pub fn start(config: Config) -> Result<Self> {
+        let links = Links::open().map_err(Error::cannot("open a netlink socket"))?;
+        let plan = Plan::new(&config, &links)?;
+        host::privileges()?;
+        host::memlock(u64::from(plan.layout.frames(&config.settings)) * FRAME_SIZE as u64)?;
+        Server::check_free(&config.socket)?;
+
+        let (clock, ending, table) = (Clock::new(), Ending::default(), Arc::new(config.rules.compile()));
+        let (umem, mut cores) = memory::cores(&config.settings, &plan.layout, &table)?;
+        tracing::info!(
+            "pool of {} MiB on {}",
+            umem.size() >> 20,
+            match umem.pages() {
+                af_xdp::Pages::Huge => "huge pages",
+                af_xdp::Pages::Transparent => "transparent huge pages, as too few are reserved (vm.nr_hugepages)",
+                af_xdp::Pages::Small => "small pages, as this kernel offers no huge ones",
+            }
+        );
+        let mut steering = Steering::load(&config, &plan, cores[0].router(), &table, umem, links)?;
+        let (crew, posts) = Crew::new(cores.len())?;
+        let crew = Arc::new(crew);
+        let spool = spool::open(&config, &plan.layout, &mut cores, &crew)?;
+        let context = worker::Context {
+            clock,
+            gauges: steering.gauges().clone(),
+            spool: spool.as_ref().map(|spool| spool::Desk::new(&config, spool)),
+            backends: config.settings.backends.len(),
+        };
+        crew.start(&plan.cpus, cores, posts, &context, &ending)?;
+
+        let wired = steering.plug_all(&crew);
+        let control = Control::new(config.clone(), plan, steering, crew.clone(), clock, ending.clone());
+        match wired.and_then(|()| Server::start(&config.socket, control.clone())) {
+            Ok(server) => Ok(Self {
+                running: Some(Running { server, watch: Watch::start(control.clone()), crew, spool }),
+                control,
+                ending,
+            }),
+            Err(error) => {
+                control.detach();
+                crew.dismiss();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Runs until [`Control::stop`] is called or a worker fails, then stops as [`stop`](Self::stop) does.
+    pub fn wait(self) -> Result<Stats> {
+        self.ending.wait();
+        self.stop()
+    }
+
+    /// Stops steering, writes what the sweeping priorities hold to disk, delivers the rest until a deadline, and
+    /// gives the final account.
+    pub fn stop(mut self) -> Result<Stats> {
+        let stats = self.shut_down();
+        self.ending.get().cloned().unwrap_or(Ok(()))?;
+        stats
+    }
+
+    fn shut_down(&mut self) -> Result<Stats> {
+        let Some(Running { server, watch, crew, spool }) = self.running.take() else { return Ok(Stats::default()) };
+        let started = Instant::now();
+        drop(watch);
+        // First, so that the kernel never redirects into a socket that is closing.
+        self.control.detach();
+        let stats = drain(&crew, started).and_then(|()| self.control.stats());
+        drop(server);
+        crew.dismiss();
+        if let Some(spool) = spool {
+            spool.close(started + SPOOL_DEADLINE).map_err(Error::cannot("close the spool"))?;
+        }
+        stats
+    }
+}
+
+fn drain(crew: &Crew, started: Instant) -> Result<()> {
+    let wait_for = |done: fn(&mut worker::Worker) -> bool, deadline: Duration| -> Result<()> {
+        // Twice in a row, as a message may pass between two workers while they are asked.
+        let mut times = 0;
+        while times < 2 && started.elapsed() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+            times = if crew.ask_all(done)?.contains(&false) { 0 } else { times + 1 };
+        }
+        Ok(())
+    };
+    crew.ask_all(|worker| worker.core.each_engine(|engine, _| engine.close()))?;
+    wait_for(|worker| worker.is_drained(floodway_engine::Engine::has_delivered), DELIVERY_DEADLINE)?;
+    wait_for(|worker| worker.is_drained(floodway_engine::Engine::has_swept), SPOOL_DEADLINE)?;
+    crew.ask_all(|worker| worker.core.each_engine(|engine, frames| engine.abandon(frames))).map(drop)
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            tracing::error!("{error}");
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Looking into a running gateway, and changing it. A change is in force when its call returns.
+
+use super::Ending;
+use super::clock::Clock;
+use super::crew::Crew;
+use super::plan::Plan;
+use super::steering::Steering;
+use crate::config::{Rules, Saved, show_rate};
+use crate::stats::{self, Stats};
+use crate::{Config, Error, Result};
+use floodway_engine::settings::Settings;
+use floodway_engine::{Direction, Rate, Reason, Snapshot};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// A change to the rules. Conditions are written as in the config.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuleEdit {
+    /// Goes first, or `after` the rule of that name.
+    Add {
+        name: String,
+        priority: String,
+        conditions: Vec<String>,
+        after: Option<String>,
+    },
+    /// Keeps its place, or moves `after` the rule of that name.
+    Set {
+        name: String,
+        priority: String,
+        conditions: Vec<String>,
+        after: Option<String>,
+    },
+    Remove {
+        name: String,
+    },
+}
+
+impl RuleEdit {
+    pub fn name(&self) -> &str {
+        let (Self::Add { name, .. } | Self::Set { name, .. } | Self::Remove { name }) = self;
+        name
+    }
+}
+
+/// A rule in force, and the messages that it has ranked, shed ones included.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuleHits {
+    /// None for the default priority, which comes last.
+    pub name: Option<String>,
+    pub priority: String,
+    pub conditions: Vec<String>,
+    pub hits: u64,
+}
+
+/// A handle on a running gateway, for any thread.
+#[derive(Clone)]
+pub struct Control {
+    state: Arc<Mutex<State>>,
+    crew: Arc<Crew>,
+    clock: Clock,
+    ending: Ending,
+}
+
+struct State {
+    config: Config,
+    plan: Plan,
+    steering: Steering,
+    /// For each rule and then for no rule, its hits under earlier tables.
+    earlier_hits: Vec<u64>,
+}
+
+fn add(sums: &mut [u64], rows: impl IntoIterator<Item = Vec<u64>>) {
+    rows.into_iter().for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, hits)| *sum += hits));
+}
+
+impl Control {
+    pub(super) fn new(
+        config: Config,
+        plan: Plan,
+        steering: Steering,
+        crew: Arc<Crew>,
+        clock: Clock,
+        ending: Ending,
+    ) -> Self {
+        let earlier_hits = vec![0; config.rules.list().len() + 1];
+        Self { state: Arc::new(Mutex::new(State { config, plan, steering, earlier_hits })), crew, clock, ending }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub(super) fn detach(&self) {
+        self.state().steering.detach();
+    }
+
+    pub(super) fn follow_links(&self) {
+        let steering = &mut self.state().steering;
+        steering.ports.iter().for_each(|port| drop(port.carrier.watcher.set(std::thread::current())));
+        steering.follow_links(&self.crew);
+    }
+
+    /// Makes [`Gateway::wait`](super::Gateway::wait) stop the gateway.
+    pub fn stop(&self) {
+        // If it is ending already, that reason stands.
+        let _ = self.ending.set(Ok(()));
+    }
+
+    pub fn stats(&self) -> Result<Stats> {
+        let State { config, plan, steering, .. } = &*self.state();
+        let answers = self.crew.ask_all(|worker| {
+            (worker.core.snapshots(), worker.tally(), worker.core.frames.idle(), worker.stats.clone())
+        })?;
+        let mut pool = stats::Pool { frames: plan.layout.frames(&config.settings), ..Default::default() };
+        let (mut snapshots, mut workers, mut kernel_dropped) = (Vec::<Snapshot>::new(), Vec::new(), 0);
+        for ((engines, tally, (cached, shared), worker), &cpu) in answers.into_iter().zip(&plan.cpus) {
+            pool.idle += cached + if workers.is_empty() { shared } else { 0 };
+            pool.in_rings += tally.lent;
+            pool.holding_messages += engines.iter().map(|engine| engine.held).sum::<u32>();
+            kernel_dropped += tally.kernel_dropped;
+            let backends = engines.iter().map(|engine| config.settings.backends[engine.backend].name.clone()).collect();
+            workers.push(stats::Worker { cpu, backends, ..worker });
+            snapshots.extend(engines);
+        }
+        for backend in 0..config.settings.backends.len() {
+            let engine =
+                snapshots.iter_mut().find(|engine| engine.backend == backend).expect("every backend has an engine");
+            for (priority, accounts) in engine.accounts.iter_mut().enumerate() {
+                for direction in Direction::BOTH {
+                    accounts[direction as usize].add_lost(Reason::Shed, steering.shed(backend, direction, priority));
+                }
+            }
+        }
+        let interfaces = steering.ports.iter().map(super::port::Port::stats).collect();
+        let stats = Stats::new(&config.settings, &snapshots, |why| steering.gauges().passed(why), self.clock.now());
+        Ok(Stats { kernel_dropped, workers, interfaces, pool, ..stats })
+    }
+
+    /// The rules in order, then the default priority.
+    pub fn rules(&self) -> Result<Vec<RuleHits>> {
+        let State { config, steering, earlier_hits, .. } = &*self.state();
+        let mut hits = earlier_hits.clone();
+        add(
+            &mut hits,
+            self.crew.ask_all(|worker| worker.core.hits().to_vec())?.into_iter().chain([steering.program.hits()]),
+        );
+        let rules = &config.rules;
+        let row = |(at, hits): (usize, u64)| {
+            let rule = rules.list().get(at);
+            RuleHits {
+                name: rule.map(|rule| rule.name.clone()),
+                priority: config.settings.priorities[rule.map_or(rules.default_priority(), |rule| rule.priority)]
+                    .name
+                    .clone(),
+                conditions: rule.map_or(Vec::new(), |_| rules.written(at).to_vec()),
+                hits,
+            }
+        };
+        Ok(hits.into_iter().enumerate().map(row).collect())
+    }
+
+    /// Edits the rules and, with `save`, the config file. A bad edit changes neither.
+    pub fn edit_rule(&self, edit: &RuleEdit, save: bool) -> Result<()> {
+        let state = &mut *self.state();
+        let rules = state.config.edited_rules(edit)?;
+        let saved = save.then(|| Saved::prepare(file_of(&state.config)?, edit)).transpose()?;
+        self.install(state, rules)?;
+        tracing::info!("the rule {:?} was edited; {} rules are in force", edit.name(), state.config.rules.list().len());
+        saved.map_or(Ok(()), Saved::commit)
+    }
+
+    /// Swaps the table, in XDP and in every worker. Each message is judged by the old one or the new one.
+    fn install(&self, state: &mut State, rules: Rules) -> Result<()> {
+        let table = Arc::new(rules.compile());
+        let shed = state.steering.program.set_table(&table).map_err(Error::cannot("give the rules to XDP"))?;
+        let ranked = self.crew.ask_all(move |worker| worker.core.set_table(table));
+        // A worker that has hung takes the table when it recovers, so the edit stands either way.
+        add(&mut state.earlier_hits, ranked.clone().unwrap_or_default().into_iter().chain([shed]));
+        let old = std::mem::replace(&mut state.config.rules, rules);
+        let mut by_name: HashMap<Option<&str>, u64> = names(&old).zip(state.earlier_hits.drain(..)).collect();
+        state.earlier_hits.extend(names(&state.config.rules).map(|name| by_name.remove(&name).unwrap_or(0)));
+        ranked.map(drop)
+    }
+
+    /// Reads the config file again. Refuses the whole of it if it is wrong or changes what only a restart can.
+    pub fn reload(&self) -> Result<()> {
+        let state = &mut *self.state();
+        let mut new = Config::load(file_of(&state.config)?)?;
+        if let Some(setting) = state.config.needs_restart(&new) {
+            return Err(Error::Failure(format!("{setting} has changed, which takes a restart; nothing was reloaded")));
+        }
+        new.settings.hash_key = state.config.settings.hash_key;
+        check_rates(state, &new.settings)?;
+        self.install(state, new.rules)?;
+        self.retune(state, new.settings)?;
+        tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
+        Ok(())
+    }
+
+    fn retune(&self, state: &mut State, settings: Settings) -> Result<()> {
+        state.config.settings = settings.clone();
+        let settings = Arc::new(settings);
+        self.crew.ask_all(move |worker| worker.core.each_engine(|engine, _| engine.retune(&settings))).map(drop)
+    }
+
+    /// Sets a backend's pace. `backend` may be left out where there is only one.
+    pub fn set_rate(&self, backend: Option<&str>, rate: Rate) -> Result<()> {
+        let state = &mut *self.state();
+        let (backend, mut settings) = (chosen(&state.config, backend)?, state.config.settings.clone());
+        settings.backends[backend].rate = rate;
+        check_rates(state, &settings)?;
+        tracing::info!("{:?} now has a rate of {}", settings.backends[backend].name, show_rate(rate));
+        self.retune(state, settings)
+    }
+
+    /// Holds back, or lets go, what is for a backend. Replies pass either way.
+    pub fn set_paused(&self, backend: Option<&str>, paused: bool) -> Result<()> {
+        let config = &self.state().config;
+        let backend = chosen(config, backend)?;
+        self.crew.ask_all(move |worker| worker.core.engine(backend).map(|(engine, _)| engine.set_paused(paused)))?;
+        tracing::info!("{:?} is {}", config.settings.backends[backend].name, if paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    /// Drops what waits at a priority and below, in memory and on disk, and says how many messages that was.
+    pub fn discard(&self, backend: Option<&str>, priority: &str) -> Result<u64> {
+        let config = &self.state().config;
+        let (backend, first) = (chosen(config, backend)?, config.priority_named(priority)?);
+        let counts = self
+            .crew
+            .ask_all(move |worker| worker.core.engine(backend).map(|(engine, frames)| engine.discard(first, frames)))?;
+        let discarded = counts.into_iter().flatten().sum();
+        tracing::info!(
+            "{discarded} messages for {:?} at {priority:?} and below were discarded",
+            config.settings.backends[backend].name
+        );
+        Ok(discarded)
+    }
+}
+
+fn names(rules: &Rules) -> impl Iterator<Item = Option<&str>> {
+    rules.list().iter().map(|rule| Some(rule.name.as_str())).chain([None])
+}
+
+fn file_of(config: &Config) -> Result<&std::path::Path> {
+    config.path.as_deref().ok_or_else(|| Error::Failure("this gateway's config did not come from a file".into()))
+}
+
+fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {
+    match (name, &config.settings.backends[..]) {
+        (Some(name), _) => config.backend_named(name),
+        (None, [_]) => Ok(0),
+        (None, all) => {
+            let names: Vec<_> = all.iter().map(|backend| &backend.name).collect();
+            Err(Error::Failure(format!("there are several backends; choose one of {names:?} with --backend")))
+        }
+    }
+}
+
+fn check_rates(state: &State, settings: &Settings) -> Result<()> {
+    for (backend, owners) in settings.backends.iter().zip(&state.plan.layout.owners) {
+        let name = &backend.name;
+        if backend.rate != Rate::Unlimited && owners.len() > 1 {
+            let cause =
+                format!("{name:?} started unlimited, with an engine on every worker, and a pace needs a single one");
+            return Err(Error::Failure(format!("{cause}; set backend.rate in the config, which takes a restart")));
+        } else if backend.rate == Rate::Unlimited && backend.bridged && state.config.sweeps() {
+            return Err(Error::Failure(format!(
+                "a backlog from disk would swamp {name:?} if it were unlimited; give it a rate"
+            )));
+        }
+    }
+    Ok(())
+}

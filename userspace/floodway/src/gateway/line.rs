@@ -1,0 +1,58 @@
+//! What a worker's messages come in by and leave by.
+
+use crate::memory::Core;
+use floodway_engine::{Direction, Message};
+use std::os::fd::BorrowedFd;
+
+/// What a line needs of its worker, when the worker has nothing else to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    /// Nothing until its descriptor is readable.
+    Nothing,
+    /// Another look soon: messages are in flight, and nothing signals their end.
+    Soon,
+    Now,
+}
+
+/// A line's part of the account.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub kernel_dropped: u64,
+    /// Frames that it holds for reception.
+    pub lent: u32,
+}
+
+/// One way in, out or both, used by one worker. Every call does a bounded amount of work and never blocks.
+pub(super) trait Line: Send {
+    /// The port that it belongs to, if any. A port's lines are replaced when its device changes.
+    fn port(&self) -> Option<usize>;
+
+    /// Gives what has arrived to `core`, and says how many messages that was.
+    fn receive(&mut self, core: &mut Core, now: u64) -> u32;
+
+    /// Whether a backend's messages in this direction can leave by it.
+    fn carries(&self, backend: usize, direction: Direction) -> bool;
+
+    /// How many messages it would take now. Nothing overtakes on a line, so this is about a batch at most.
+    fn room(&mut self, now: u64) -> usize;
+
+    /// Takes all of `messages`, which are no more than there was room for.
+    fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>);
+
+    /// Pushes out what it has taken, and completes in `core` what has left.
+    fn flush(&mut self, core: &mut Core);
+
+    fn need(&self) -> Need;
+
+    /// Readable when there is something to receive or complete.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Called every few milliseconds, and for statistics.
+    fn tick(&mut self, core: &mut Core) -> Tally;
+
+    /// Lets go of the device. The kernel may still write to the frames that it was lent.
+    fn close(&mut self);
+
+    /// Gives the frames of a closed line back, once the kernel has let go of them.
+    fn reclaim(self: Box<Self>, core: &mut Core);
+}

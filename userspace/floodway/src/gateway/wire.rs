@@ -1,0 +1,216 @@
+//! An AF_XDP socket as a worker's line.
+
+use super::line::{Line, Need, Tally};
+use crate::memory::{self, Core};
+use af_xdp::{Kick, Socket};
+use fixedbitset::FixedBitSet;
+use floodway_engine::{BATCH, Direction, Frame, Memory, Message, Reason, finish_checksum};
+use floodway_xdp::Gauges;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Sent messages that the device has yet to complete. The TX and completion rings are this long.
+pub(super) const IN_FLIGHT: u32 = 1024;
+/// The most batches that one visit takes from the RX ring.
+const ROUNDS: usize = 64;
+/// After so many drops in a row the link is taken to be down, until someone has looked.
+const SUSPECT: u32 = 4;
+
+/// Whether a port's link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
+/// second late and meanwhile drops whatever it is given.
+#[derive(Debug, Default)]
+pub(super) struct Carrier {
+    pub up: AtomicBool,
+    /// The thread that looks at links.
+    pub watcher: std::sync::OnceLock<std::thread::Thread>,
+}
+
+/// Where a socket stands in the gateway.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub port: usize,
+    /// Its queue's number in the XDP program.
+    pub queue: usize,
+    pub ring: u32,
+    /// The direction of what arrives, and the set of backends whose messages leave in the other.
+    pub arriving: Direction,
+    pub backends: u64,
+    pub carrier: Arc<Carrier>,
+    pub gauges: Gauges,
+}
+
+pub(super) struct Wire {
+    socket: Option<Socket>,
+    place: Place,
+    /// The frames that the kernel has. It gives none back when a socket closes, so we keep the ledger.
+    lent: Ledger,
+    in_flight: Ledger,
+    batch: Vec<Message>,
+    drops_in_a_row: u32,
+    kernel_dropped: u64,
+}
+
+struct Ledger {
+    frames: FixedBitSet,
+    len: u32,
+}
+
+impl Ledger {
+    fn new(frames: usize) -> Self {
+        Self { frames: FixedBitSet::with_capacity(frames), len: 0 }
+    }
+
+    #[inline]
+    fn enter(&mut self, frame: &Frame) {
+        self.frames.insert(frame.index() as usize);
+        self.len += 1;
+    }
+
+    #[inline]
+    fn strike(&mut self, frame: &Frame) {
+        self.frames.remove(frame.index() as usize);
+        self.len -= 1;
+    }
+
+    fn reclaim(self) -> impl Iterator<Item = Frame> {
+        self.frames.into_ones().map(|index| Frame::reclaim(index as u32))
+    }
+}
+
+impl Wire {
+    pub(super) fn new(socket: Socket, place: Place, frames: usize) -> Self {
+        let (lent, in_flight) = (Ledger::new(frames), Ledger::new(frames));
+        Self {
+            socket: Some(socket),
+            place,
+            lent,
+            in_flight,
+            batch: Vec::with_capacity(BATCH),
+            drops_in_a_row: 0,
+            kernel_dropped: 0,
+        }
+    }
+
+    /// Restocks the fill ring once it lacks `least` frames. Telling XDP costs its core a cache miss, hence the batching.
+    #[inline]
+    fn refill(&mut self, core: &mut Core, least: u32) {
+        if self.place.ring - self.lent.len >= least
+            && let Some(socket) = &mut self.socket
+        {
+            let wanted = self.place.ring.saturating_sub(self.lent.len + core.handed_off());
+            let frames = std::iter::from_fn(|| core.frames.take()).take(wanted as usize);
+            let filled =
+                socket.fill(frames.inspect(|frame| self.lent.enter(frame)).map(|frame| memory::address(frame.lend())));
+            self.place.gauges.grant(self.place.queue, filled);
+        }
+    }
+
+    fn is_up(&self) -> bool {
+        self.place.carrier.up.load(Relaxed)
+    }
+}
+
+impl Line for Wire {
+    fn port(&self) -> Option<usize> {
+        Some(self.place.port)
+    }
+
+    fn receive(&mut self, core: &mut Core, now: u64) -> u32 {
+        let mut received = 0;
+        for _ in 0..ROUNDS {
+            let Some(socket) = &mut self.socket else { break };
+            let count = socket.receive(BATCH as u32, |packet| {
+                let message = core.frames.memory.received(packet);
+                self.lent.strike(&message.frame);
+                self.batch.push(message);
+            });
+            if count == 0 {
+                socket.wake();
+            } else {
+                core.receive(self.place.arriving, &mut self.batch, now);
+            }
+            self.refill(core, BATCH as u32);
+            received += count;
+            if count < BATCH as u32 {
+                break;
+            }
+        }
+        received
+    }
+
+    fn carries(&self, backend: usize, direction: Direction) -> bool {
+        self.socket.is_some() && direction != self.place.arriving && self.place.backends >> backend & 1 != 0
+    }
+
+    fn room(&mut self, _: u64) -> usize {
+        let socket = self.socket.as_ref().filter(|_| self.is_up());
+        socket.map_or(0, |socket| {
+            (BATCH as u32).saturating_sub(socket.unsent()).min(IN_FLIGHT - self.in_flight.len) as usize
+        })
+    }
+
+    fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
+        let (view, socket) = (&mut core.frames.memory, self.socket.as_mut().expect("a closed wire has no room"));
+        // After a wait in the chains they are out of the cache.
+        messages.iter().for_each(|message| view.prefetch(message));
+        socket.transmit(messages.drain(..).map(|mut message| {
+            finish_checksum(&mut view.frame_mut(&mut message.frame)[message.start.into()..][..message.len.into()]);
+            self.in_flight.enter(&message.frame);
+            memory::lend(message)
+        }));
+    }
+
+    fn flush(&mut self, core: &mut Core) {
+        let Some(socket) = self.socket.as_mut().filter(|_| self.in_flight.len > 0) else { return };
+        let carrier = &self.place.carrier;
+        // A zero-copy driver also needs the kick to complete what it has sent.
+        let needs_kick = carrier.up.load(Relaxed) && (socket.unsent() > 0 || socket.is_zero_copy());
+        let kick = if needs_kick { socket.kick() } else { Ok(Kick::Done) };
+        let dropped = if let Ok(Kick::Dropped(address)) = kick { address } else { None };
+        socket.complete(|address| {
+            let (frame, lost) = (memory::reclaim(address), Some(address) == dropped);
+            self.drops_in_a_row = if lost { self.drops_in_a_row + 1 } else { 0 };
+            self.in_flight.strike(&frame);
+            core.complete(frame, if lost { Err(Reason::SendFailed) } else { Ok(()) });
+        });
+        if kick.is_err() || self.drops_in_a_row >= SUSPECT {
+            self.drops_in_a_row = 0;
+            carrier.up.store(false, Relaxed);
+            carrier.watcher.get().inspect(|watcher| watcher.unpark());
+        }
+    }
+
+    fn need(&self) -> Need {
+        match &self.socket {
+            Some(socket) if self.is_up() && socket.unsent() > 0 => Need::Now,
+            Some(_) if self.is_up() && self.in_flight.len > 0 => Need::Soon,
+            _ => Need::Nothing,
+        }
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // `poll` also transmits, and would hide a drop.
+        self.socket.as_ref().filter(|socket| socket.unsent() == 0).map(AsFd::as_fd)
+    }
+
+    fn tick(&mut self, core: &mut Core) -> Tally {
+        self.refill(core, 1);
+        if let Some(Ok(statistics)) = self.socket.as_ref().map(Socket::statistics) {
+            let lost =
+                statistics.receive_dropped - std::mem::replace(&mut self.kernel_dropped, statistics.receive_dropped);
+            self.place.gauges.grant(self.place.queue, lost as u32);
+        }
+        Tally { kernel_dropped: self.kernel_dropped, lent: self.lent.len }
+    }
+
+    fn close(&mut self) {
+        self.socket = None;
+    }
+
+    fn reclaim(self: Box<Self>, core: &mut Core) {
+        self.lent.reclaim().for_each(|frame| core.frames.free(frame));
+        self.in_flight.reclaim().for_each(|frame| core.complete(frame, Err(Reason::SendFailed)));
+    }
+}

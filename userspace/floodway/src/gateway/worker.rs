@@ -1,0 +1,222 @@
+//! A pinned worker's loop.
+
+use super::clock::Clock;
+use super::crew::Post;
+use super::line::{Line, Need, Tally};
+use super::spool::Desk;
+use crate::memory::Core;
+use floodway_engine::{BATCH, Direction, Engine, Message, members};
+use floodway_xdp::Gauges;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use std::time::Duration;
+
+/// Nanoseconds between ticks, and so the longest sleep.
+const TICK: u64 = 10_000_000;
+/// Each message earns this much spinning, up to the most: a steady stream finds the worker awake, a trickle costs little.
+const SPIN_EACH: u64 = 100_000;
+const SPIN_MOST: u64 = 2_000_000;
+/// The shortest sleep, which is also how long messages that only wait for the pace are left to gather.
+const NAP: u64 = 200_000;
+
+/// What all workers have in common.
+#[derive(Clone)]
+pub(super) struct Context {
+    pub clock: Clock,
+    pub gauges: Gauges,
+    pub spool: Option<Desk>,
+    pub backends: usize,
+}
+
+/// The line by which one engine's messages leave in one direction.
+#[derive(Clone, Copy)]
+struct Exit {
+    backend: usize,
+    direction: Direction,
+    line: usize,
+}
+
+pub(super) struct Worker {
+    pub core: Core,
+    pub stats: crate::stats::Worker,
+    pub dismissed: bool,
+    index: usize,
+    context: Context,
+    post: Post,
+    lines: Vec<Box<dyn Line>>,
+    exits: Vec<Exit>,
+    leaving: Vec<Message>,
+    next_tick: u64,
+    spin_until: u64,
+    /// What the kernel dropped on lines that have been replaced.
+    dropped_before: u64,
+}
+
+impl Worker {
+    pub(super) fn new(index: usize, core: Core, post: Post, context: Context) -> Self {
+        let (lines, exits, leaving) = (Vec::new(), Vec::new(), Vec::with_capacity(BATCH));
+        let stats = crate::stats::Worker::default();
+        Self {
+            core,
+            stats,
+            dismissed: false,
+            index,
+            context,
+            post,
+            lines,
+            exits,
+            leaving,
+            next_tick: 0,
+            spin_until: 0,
+            dropped_before: 0,
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        let mut now = self.context.clock.now();
+        while !self.dismissed {
+            let arrived = self.receive(now);
+            let sent = self.send(if arrived > 0 { self.context.clock.now() } else { now });
+            let sweeping = self.sweep();
+            if now >= self.next_tick {
+                self.tick(now);
+            }
+            let obeyed = self.obey();
+
+            let began = std::mem::replace(&mut now, self.context.clock.now());
+            if arrived > 0 || sent > 0 || sweeping || obeyed {
+                self.stats.busy_seconds += (now - began) as f64 / 1e9;
+                self.spin_until = (self.spin_until.max(now) + u64::from(arrived) * SPIN_EACH).min(now + SPIN_MOST);
+            } else if now >= self.spin_until {
+                self.sleep(now);
+                now = self.context.clock.now();
+            }
+        }
+    }
+
+    /// Empties the RX rings and the hand-off, so that whatever is most urgent is there to be chosen.
+    fn receive(&mut self, now: u64) -> u32 {
+        let received: u32 = self.lines.iter_mut().map(|line| line.receive(&mut self.core, now)).sum();
+        members(self.core.hand_off()).for_each(|owner| self.post.wake(owner));
+        let collected = self.core.collect();
+        self.stats.received += u64::from(received);
+        self.stats.collected += u64::from(collected);
+        received + collected
+    }
+
+    /// Sends at most one batch on each line.
+    fn send(&mut self, now: u64) -> usize {
+        let (mut sent, mut first) = (0, None);
+        for (at, &Exit { backend, direction, line }) in self.exits.iter().enumerate() {
+            let line = &mut self.lines[line];
+            self.core.dequeue(backend, direction, line.room(now), now, &mut self.leaving);
+            if !self.leaving.is_empty() {
+                (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
+                line.send(&mut self.core, &mut self.leaving);
+            }
+        }
+        // Engines that share a line or a pace take turns at going first.
+        self.exits.rotate_left(first.map_or(0, |first| first + 1));
+        self.lines.iter_mut().for_each(|line| line.flush(&mut self.core));
+        self.stats.sent += sent as u64;
+        sent
+    }
+
+    fn sweep(&mut self) -> bool {
+        let (Some(desk), mut more) = (&self.context.spool, false) else { return false };
+        self.core.each_engine(|engine, frames| {
+            more |= engine.sweep(frames);
+            desk.submit(engine);
+        });
+        more
+    }
+
+    fn tick(&mut self, now: u64) {
+        self.next_tick = now + TICK;
+        self.context.gauges.pulse(self.index, self.context.clock.monotonic(now));
+        self.core.tick(now);
+        self.tally();
+        self.sweep();
+    }
+
+    /// Carries out one order, if one waits.
+    fn obey(&mut self) -> bool {
+        self.post.next_order().map(|order| order(self)).is_some()
+    }
+
+    /// Sleeps until a frame or an order arrives, the pace allows a message, or a tick is due.
+    fn sleep(&mut self, now: u64) {
+        let mut until = match self.lines.iter().map(|line| line.need()).max() {
+            Some(Need::Now) => return,
+            Some(Need::Soon) => now,
+            _ => self.next_tick,
+        };
+        for &Exit { backend, direction, line } in &self.exits {
+            let due = self.core.engine(backend).and_then(|(engine, _)| engine.due(direction));
+            until = until.min(due.filter(|_| self.lines[line].room(now) > 0).unwrap_or(u64::MAX));
+        }
+        if self.core.handed_off() > 0 {
+            until = now;
+        }
+        if self.core.sleep() {
+            let descriptors = self.lines.iter().filter_map(|line| line.descriptor()).chain([self.post.bell()]);
+            let mut watched: smallvec::SmallVec<[_; 64]> =
+                descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            // An interruption only cuts the sleep short.
+            let _ = ppoll(&mut watched, Some(Duration::from_nanos(until.saturating_sub(now).max(NAP)).into()), None);
+            if watched.last().is_some_and(|bell| bell.any() == Some(true)) {
+                self.post.hush();
+            }
+        }
+        self.core.woke();
+    }
+
+    /// The sum of what the lines count.
+    pub(super) fn tally(&mut self) -> Tally {
+        let start = Tally { kernel_dropped: self.dropped_before + self.core.strays(), lent: 0 };
+        self.lines.iter_mut().map(|line| line.tick(&mut self.core)).fold(start, |sum, tally| Tally {
+            kernel_dropped: sum.kernel_dropped + tally.kernel_dropped,
+            lent: sum.lent + tally.lent,
+        })
+    }
+
+    /// Whether nothing is on its way to an engine, and every engine is `done`.
+    pub(super) fn is_drained(&mut self, done: fn(&Engine) -> bool) -> bool {
+        let mut drained = self.receive(self.context.clock.now()) == 0 && self.core.handed_off() == 0;
+        self.core.each_engine(|engine, _| drained &= done(engine));
+        drained
+    }
+
+    /// Closes a port's lines, which XDP no longer steers to, after taking what they have received.
+    pub(super) fn unplug(&mut self, port: usize) {
+        for line in self.lines.iter_mut().filter(|line| line.port() == Some(port)) {
+            while line.receive(&mut self.core, self.context.clock.now()) > 0 {}
+            line.flush(&mut self.core);
+            line.tick(&mut self.core);
+            line.close();
+        }
+        self.find_exits();
+    }
+
+    /// Takes on new lines. A port's new sockets prove that the kernel has let go of its old ones.
+    pub(super) fn plug(&mut self, port: Option<usize>, lines: Vec<Box<dyn Line>>) {
+        for mut old in self.lines.extract_if(.., |line| port.is_some() && line.port() == port) {
+            self.dropped_before += old.tick(&mut self.core).kernel_dropped;
+            old.reclaim(&mut self.core);
+        }
+        self.lines.extend(lines);
+        self.find_exits();
+        self.tick(self.context.clock.now());
+    }
+
+    fn find_exits(&mut self) {
+        self.exits.clear();
+        for backend in (0..self.context.backends).filter(|&backend| self.core.engine(backend).is_some()) {
+            let line = |direction| self.lines.iter().position(|line| line.carries(backend, direction));
+            self.exits.extend(
+                Direction::BOTH
+                    .into_iter()
+                    .filter_map(|direction| Some(Exit { backend, direction, line: line(direction)? })),
+            );
+        }
+    }
+}

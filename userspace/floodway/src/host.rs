@@ -1,0 +1,139 @@
+//! The host: its interfaces, and whether it can run a config.
+
+mod ethtool;
+mod links;
+
+pub(crate) use links::{Link, Links};
+
+use crate::config::{Config, Outlet};
+use crate::{Error, Result};
+use caps::{CapSet, Capability};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// Something that keeps the gateway from running here.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl From<Problem> for Error {
+    fn from(Problem { cause, remedy }: Problem) -> Self {
+        Self::Failure(format!("{cause}; {remedy}"))
+    }
+}
+
+fn problem<T>(cause: impl Into<String>, remedy: impl Into<String>) -> Result<T, Problem> {
+    Err(Problem { cause: cause.into(), remedy: remedy.into() })
+}
+
+/// A name as one word of a shell command.
+fn word(name: &str) -> String {
+    shlex::try_quote(name).map_or_else(|_| format!("{name:?}"), Into::into)
+}
+
+/// The interfaces of a config, each once, the terminals' first.
+pub(crate) fn interface_names(config: &Config) -> Vec<&str> {
+    let mut names = vec![config.interface.as_str()];
+    for Outlet::Interface(name) in &config.outlets {
+        if !names.contains(&name.as_str()) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+/// The interfaces with these names, which must be all the ports of one plain bridge, and that bridge.
+pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a Link>, &'a Link), Problem> {
+    let find = |name: &&str| match links.iter().find(|link| link.name == *name) {
+        Some(link) => Ok(link),
+        None => {
+            let known: Vec<_> = links.iter().map(|link| &link.name).take(32).collect();
+            problem(format!("there is no interface named {name:?}"), format!("name one of {known:?} in the config"))
+        }
+    };
+    let ports = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+    let bridge_of =
+        |port: &&Link| links.iter().find(|link| Some(link.index) == port.controller && link.bridge.is_some());
+    let join = |bridge: &str, port: &Link| format!("ip link set {} master {} up", word(&port.name), word(bridge));
+    let Some(bridge) = ports.iter().find_map(bridge_of) else {
+        let joins: Vec<_> = ports.iter().map(|port| join("br0", port)).collect();
+        let remedy = format!("bridge them with: ip link add br0 up type bridge && {}", joins.join(" && "));
+        return problem(format!("the interfaces {names:?} are not ports of a bridge"), remedy);
+    };
+    let (name, settings) = (&bridge.name, bridge.bridge.unwrap_or_default());
+    if let Some(port) = ports.iter().find(|port| port.controller != Some(bridge.index)) {
+        return problem(
+            format!("{:?} is not a port of the bridge {name:?}", port.name),
+            format!("add it with: {}", join(name, port)),
+        );
+    }
+    if let Some(other) =
+        links.iter().find(|link| link.controller == Some(bridge.index) && !names.contains(&link.name.as_str()))
+    {
+        let cause =
+            format!("the bridge {name:?} also has the port {:?}, which steered messages would never reach", other.name);
+        return problem(cause, format!("take it out with: ip link set {} nomaster", word(&other.name)));
+    }
+    for (on, feature, option) in
+        [(settings.stp, "STP", "stp_state"), (settings.vlan_filtering, "VLAN filtering", "vlan_filtering")]
+    {
+        if on {
+            let remedy = format!("turn it off with: ip link set {} type bridge {option} 0", word(name));
+            return problem(format!("the bridge {name:?} has {feature} on, which steered messages would skip"), remedy);
+        }
+    }
+    Ok((ports, bridge))
+}
+
+fn has(capability: Capability) -> bool {
+    caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
+}
+
+pub(crate) fn privileges() -> Result<(), Problem> {
+    use Capability::{CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW, CAP_PERFMON, CAP_SYS_ADMIN};
+    let granted = |capability| has(capability) || (matches!(capability, CAP_BPF | CAP_PERFMON) && has(CAP_SYS_ADMIN));
+    let lacking: Vec<_> =
+        [CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, CAP_PERFMON].into_iter().filter(|&needed| !granted(needed)).collect();
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    problem(
+        format!("steering traffic takes privileges, and this process lacks {lacking:?}"),
+        "run it as root, or grant it those",
+    )
+}
+
+/// The kernel locks the whole pool in memory. Raises the soft limit if that helps.
+pub(crate) fn memlock(bytes: u64) -> Result<(), Problem> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
+    if has(Capability::CAP_IPC_LOCK) || (hard >= bytes && setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard).is_ok()) {
+        return Ok(());
+    }
+    let cause = format!(
+        "the pool needs {} KiB of locked memory, and the memlock limit is {} KiB",
+        bytes.div_ceil(1024),
+        hard / 1024
+    );
+    problem(
+        cause,
+        "raise it with `ulimit -l unlimited` or LimitMEMLOCK=infinity, grant CAP_IPC_LOCK, or lower `pool.frames`",
+    )
+}
+
+/// A CPU for each of up to `queues` workers: those that the config lists, or else the last ones, leaving the first to
+/// interrupts and the rest of the host.
+pub(crate) fn cpus(chosen: Option<&[usize]>, queues: usize) -> Result<Vec<usize>, Problem> {
+    let allowed: Vec<usize> =
+        core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id).collect();
+    let Some(chosen) = chosen else {
+        let workers = allowed.len().saturating_sub(1).clamp(1, queues.min(floodway_engine::MAX_WORKERS));
+        return Ok(allowed[allowed.len() - workers..].to_vec());
+    };
+    match chosen.iter().find(|cpu| !allowed.contains(cpu)) {
+        Some(cpu) => {
+            problem(format!("this process cannot run on CPU {cpu}"), format!("choose `workers.cpus` from {allowed:?}"))
+        }
+        None => Ok(chosen.iter().copied().take(queues).collect()),
+    }
+}

@@ -1,0 +1,71 @@
+//! The UMEM as the engine sees it.
+
+use af_xdp::{Descriptor, Umem};
+use floodway_engine::rules::Table;
+use floodway_engine::settings::Settings;
+use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message, Worker};
+use std::sync::Arc;
+
+/// An engine worker whose frames are in a UMEM.
+pub type Core = Worker<View>;
+
+/// One worker's access to the frames that it owns.
+pub struct View(Arc<Umem>);
+
+#[allow(unsafe_code)]
+impl Memory for View {
+    #[inline]
+    fn frame<'a>(&'a self, frame: &'a Frame) -> &'a [u8; FRAME_SIZE] {
+        // SAFETY: a frame has one handle, which is borrowed here, so neither the kernel nor another worker writes it.
+        unsafe { &*self.0.frame(frame.index()) }
+    }
+
+    #[inline]
+    fn frame_mut<'a>(&'a mut self, frame: &'a mut Frame) -> &'a mut [u8; FRAME_SIZE] {
+        // SAFETY: as above, and the borrow is exclusive.
+        unsafe { &mut *self.0.frame(frame.index()) }
+    }
+}
+
+impl View {
+    /// Takes back the frame that the kernel put a packet in, and starts fetching its headers.
+    #[inline]
+    pub fn received(&self, packet: Descriptor) -> Message {
+        self.0.prefetch(packet.address);
+        Message {
+            frame: reclaim(packet.address),
+            start: (packet.address % FRAME_SIZE as u64) as u16,
+            len: packet.len as u16,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, message: &Message) {
+        self.0.prefetch(address(message.frame.index()) + u64::from(message.start));
+    }
+}
+
+#[inline]
+pub(crate) fn address(index: u32) -> u64 {
+    u64::from(index) * FRAME_SIZE as u64
+}
+
+#[inline]
+pub(crate) fn reclaim(address: u64) -> Frame {
+    Frame::reclaim((address / FRAME_SIZE as u64) as u32)
+}
+
+/// Gives a message to a ring.
+#[inline]
+pub fn lend(message: Message) -> Descriptor {
+    Descriptor { address: address(message.frame.lend()) + u64::from(message.start), len: message.len.into() }
+}
+
+/// Makes the UMEM for a layout, and its workers. Needs no privileges.
+pub fn cores(settings: &Settings, layout: &Layout, table: &Arc<Table>) -> crate::Result<(Arc<Umem>, Vec<Core>)> {
+    let frames = layout.frames(settings);
+    let umem = Umem::new(frames)
+        .map_err(crate::Error::cannot(format!("get memory for {frames} frames (lower `pool.frames`)")))?;
+    let umem = Arc::new(umem);
+    Ok((umem.clone(), Worker::all(settings, layout, table, || View(umem.clone()))))
+}

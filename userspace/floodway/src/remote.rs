@@ -1,0 +1,149 @@
+//! The control socket: one line of JSON asks, one line answers.
+
+use crate::config::parse_rate;
+use crate::{Control, Error, Result, RuleEdit};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+const MAX_REQUEST: u64 = 64 << 10;
+/// So that one client that says nothing holds up no other.
+const ATTENDANTS: usize = 4;
+/// How long a client may keep an attendant waiting at a time.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    Stats,
+    Rules,
+    EditRule { edit: RuleEdit, save: bool },
+    Discard { backend: Option<String>, priority: String },
+    Pause { backend: Option<String>, paused: bool },
+    Rate { backend: Option<String>, rate: String },
+    Reload,
+}
+
+impl Request {
+    /// Puts the request to the gateway behind a socket. The answer is what the [`Control`] method of that name gives.
+    pub fn send<T: DeserializeOwned>(&self, socket: &Path) -> Result<T> {
+        let stream = UnixStream::connect(socket).map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::PermissionDenied => "run this as the user that runs the gateway",
+                _ => "is floodway running? If its socket is elsewhere, use --socket or FLOODWAY_SOCKET",
+            };
+            Error::Failure(format!("cannot reach a gateway at {}: {error}; {remedy}", socket.display()))
+        })?;
+        let exchange = || -> io::Result<Result<T>> {
+            stream.set_read_timeout(Some(GATEWAY_PATIENCE))?;
+            write_line(&stream, self)?;
+            read_line(&stream, u64::MAX)
+        };
+        exchange().map_err(Error::cannot("get an answer from the gateway"))?
+    }
+
+    fn serve(self, control: &Control, stream: &UnixStream) -> io::Result<()> {
+        match self {
+            Self::Stats => write_line(stream, &control.stats()),
+            Self::Rules => write_line(stream, &control.rules()),
+            Self::EditRule { edit, save } => write_line(stream, &control.edit_rule(&edit, save)),
+            Self::Discard { backend, priority } => write_line(stream, &control.discard(backend.as_deref(), &priority)),
+            Self::Pause { backend, paused } => write_line(stream, &control.set_paused(backend.as_deref(), paused)),
+            Self::Rate { backend, rate } => write_line(
+                stream,
+                &parse_rate(&rate).map_err(Error::Failure).and_then(|rate| control.set_rate(backend.as_deref(), rate)),
+            ),
+            Self::Reload => write_line(stream, &control.reload()),
+        }
+    }
+}
+
+fn write_line(mut stream: &UnixStream, value: &impl Serialize) -> io::Result<()> {
+    stream.write_all((serde_json::to_string(value)? + "\n").as_bytes())
+}
+
+fn read_line<T: DeserializeOwned>(stream: &UnixStream, most: u64) -> io::Result<T> {
+    let mut line = Vec::new();
+    BufReader::new(stream.take(most)).read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
+}
+
+/// Answers on the socket until it is dropped.
+pub(crate) struct Server {
+    path: PathBuf,
+    listener: Arc<UnixListener>,
+}
+
+impl Server {
+    /// A socket that a crash left behind is no obstacle.
+    pub(crate) fn check_free(path: &Path) -> Result<()> {
+        let obstacle = match path.symlink_metadata() {
+            Ok(found) if !found.file_type().is_socket() => "is a file that is not a socket; remove it",
+            Ok(_) if UnixStream::connect(path).is_ok() => "belongs to a gateway that is running; stop that",
+            _ => return Ok(()),
+        };
+        Err(Error::Failure(format!("{} {obstacle}, or choose another `control.socket`", path.display())))
+    }
+
+    pub(crate) fn start(path: &Path, control: Control) -> Result<Self> {
+        Self::check_free(path)?;
+        let listener = listen(path)
+            .map_err(Error::cannot(format!("listen at {} (choose another `control.socket`)", path.display())))?;
+        let server = Self { path: path.to_owned(), listener: Arc::new(listener) };
+        for _ in 0..ATTENDANTS {
+            let (listener, control) = (server.listener.clone(), control.clone());
+            std::thread::spawn(move || attend(&listener, &control));
+        }
+        Ok(server)
+    }
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    if path.exists() {
+        std::fs::remove_file(path)?;
+    }
+    let fd = socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
+    // Before binding, so that the file is never open to others.
+    nix::sys::stat::fchmod(&fd, nix::sys::stat::Mode::from_bits_truncate(0o600))?;
+    socket::bind(fd.as_raw_fd(), &UnixAddr::new(path)?)?;
+    socket::listen(&fd, Backlog::MAXCONN)?;
+    Ok(fd.into())
+}
+
+fn attend(listener: &UnixListener, control: &Control) {
+    let serve = |stream: UnixStream| {
+        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+        match read_line::<Request>(&stream, MAX_REQUEST) {
+            Ok(request) => request.serve(control, &stream),
+            Err(error) => write_line(
+                &stream,
+                &Err::<(), _>(Error::Failure(format!("not a request of up to {MAX_REQUEST} bytes: {error}"))),
+            ),
+        }
+    };
+    loop {
+        match listener.accept() {
+            // A client that has gone needs no answer.
+            Ok((stream, _)) => drop(serve(stream)),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Nothing can be done about either failing. The shutdown makes every `accept` give up.
+        let _ = std::fs::remove_file(&self.path);
+        let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
+    }
+}

@@ -1,0 +1,228 @@
+//! The account, as `floodway stats --json` and `floodway replay --json` print it. `docs/account.md` explains each field.
+
+use crate::config::show_rate;
+use floodway_engine::settings::Settings;
+use floodway_engine::{Account, Inhibit, Passed, Rate, Reason, Snapshot, SourceAccount};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+/// How many of the terminals that hold most are named.
+const HOLDERS: usize = 10;
+
+/// Counts by reason. A reason that never applied is left out.
+pub type Reasons = BTreeMap<String, u64>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    pub backends: Vec<Backend>,
+    /// Traffic for a backend that went to the kernel unranked.
+    pub passed: Reasons,
+    /// Lost by the kernel before anyone could classify it.
+    pub kernel_dropped: u64,
+    pub workers: Vec<Worker>,
+    pub interfaces: Vec<Interface>,
+    pub pool: Pool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Backend {
+    pub name: String,
+    pub rate: String,
+    pub paused: bool,
+    /// Its share of the pool, and how much of that is idle.
+    pub frames: u32,
+    pub idle: u32,
+    pub priorities: Vec<Priority>,
+    pub sources: Vec<Source>,
+    pub top_terminals: Vec<Terminal>,
+    /// How long all that waits for it would take at its rate, if that is in messages.
+    pub drain_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Priority {
+    pub name: String,
+    pub receive: Flow,
+    pub transmit: Flow,
+}
+
+/// One priority in one direction: `offered = delivered + queued + swept + dropped`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Flow {
+    pub offered: u64,
+    pub delivered: u64,
+    pub queued: u64,
+    pub swept: u64,
+    pub dropped: Reasons,
+    pub inhibited: bool,
+    /// Idle frames at which inhibit starts and is released.
+    pub inhibit_start: u32,
+    pub inhibit_release: u32,
+    pub wait: Wait,
+    /// The age of the oldest message in the spool.
+    pub swept_age_seconds: Option<f64>,
+}
+
+/// Time spent waiting in the gateway, since it started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+    pub max_us: f64,
+}
+
+/// A group of terminals, in the receive direction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    /// None for the terminals that no `[[source]]` names.
+    pub name: Option<String>,
+    pub weight: u32,
+    pub waiting: u64,
+    pub served: u64,
+    pub refused: u64,
+    pub indicator: Option<Indicator>,
+}
+
+/// A source's highest waiting priority, and how many messages have it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Indicator {
+    pub priority: String,
+    pub waiting: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    pub address: IpAddr,
+    pub priority: String,
+    pub waiting: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Worker {
+    pub cpu: usize,
+    /// The backends that it has an engine for.
+    pub backends: Vec<String>,
+    /// Messages from its own queues, from other workers, and sent.
+    pub received: u64,
+    pub collected: u64,
+    pub sent: u64,
+    /// Time spent on messages, without spinning and sleeping.
+    pub busy_seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    pub carrier: bool,
+    pub queues: u32,
+    /// `native` or `generic`; None while floodway is not attached.
+    pub xdp_mode: Option<String>,
+    pub zero_copy: bool,
+    pub busy_polling: bool,
+}
+
+/// Where the UMEM's frames are. Each figure is counted on its own; at rest the last three add up to the first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pool {
+    pub frames: u32,
+    pub idle: u32,
+    pub in_rings: u32,
+    pub holding_messages: u32,
+}
+
+impl Flow {
+    pub fn dropped_in_all(&self) -> u64 {
+        self.dropped.values().sum()
+    }
+
+    fn new(account: &Account, inhibit: Inhibit, now: u64) -> Self {
+        let micros = |quantile| account.waited.value_at_quantile(quantile) as f64 / 1e3;
+        Self {
+            offered: account.offered,
+            delivered: account.delivered,
+            queued: account.queued,
+            swept: account.swept,
+            dropped: reasons(Reason::ALL.map(|reason| (reason.name(), account.dropped[reason as usize]))),
+            inhibited: account.inhibited,
+            inhibit_start: inhibit.start,
+            inhibit_release: inhibit.release,
+            wait: Wait { p50_us: micros(0.5), p99_us: micros(0.99), p999_us: micros(0.999), max_us: micros(1.0) },
+            swept_age_seconds: account.oldest_swept.map(|oldest| now.saturating_sub(oldest) as f64 / 1e9),
+        }
+    }
+}
+
+fn reasons(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Reasons {
+    counts.into_iter().filter(|&(_, count)| count > 0).map(|(reason, count)| (reason.to_owned(), count)).collect()
+}
+
+impl Stats {
+    /// Adds up the snapshots of all engines, at `now` nanoseconds since 1970.
+    pub fn new(settings: &Settings, snapshots: &[Snapshot], passed: impl Fn(Passed) -> u64, now: u64) -> Self {
+        let backend = |index: usize| {
+            let engines: Vec<_> = snapshots.iter().filter(|snapshot| snapshot.backend == index).collect();
+            Backend::new(settings, index, &engines, now)
+        };
+        let passed = reasons(Passed::ALL.map(|why| (why.name(), passed(why))));
+        Self { backends: (0..settings.backends.len()).map(backend).collect(), passed, ..Self::default() }
+    }
+}
+
+impl Backend {
+    fn new(settings: &Settings, index: usize, engines: &[&Snapshot], now: u64) -> Self {
+        let (backend, name_of) =
+            (&settings.backends[index], |priority: usize| settings.priorities[priority].name.clone());
+        let priority = |at: usize| {
+            let [receive, transmit] = [0, 1].map(|side| {
+                let mut account = Account::default();
+                engines.iter().for_each(|engine| account.merge(&engine.accounts[at][side]));
+                Flow::new(&account, backend.inhibit[at][side], now)
+            });
+            Priority { name: name_of(at), receive, transmit }
+        };
+        let source = |(at, (name, weight)): (usize, (Option<String>, u32))| {
+            let parts = || engines.iter().map(|engine| &engine.sources[at]);
+            let sum = |count: fn(&SourceAccount) -> u64| parts().map(count).sum();
+            let indicators = || parts().filter_map(|part| part.indicator);
+            let indicator = indicators().min().map(|(highest, _)| Indicator {
+                priority: name_of(highest),
+                waiting: indicators().filter(|&(priority, _)| priority == highest).map(|(_, waiting)| waiting).sum(),
+            });
+            Source {
+                name,
+                weight,
+                waiting: sum(|part| part.waiting),
+                served: sum(|part| part.served),
+                refused: sum(|part| part.refused),
+                indicator,
+            }
+        };
+        let groups = [(None, 1)]
+            .into_iter()
+            .chain(settings.sources.iter().map(|source| (Some(source.name.clone()), source.weight)));
+        let mut holders: Vec<_> = engines.iter().flat_map(|engine| &engine.holders).collect();
+        holders.sort_by_key(|holder| std::cmp::Reverse(holder.waiting));
+        let holders = holders.into_iter().take(HOLDERS);
+        let priorities: Vec<Priority> = (0..settings.priorities.len()).map(priority).collect();
+        let backlog: u64 = priorities.iter().map(|priority| priority.receive.queued + priority.receive.swept).sum();
+        Self {
+            name: backend.name.clone(),
+            rate: show_rate(backend.rate),
+            paused: engines.iter().any(|engine| engine.paused),
+            frames: engines.iter().map(|engine| engine.frames).sum(),
+            idle: engines.iter().map(|engine| engine.idle).sum(),
+            priorities,
+            sources: groups.enumerate().map(source).collect(),
+            top_terminals: holders
+                .map(|holder| Terminal {
+                    address: holder.terminal,
+                    priority: name_of(holder.priority),
+                    waiting: holder.waiting,
+                })
+                .collect(),
+            drain_seconds: if let Rate::Messages(rate) = backend.rate { Some(backlog as f64 / rate) } else { None },
+        }
+    }
+}
