@@ -12,6 +12,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod account;
 mod burst;
 mod gateway;
 mod load;
@@ -25,6 +26,7 @@ mod stamp;
 mod tally;
 mod task;
 
+pub use account::{Account, Flow};
 pub use gateway::Gateway;
 pub use load::{Class, Load, Sent};
 pub use namespace::Namespace;

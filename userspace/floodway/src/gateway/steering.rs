@@ -168,11 +168,12 @@ impl Steering {
                 let _ = self.survey();
             }
             self.publish(&self.ports[number]);
-            if replaced && let Err(error) = self.rewire(number, crew) {
-                if self.complaint != error.to_string() {
-                    tracing::warn!("{name:?} has changed and cannot be served yet: {error}");
-                    self.complaint = error.to_string();
-                }
+            if replaced
+                && let Err(error) = self.rewire(number, crew)
+                && self.complaint != error.to_string()
+            {
+                tracing::warn!("{name:?} has changed and cannot be served yet: {error}");
+                self.complaint = error.to_string();
             }
         }
     }
