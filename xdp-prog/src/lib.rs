@@ -147,6 +147,11 @@ impl Program {
         self.gauges.shared().mtu[direction as usize][backend].store(mtu, Relaxed);
     }
 
+    /// Goes on steering and shedding for a backend while its worker hangs, since the kernel has no way to reach it.
+    pub fn set_fail_closed(&self, backend: usize) {
+        self.gauges.shared().fail_closed.fetch_or(1 << backend, Relaxed);
+    }
+
     /// Frames for these addresses are for the host itself, not for what is behind the bridge.
     pub fn set_host_macs(&self, macs: &[[u8; 6]]) {
         let numbers = macs.iter().map(|mac| mac.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));

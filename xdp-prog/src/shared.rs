@@ -27,9 +27,10 @@ pub(crate) struct Port {
 pub(crate) struct Shared {
     pub priorities: AtomicU32,
     pub any_from: AtomicU32,
-    /// Sets of backends: those that take any address, and those behind a bridge.
+    /// Sets of backends: those that take any address, those behind a bridge, and those that the kernel cannot reach.
     pub any_to: AtomicU32,
     pub bridged: AtomicU32,
+    pub fail_closed: AtomicU32,
     pub ports: [Port; MAX_PORTS],
     /// By direction, then backend: the MTU of the way out.
     pub mtu: [[AtomicU32; MAX_BACKENDS]; 2],

@@ -22,7 +22,7 @@ struct port {
 };
 
 struct shared {
-	__u32 priorities, any_from, any_to, bridged;
+	__u32 priorities, any_from, any_to, bridged, fail_closed;
 	struct port ports[MAX_PORTS];
 	__u32 mtu[2][MAX_BACKENDS];
 	__u64 host_macs[MAX_HOST_MACS + 1];
@@ -165,7 +165,8 @@ int steer(struct xdp_md *ctx)
 	if (bridged && is_host(packet.destination_mac))
 		return pass(queue, PASSED_HOST);
 	__u64 now = bpf_ktime_get_coarse_ns();
-	if (!served || has_hung(all, queue->worker, now) || has_hung(all, queue->owner[backend], now))
+	int hung = has_hung(all, queue->worker, now) || has_hung(all, queue->owner[backend], now);
+	if (!served || (hung && !(all->fail_closed >> backend & 1)))
 		return pass(queue, PASSED_NO_WORKER);
 
 	__s32 room = queue->limit - queue->steered;
