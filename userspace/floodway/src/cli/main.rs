@@ -1,6 +1,7 @@
 //! The `floodway` command.
 
 mod check;
+mod init;
 mod live;
 mod output;
 mod run;
@@ -27,6 +28,8 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Print a commented config for a protocol
+    Init { preset: init::Preset },
     /// Validate a config, and print the settings in effect
     Check { config: PathBuf },
     /// Run the gateway until SIGTERM or Ctrl-C; SIGHUP reloads
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
 
 fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
     match command {
+        Command::Init { preset } => output::print(preset.text()),
         Command::Check { config } => check::run(&config),
         Command::Run { config } => run::run(&config),
         Command::Live(command) => command.run(&socket),
