@@ -2,6 +2,7 @@
 
 mod condition;
 mod file;
+mod outlet;
 mod reload;
 mod resolve;
 mod rules;
@@ -48,6 +49,14 @@ pub struct Config {
 pub enum Outlet {
     /// Out of another port of the bridge.
     Interface(String),
+    /// Into this host's own stack.
+    Local,
+}
+
+impl Outlet {
+    pub fn interface(&self) -> Option<&str> {
+        if let Self::Interface(name) = self { Some(name) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

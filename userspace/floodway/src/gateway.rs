@@ -4,6 +4,8 @@ mod clock;
 mod control;
 mod crew;
 mod line;
+mod local;
+mod outlets;
 mod plan;
 mod port;
 mod spool;
@@ -82,14 +84,14 @@ impl Gateway {
         };
         crew.start(&plan.cpus, cores, posts, &context, &ending)?;
 
-        let wired = steering.plug_all(&crew);
+        let wired = outlets::open(&config, &plan.layout, &crew, clock).and_then(|()| steering.plug_all(&crew));
         let control = Control::new(config.clone(), plan, steering, crew.clone(), clock, ending.clone());
         match wired.and_then(|()| Server::start(&config.socket, control.clone())) {
-            Ok(server) => Ok(Self {
-                running: Some(Running { server, watch: Watch::start(control.clone()), crew, spool }),
-                control,
-                ending,
-            }),
+            Ok(server) => {
+                let watching = control.clone();
+                let watch = Watch::start("links", move || watching.follow_links());
+                Ok(Self { running: Some(Running { server, watch, crew, spool }), control, ending })
+            }
             Err(error) => {
                 control.detach();
                 crew.dismiss();

@@ -2,8 +2,13 @@
 
 mod ethtool;
 mod links;
+mod netlink;
+mod sockets;
+mod tap;
 
 pub(crate) use links::{Link, Links};
+pub(crate) use sockets::{Listener, Sockets, datagrams_read};
+pub(crate) use tap::Tap;
 
 use crate::config::{Config, Outlet};
 use crate::{Error, Result};
@@ -35,16 +40,16 @@ fn word(name: &str) -> String {
 /// The interfaces of a config, each once, the terminals' first.
 pub(crate) fn interface_names(config: &Config) -> Vec<&str> {
     let mut names = vec![config.interface.as_str()];
-    for Outlet::Interface(name) in &config.outlets {
-        if !names.contains(&name.as_str()) {
+    for name in config.outlets.iter().filter_map(Outlet::interface) {
+        if !names.contains(&name) {
             names.push(name);
         }
     }
     names
 }
 
-/// The interfaces with these names, which must be all the ports of one plain bridge, and that bridge.
-pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a Link>, &'a Link), Problem> {
+/// The interfaces with these names, and their bridge. Several must be all the ports of a plain one; one alone needs none.
+pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a Link>, Option<&'a Link>), Problem> {
     let find = |name: &&str| match links.iter().find(|link| link.name == *name) {
         Some(link) => Ok(link),
         None => {
@@ -53,6 +58,9 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
         }
     };
     let ports = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+    if ports.len() == 1 {
+        return Ok((ports, None));
+    }
     let bridge_of =
         |port: &&Link| links.iter().find(|link| Some(link.index) == port.controller && link.bridge.is_some());
     let join = |bridge: &str, port: &Link| format!("ip link set {} master {} up", word(&port.name), word(bridge));
@@ -83,7 +91,7 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
             return problem(format!("the bridge {name:?} has {feature} on, which steered messages would skip"), remedy);
         }
     }
-    Ok((ports, bridge))
+    Ok((ports, Some(bridge)))
 }
 
 fn has(capability: Capability) -> bool {

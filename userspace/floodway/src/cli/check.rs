@@ -75,7 +75,7 @@ fn general(config: &Config) -> String {
 }
 
 fn backend(config: &Config, backend: &Backend, outlet: &Outlet) -> String {
-    let Outlet::Interface(interface) = outlet;
+    let interface = outlet.interface().unwrap_or("this host");
     let (priorities, Backend { name, frames, .. }) = (&config.settings.priorities, backend);
     let rows = priorities.iter().zip(&backend.inhibit).map(|(priority, inhibit)| {
         let [receive, transmit] = inhibit.map(|Inhibit { start, release }| format!("{start} / {release}"));

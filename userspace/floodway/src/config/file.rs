@@ -58,6 +58,8 @@ pub(super) struct Backend {
     pub udp_ports: Spanned<Vec<u16>>,
     pub to: Option<Networks>,
     pub interface: Optional<Name>,
+    #[serde(default)]
+    pub local: bool,
     pub rate: Optional<Pace>,
     pub pool_share: Optional<Share>,
 }

@@ -18,7 +18,7 @@ impl Config {
             ("the list of backends", differ(&ours.backends, &theirs.backends, |backend| backend.name.clone())),
             ("backend.udp_ports", differ(&ours.backends, &theirs.backends, |backend| backend.ports.clone())),
             ("backend.to", differ(&ours.backends, &theirs.backends, |backend| backend.to.clone())),
-            ("backend.interface", self.outlets != new.outlets),
+            ("backend.interface, or where else a backend is,", self.outlets != new.outlets),
             ("pool.frames or backend.pool_share", differ(&ours.backends, &theirs.backends, |backend| backend.frames)),
             ("pool.ring", self.ring != new.ring),
             ("workers.cpus", self.cpus != new.cpus),

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use toml::Spanned;
 
-type Result<T> = std::result::Result<T, Fault>;
+pub(super) type Result<T> = std::result::Result<T, Fault>;
 
 /// The least share of the pool in which thresholds and floors have room.
 const MIN_SHARE: u32 = 64;
@@ -22,11 +22,11 @@ fn missing(what: &str) -> Fault {
     }
 }
 
-fn ensure<T>(holds: bool, at: &Spanned<T>, message: impl Into<String>) -> Result<()> {
+pub(super) fn ensure<T>(holds: bool, at: &Spanned<T>, message: impl Into<String>) -> Result<()> {
     if holds { Ok(()) } else { Err(Fault::at(at, message)) }
 }
 
-fn within(value: &Optional<u32>, range: RangeInclusive<u32>) -> Result<Option<u32>> {
+pub(super) fn within(value: &Optional<u32>, range: RangeInclusive<u32>) -> Result<Option<u32>> {
     let Some(value) = value else { return Ok(None) };
     ensure(
         range.contains(value.get_ref()),
@@ -62,7 +62,9 @@ pub(super) fn resolve(file: File) -> Result<Config> {
     let terminals = table.get_ref();
     let advice =
         "steered messages skip the host's firewall, so [terminals] needs `from`: the terminals' networks, or [\"any\"]";
-    let from = terminals.from.as_ref().ok_or_else(|| Fault::at(table, advice))?.0.clone();
+    let firewalled = file.backend.iter().all(|backend| backend.get_ref().local);
+    let from = terminals.from.as_ref().map(|from| from.0.clone()).or_else(|| firewalled.then(any_address));
+    let from = from.ok_or_else(|| Fault::at(table, advice))?;
     let priority_names = names("priority", &file.priority, MAX_PRIORITIES, |priority| &priority.name)?;
     let default_priority = match &file.default_priority {
         Some(name) => {
@@ -180,7 +182,7 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
     let sweeps = file.priority.iter().any(|priority| priority.get_ref().sweep);
     let (mut backends, mut outlets) = (Vec::<Backend>::new(), Vec::new());
     for (name, table) in names.into_iter().zip(&file.backend) {
-        let file::Backend { udp_ports, to, interface, rate, pool_share, .. } = table.get_ref();
+        let file::Backend { udp_ports, to, pool_share, .. } = table.get_ref();
         let (mut ports, mut to) =
             (udp_ports.get_ref().clone(), to.as_ref().map_or_else(any_address, |to| to.0.clone()));
         ports.sort_unstable();
@@ -200,22 +202,9 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
             }
         }
 
-        let interface =
-            interface.as_ref().ok_or_else(|| Fault::at(table, "say where this backend is: `interface = \"eth2\"`"))?;
-        ensure(
-            interface.get_ref().0 != terminals,
-            interface,
-            "this is the terminals' interface; name the bridge's other port",
-        )?;
-        let advice = "UDP pushes nothing back, so this backend needs a `rate`: what it can take, like \"50000/s\", or \"unlimited\"";
-        let pace = rate.as_ref().ok_or_else(|| Fault::at(table, advice))?;
-        let rate = pace.get_ref().0;
-        ensure(
-            !sweeps || rate != Rate::Unlimited,
-            pace,
-            "a backlog from disk would swamp an unlimited backend; set a rate, or remove `sweep`",
-        )?;
-        outlets.push(Outlet::Interface(interface.get_ref().0.clone()));
+        let (outlet, rate) = super::outlet::resolve(table, terminals, sweeps)?;
+        let bridged = outlet.interface().is_some();
+        outlets.push(outlet);
 
         let share =
             pool_share.as_ref().map_or(left / (file.backend.len() - chosen.len()) as f64, |share| share.get_ref().0);
@@ -228,9 +217,9 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
             name,
             ports,
             to,
-            bridged: true,
+            bridged,
             rate,
-            spread: rate == Rate::Unlimited,
+            spread: bridged && rate == Rate::Unlimited,
             frames,
             inhibit,
         });

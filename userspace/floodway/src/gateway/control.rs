@@ -13,6 +13,7 @@ use floodway_engine::{Direction, Rate, Reason, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 /// A change to the rules. Conditions are written as in the config.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,10 +97,13 @@ impl Control {
         self.state().steering.detach();
     }
 
-    pub(super) fn follow_links(&self) {
+    /// It asks, and does not wait to be told: the kernel announces no change of queue count, and a lost carrier late.
+    /// Says when to ask again, unless a worker suspects a link sooner.
+    pub(super) fn follow_links(&self) -> Duration {
         let steering = &mut self.state().steering;
         steering.ports.iter().for_each(|port| drop(port.carrier.watcher.set(std::thread::current())));
         steering.follow_links(&self.crew);
+        Duration::from_millis(100)
     }
 
     /// Makes [`Gateway::wait`](super::Gateway::wait) stop the gateway.
@@ -202,7 +206,7 @@ impl Control {
     fn retune(&self, state: &mut State, settings: Settings) -> Result<()> {
         state.config.settings = settings.clone();
         let settings = Arc::new(settings);
-        self.crew.ask_all(move |worker| worker.core.each_engine(|engine, _| engine.retune(&settings))).map(drop)
+        self.crew.ask_all(move |worker| worker.retune(&settings)).map(drop)
     }
 
     /// Sets a backend's pace. `backend` may be left out where there is only one.

@@ -29,6 +29,18 @@ impl Mailbox {
     }
 }
 
+/// Wakes one worker, from any thread.
+pub(super) struct Bell {
+    worker: usize,
+    all: Arc<[Mailbox]>,
+}
+
+impl Bell {
+    pub(super) fn ring(&self) {
+        self.all[self.worker].ring();
+    }
+}
+
 /// One worker's end of the mailboxes.
 pub(super) struct Post {
     own: usize,
@@ -103,6 +115,10 @@ impl Crew {
 
     fn threads(&self) -> std::sync::MutexGuard<'_, Vec<JoinHandle<()>>> {
         self.threads.lock().expect("nothing panics under this lock")
+    }
+
+    pub(super) fn bell(&self, worker: usize) -> Bell {
+        Bell { worker, all: self.mailboxes.clone() }
     }
 
     /// Has a worker do something between two rounds of its loop.

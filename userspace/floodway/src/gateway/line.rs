@@ -1,6 +1,7 @@
 //! What a worker's messages come in by and leave by.
 
 use crate::memory::Core;
+use floodway_engine::settings::Settings;
 use floodway_engine::{Direction, Message};
 use std::os::fd::BorrowedFd;
 
@@ -25,10 +26,14 @@ pub(super) struct Tally {
 /// One way in, out or both, used by one worker. Every call does a bounded amount of work and never blocks.
 pub(super) trait Line: Send {
     /// The port that it belongs to, if any. A port's lines are replaced when its device changes.
-    fn port(&self) -> Option<usize>;
+    fn port(&self) -> Option<usize> {
+        None
+    }
 
     /// Gives what has arrived to `core`, and says how many messages that was.
-    fn receive(&mut self, core: &mut Core, now: u64) -> u32;
+    fn receive(&mut self, _core: &mut Core, _now: u64) -> u32 {
+        0
+    }
 
     /// Whether a backend's messages in this direction can leave by it.
     fn carries(&self, backend: usize, direction: Direction) -> bool;
@@ -42,17 +47,26 @@ pub(super) trait Line: Send {
     /// Pushes out what it has taken, and completes in `core` what has left.
     fn flush(&mut self, core: &mut Core);
 
-    fn need(&self) -> Need;
+    fn need(&self) -> Need {
+        Need::Nothing
+    }
 
     /// Readable when there is something to receive or complete.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
     /// Called every few milliseconds, and for statistics.
-    fn tick(&mut self, core: &mut Core) -> Tally;
+    fn tick(&mut self, _core: &mut Core) -> Tally {
+        Tally::default()
+    }
 
-    /// Lets go of the device. The kernel may still write to the frames that it was lent.
-    fn close(&mut self);
+    /// The settings have changed.
+    fn retune(&mut self, _settings: &Settings) {}
+
+    /// Lets go of its port's device. The kernel may still write to the frames that it was lent.
+    fn close(&mut self) {}
 
     /// Gives the frames of a closed line back, once the kernel has let go of them.
-    fn reclaim(self: Box<Self>, core: &mut Core);
+    fn reclaim(self: Box<Self>, _core: &mut Core) {}
 }

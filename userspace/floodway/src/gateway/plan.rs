@@ -1,6 +1,6 @@
 //! Which worker serves which queue, and owns which engine.
 
-use crate::config::{Config, Outlet};
+use crate::config::Config;
 use crate::host::{self, Links};
 use crate::{Error, Result};
 use floodway_engine::{Layout, members};
@@ -51,7 +51,7 @@ impl Plan {
 
     fn arrange(config: &Config, names: &[&str], queues: &[(u32, u32)], cpus: Vec<usize>) -> Self {
         let port = |(at, (name, &(queues, _))): (usize, (&&str, &(u32, u32)))| {
-            let behind = config.outlets.iter().map(|Outlet::Interface(interface)| at == 0 || interface == name);
+            let behind = config.outlets.iter().map(|outlet| at == 0 || outlet.interface() == Some(name));
             // Replies come at the backends' pace, not in floods.
             let depth = (1 << (RINGS / queues).max(1).ilog2()).min(DEEPEST) / if at == 0 { 1 } else { 4 };
             let workers = cpus.len().min(queues as usize);

@@ -79,7 +79,7 @@ impl Steering {
         let all = self.links.all().map_err(Error::cannot("list the interfaces"))?;
         let names: Vec<&str> = self.ports.iter().map(|port| port.plan.name.as_str()).collect();
         let (ports, bridge) = host::bridged(&all, &names)?;
-        self.program.set_host_macs(&ports.iter().chain([&bridge]).map(|link| link.mac).collect::<Vec<_>>());
+        self.program.set_host_macs(&ports.iter().chain(&bridge).map(|link| link.mac).collect::<Vec<_>>());
         Ok(ports.into_iter().cloned().collect())
     }
 

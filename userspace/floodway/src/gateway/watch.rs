@@ -1,45 +1,42 @@
-//! The thread that looks at the host's interfaces.
-//!
-//! It asks, and does not wait to be told: the kernel announces no change of queue count, and a lost carrier late.
+//! A thread that looks at something again and again.
 
-use super::Control;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-const INTERVAL: Duration = Duration::from_millis(100);
-
+/// Dropping it ends the thread.
 pub(super) struct Watch {
     done: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Watch {
-    pub(super) fn start(control: Control) -> Self {
+    /// `look` says how long to sleep until the next. Unparking the thread cuts that short.
+    pub(super) fn start(name: &str, mut look: impl FnMut() -> Duration + Send + 'static) -> Self {
         let done = Arc::new(AtomicBool::new(false));
-        let thread = thread::spawn({
+        let thread = thread::Builder::new().name(name.into()).spawn({
             let done = done.clone();
             move || {
                 while !done.load(Relaxed) {
-                    control.follow_links();
-                    // A worker that suspects a link cuts this short.
-                    thread::park_timeout(INTERVAL);
+                    thread::park_timeout(look());
                 }
             }
         });
-        Self { done, thread: Some(thread) }
+        Self { done, thread: Some(thread.expect("the process can start a thread")) }
+    }
+
+    pub(super) fn wake(&self) {
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         self.done.store(true, Relaxed);
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            // A panic has been reported already.
-            let _ = thread.join();
-        }
+        self.wake();
+        // A panic has been reported already.
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -5,6 +5,7 @@ use super::crew::Post;
 use super::line::{Line, Need, Tally};
 use super::spool::Desk;
 use crate::memory::Core;
+use floodway_engine::settings::Settings;
 use floodway_engine::{BATCH, Direction, Engine, Message, members};
 use floodway_xdp::Gauges;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -177,6 +178,11 @@ impl Worker {
             kernel_dropped: sum.kernel_dropped + tally.kernel_dropped,
             lent: sum.lent + tally.lent,
         })
+    }
+
+    pub(super) fn retune(&mut self, settings: &Settings) {
+        self.core.each_engine(|engine, _| engine.retune(settings));
+        self.lines.iter_mut().for_each(|line| line.retune(settings));
     }
 
     /// Whether nothing is on its way to an engine, and every engine is `done`.

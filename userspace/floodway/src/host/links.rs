@@ -1,12 +1,12 @@
 //! The interfaces of this network namespace, by rtnetlink.
 
-use super::ethtool;
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use super::{ethtool, netlink};
+use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
     BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
-use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use std::io;
 use std::os::fd::AsFd;
 
@@ -60,9 +60,7 @@ pub(crate) struct Links(Socket);
 
 impl Links {
     pub(crate) fn open() -> io::Result<Self> {
-        let socket = Socket::new(NETLINK_ROUTE)?;
-        socket.connect(&SocketAddr::new(0, 0))?;
-        Ok(Self(socket))
+        netlink::open(NETLINK_ROUTE).map(Self)
     }
 
     pub(crate) fn all(&self) -> io::Result<Vec<Link>> {
@@ -81,29 +79,13 @@ impl Links {
         ethtool::queues(self.0.as_fd(), name)
     }
 
+    pub(super) fn change(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+        netlink::ask(&self.0, request, flags).map(drop)
+    }
+
     fn get(&self, request: LinkMessage, flags: u16) -> io::Result<Vec<Link>> {
-        let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetLink(request));
-        request.header.flags = NLM_F_REQUEST | flags;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
-        self.0.send(&bytes, 0)?;
-        let mut links = Vec::new();
-        loop {
-            let (bytes, _) = self.0.recv_from_full()?;
-            let mut rest = &bytes[..];
-            while !rest.is_empty() {
-                let reply = NetlinkMessage::<RouteNetlinkMessage>::deserialize(rest).map_err(io::Error::other)?;
-                rest = rest.get((reply.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
-                match reply.payload {
-                    NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(link)) => links.push(link.into()),
-                    NetlinkPayload::Error(error) => return Err(error.into()),
-                    _ => return Ok(links),
-                }
-            }
-            if flags & NLM_F_DUMP == 0 {
-                return Ok(links);
-            }
-        }
+        let answers = netlink::ask(&self.0, RouteNetlinkMessage::GetLink(request), flags)?.into_iter();
+        let link = |answer| if let RouteNetlinkMessage::NewLink(link) = answer { Some(Link::from(link)) } else { None };
+        Ok(answers.filter_map(link).collect())
     }
 }

@@ -1,0 +1,87 @@
+//! A way into this host's stack: a TAP device whose frames tc redirects to another interface's ingress.
+//!
+//! The device lives as long as its descriptor, and takes its filter with it, so not even a crash leaves anything behind.
+
+use super::{Link, Links};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
+use netlink_packet_route::RouteNetlinkMessage::{NewQueueDiscipline, NewTrafficFilter, SetLink};
+use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::tc::{
+    TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute,
+    TcFilterU32, TcFilterU32Option, TcHandle, TcMessage, TcMirror, TcMirrorActionType, TcOption, TcU32Key,
+    TcU32Selector, TcU32SelectorFlags,
+};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+
+const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0 };
+/// The first entry of u32's first table. Naming it lets the filter be replaced.
+const FILTER: TcHandle = TcHandle { major: 0x8000, minor: 0x0800 };
+
+pub(crate) struct Tap {
+    file: File,
+    index: u32,
+}
+
+impl Tap {
+    /// Makes `floodway0`, or the next free name.
+    #[allow(unsafe_code)]
+    pub(crate) fn new(links: &Links) -> io::Result<Self> {
+        let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
+        let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _ };
+        let mut request = libc::ifreq { ifr_name: b"floodway%d\0\0\0\0\0\0".map(|byte| byte as _), ifr_ifru };
+        // SAFETY: `request` is the structure that this call takes, and outlives it.
+        nix::errno::Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
+        let name: String = request.ifr_name.iter().map(|&byte| byte as u8 as char).take_while(|&c| c != '\0').collect();
+        let tap = Self { file, index: links.named(&name)?.index };
+
+        let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
+        // It fails only without IPv6, and then there is no address to prevent.
+        let _ = links.change(SetLink(tap.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
+        let mut qdisc = TcMessage::with_index(tap.index as i32);
+        (qdisc.header.handle, qdisc.header.parent) = (INGRESS, TcHandle::INGRESS);
+        qdisc.attributes.push(TcAttribute::Kind("ingress".into()));
+        links.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)?;
+        Ok(tap)
+    }
+
+    fn setting(&self, attribute: LinkAttribute) -> LinkMessage {
+        let mut message = LinkMessage::default();
+        message.header.index = self.index;
+        message.attributes.push(attribute);
+        message
+    }
+
+    /// From now on, what is written seems to arrive on `target`.
+    pub(crate) fn aim(&self, links: &Links, target: &Link) -> io::Result<()> {
+        // The stack decides whether a frame is for this host before the redirect, by the address of this device.
+        let mut link = self.setting(LinkAttribute::Address(target.mac.into()));
+        (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        links.change(SetLink(link), 0)?;
+
+        let mut redirect = TcMirror::default();
+        (redirect.eaction, redirect.ifindex) = (TcMirrorActionType::IngressRedir, target.index);
+        redirect.generic.action = TcActionType::Stolen;
+        let mut action = TcAction::default();
+        action.attributes = vec![
+            TcActionAttribute::Kind(TcActionMirror::KIND.into()),
+            TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(redirect))]),
+        ];
+        let mut all = TcU32Selector::default();
+        (all.flags, all.nkeys, all.keys) = (TcU32SelectorFlags::Terminal, 1, vec![TcU32Key::default()]);
+        let options = [TcFilterU32Option::Selector(all), TcFilterU32Option::Action(vec![action])];
+        let mut filter = TcMessage::with_index(self.index as i32);
+        (filter.header.handle, filter.header.parent) = (FILTER, INGRESS);
+        filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
+        filter.attributes =
+            vec![TcAttribute::Kind(TcFilterU32::KIND.into()), TcAttribute::Options(options.map(TcOption::U32).into())];
+        links.change(NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    /// The stack takes the frame during the call, on the calling core.
+    pub(crate) fn write(&self, frame: &[u8]) -> io::Result<()> {
+        (&self.file).write(frame).map(drop)
+    }
+}
