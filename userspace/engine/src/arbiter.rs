@@ -60,8 +60,8 @@ impl Arbiter {
     /// Notes that `priority` spent `units` while those in `waiting` waited.
     #[inline]
     pub(crate) fn served(&mut self, priority: usize, units: i64, waiting: u64) {
-        let (units, most) = (units as f64, 2.0 * self.pace.batch() as f64);
         for sharer in self.outranked(waiting) {
+            let (units, most) = (units as f64, 2.0 * self.pace.batch() as f64);
             let share = &mut self.shares[sharer];
             let spent = if sharer == priority { units } else { 0.0 };
             share.owed = (share.owed + share.fraction * units - spent).clamp(-most, most);

@@ -3,17 +3,24 @@
 //! A source is a group and a bucket in it. Its chain exists only while it holds a message, so memory follows the
 //! pool, not the number of possible sources. At each priority the groups that wait sit in a ring, and so do the
 //! chains within each group: a seat in the most urgent ring, with the chain's length, is the source's indicator.
+//!
+//! Turns matter only when some messages must stay behind. So while no source queue of a priority waits, its arrivals
+//! go into one plain chain, which either leaves whole or is then [sorted](Chains::sort) by source.
 
 mod fullest;
+mod index;
 
 use crate::account::SourceAccount;
-use crate::class::{BUCKETS, Class, MAX_PRIORITIES, UNNAMED};
-use crate::frame::{Chain, Frame, Link, Links};
+use crate::class::{BUCKETS, Class, MAX_PRIORITIES, UNNAMED, members};
+use crate::frame::{Chain, Frame, Links, LinksView, Message};
 use crate::settings::{Settings, TieBreak};
 use crate::turns::{Draw, Seat, Turns};
+use index::Index;
 
 /// The messages in one turn of a bucket, and of a group for each unit of its weight.
 pub const QUANTUM: u32 = 4;
+/// A growing queue is held against the fullest at every multiple of this length.
+const COMPARE_EVERY: u32 = 32;
 /// Queue 0 is never used: it ends lists, and always stands empty.
 const NONE: u32 = 0;
 
@@ -41,6 +48,20 @@ struct Group {
     refused: u64,
 }
 
+impl Group {
+    /// Says whether the queue is its only one that takes turns.
+    #[inline(always)]
+    fn seat(&mut self, queues: &mut [Seat<Queue>], queue: u32, behind: bool, draw: &mut Option<Draw>) -> bool {
+        if behind {
+            std::hint::cold_path();
+            self.behind.join(queues, queue, &mut None);
+            return false;
+        }
+        self.ready.join(queues, queue, draw);
+        self.ready.len() == 1
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Level {
     groups: Turns,
@@ -50,16 +71,16 @@ struct Level {
 
 pub(crate) struct Chains {
     queues: Vec<Seat<Queue>>,
-    unused: u32,
-    /// Finds a class's queue.
-    index: Vec<u32>,
-    priority_bits: u32,
+    index: Index,
     /// By priority, then group.
     groups: Vec<Seat<Group>>,
     group_count: usize,
     levels: Box<[Level; MAX_PRIORITIES]>,
-    /// The priorities that have a message to send.
+    /// The priorities in which a queue takes turns.
     ready: u64,
+    /// By priority, the messages that are not sorted by source, and the priorities that have any.
+    unsorted: [Chain; MAX_PRIORITIES],
+    any_unsorted: u64,
     draw: Option<Draw>,
     /// Goes round the queues to keep `fullest` true as they drain.
     hand: usize,
@@ -70,7 +91,7 @@ impl Chains {
     pub(crate) fn new(settings: &Settings, most_messages: u32, links: Links) -> Self {
         let (priorities, group_count) = (settings.priorities.len(), UNNAMED + 1 + settings.sources.len());
         let most_sources = (most_messages as usize).min(priorities * (group_count - 1) * BUCKETS);
-        let most_queues = most_sources + priorities + 1;
+        let most_queues = most_sources + priorities + 3;
         let mut queues = Vec::with_capacity(most_queues);
         queues.push(Seat::default());
         let mut groups: Vec<Seat<Group>> = (0..priorities * group_count).map(|_| Seat::default()).collect();
@@ -80,9 +101,7 @@ impl Chains {
         let random = settings.tie_break == TieBreak::Random;
         let mut chains = Self {
             queues,
-            unused: NONE,
-            index: vec![NONE; most_sources.next_power_of_two()],
-            priority_bits: priorities.next_power_of_two().ilog2(),
+            index: Index::new(most_sources, priorities),
             draw: random.then(|| Draw::new(most_queues + groups.len(), settings.hash_key)),
             groups,
             group_count,
@@ -91,6 +110,8 @@ impl Chains {
                 fullest: (at * group_count + UNNAMED) as u32,
             })),
             ready: 0,
+            unsorted: std::array::from_fn(|_| Chain::default()),
+            any_unsorted: 0,
             hand: 0,
             links,
         };
@@ -103,9 +124,38 @@ impl Chains {
         self.groups.iter_mut().zip(weights.cycle()).for_each(|(group, weight)| group.holder.weight = weight);
     }
 
+    /// The priorities that have a message to send.
     #[inline]
     pub(crate) fn ready(&self) -> u64 {
+        self.ready | self.any_unsorted
+    }
+
+    /// The priorities whose arrivals must go straight into their source's queue.
+    #[inline]
+    pub(crate) fn contended(&self) -> u64 {
         self.ready
+    }
+
+    /// Appends a message of a priority that is not [contended](Self::contended) and has no tails.
+    #[inline(always)]
+    pub(crate) fn push_unsorted(&mut self, frame: Frame, priority: usize, links: LinksView<'_>) {
+        self.unsorted[priority].push(frame, links);
+        self.any_unsorted |= 1 << priority;
+    }
+
+    /// Puts every message in its source's queue. All that looks at queues needs this done first.
+    #[inline]
+    pub(crate) fn sort(&mut self) {
+        members(self.any_unsorted).for_each(|priority| self.sort_priority(priority));
+    }
+
+    #[inline(never)]
+    fn sort_priority(&mut self, priority: usize) {
+        let mut chain = std::mem::take(&mut self.unsorted[priority]);
+        self.any_unsorted &= !(1 << priority);
+        while let Some((frame, class)) = chain.pop(self.links.view()).map(|(frame, link)| (frame, link.class())) {
+            self.push(frame, class, || false);
+        }
     }
 
     #[inline]
@@ -123,52 +173,46 @@ impl Chains {
         priority * self.group_count + UNNAMED..(priority + 1) * self.group_count
     }
 
-    /// A source's priorities lie side by side, so they share a cache line.
-    #[inline]
-    fn slot(&self, class: Class) -> usize {
-        ((class.bucket() + class.group() * 2531) << self.priority_bits | class.priority()) & (self.index.len() - 1)
-    }
-
     #[inline]
     pub(crate) fn find(&self, class: Class) -> Option<u32> {
-        let mut queue = self.index[self.slot(class)];
-        while queue != NONE && self.queue(queue).class != class {
-            queue = self.queue(queue).next;
-        }
-        (queue != NONE).then_some(queue)
+        self.index.find(&self.queues, class)
     }
 
     /// Appends a message. If it starts a queue, `behind` says whether that is a tail.
     #[inline(always)]
-    pub(crate) fn push(&mut self, frame: Frame, class: Class, behind: bool) {
+    pub(crate) fn push(&mut self, frame: Frame, class: Class, behind: impl FnOnce() -> bool) {
+        if self.index.is_exhausted() {
+            self.grow();
+        }
         let group = self.group_of(class);
-        self.groups[group as usize].holder.waiting += 1;
-        if let Some(queue) = self.find(class) {
-            self.queues[queue as usize].holder.chain.push(frame, &self.links);
-            return self.compare(queue);
+        let (queues, seated) = (&mut self.queues[..], &mut self.groups[group as usize].holder);
+        seated.waiting += 1;
+        if let Some(queue) = self.index.find(queues, class) {
+            let chain = &mut queues[queue as usize].holder.chain;
+            chain.push(frame, self.links.view());
+            if chain.len() % COMPARE_EVERY == 0 {
+                self.compare(queue);
+            }
+            return;
         }
-        if self.unused == NONE {
-            self.unused = self.queues.len() as u32;
-            self.queues.push(Seat::default());
+        let behind = behind();
+        let queue = self.index.enter(queues, Queue { class, chain: Chain::of(frame), next: NONE, behind });
+        if seated.seat(queues, queue, behind, &mut self.draw) {
+            self.seat_group(group, class.priority());
         }
-        let (queue, slot) = (self.unused, self.slot(class));
-        let next = std::mem::replace(&mut self.index[slot], queue);
-        let new = Queue { class, chain: Chain::of(frame), next, behind };
-        self.unused = std::mem::replace(&mut self.queues[queue as usize].holder, new).next;
-        self.seat(queue, group, class.priority(), behind);
     }
 
-    #[inline(always)]
-    fn seat(&mut self, queue: u32, group: u32, priority: usize, behind: bool) {
-        let seated = &mut self.groups[group as usize].holder;
-        if behind {
-            return seated.behind.join(&mut self.queues, queue, &mut None);
-        }
-        seated.ready.join(&mut self.queues, queue, &mut self.draw);
-        if seated.ready.len() == 1 {
-            self.levels[priority].groups.join(&mut self.groups, group, &mut self.draw);
-            self.ready |= 1 << priority;
-        }
+    /// Within the capacity that was set aside, so memory is touched only as far as it is needed.
+    #[cold]
+    fn grow(&mut self) {
+        self.index.add_unused(self.queues.len() as u32);
+        self.queues.push(Seat::default());
+    }
+
+    #[cold]
+    fn seat_group(&mut self, group: u32, priority: usize) {
+        self.levels[priority].groups.join(&mut self.groups, group, &mut self.draw);
+        self.ready |= 1 << priority;
     }
 
     fn unseat(&mut self, queue: u32) {
@@ -191,73 +235,78 @@ impl Chains {
         self.ready &= !(u64::from(groups.len() == 0) << priority);
     }
 
-    /// Forgets a queue that has emptied and left its ring.
-    #[inline(always)]
-    fn retire(&mut self, queue: u32) {
-        let retired = &mut self.queues[queue as usize].holder;
-        let (class, next) = (retired.class, std::mem::replace(&mut retired.next, self.unused));
-        self.unused = queue;
-        let slot = self.slot(class);
-        let mut before = self.index[slot];
-        if before == queue {
-            self.index[slot] = next;
-            return;
+    /// Appends up to `most` messages of a priority, in their sources' turns.
+    #[inline]
+    pub(crate) fn serve(&mut self, priority: usize, most: usize, out: &mut Vec<Message>) {
+        let mut left = most as u32;
+        if self.unsorted[priority].len() > left {
+            self.sort_priority(priority);
+        } else if self.unsorted[priority].len() > 0 {
+            return self.serve_unsorted(priority, out);
         }
-        while self.queue(before).next != queue {
-            before = self.queue(before).next;
-        }
-        self.queues[before as usize].holder.next = next;
-    }
-
-    /// Hands over the messages of a priority in their turns, until none is left or `visit` says that it has enough.
-    #[inline(always)]
-    pub(crate) fn serve(&mut self, priority: usize, mut visit: impl FnMut(Frame, &Link) -> bool) {
-        let mut more = true;
-        while more && self.ready >> priority & 1 != 0 {
-            let weight = |group: u32| self.groups[group as usize].holder.weight * QUANTUM;
-            let (group, mut turn) = self.levels[priority].groups.turn(&mut self.draw, weight);
-            if self.levels[priority].groups.len() == 1 {
-                // Alone, a group need not break off to give itself the next turn.
-                turn = u32::MAX;
-            }
-            let (mut ring, mut served) = (self.groups[group as usize].holder.ready, 0);
-            while more && served < turn && ring.len() > 0 {
-                let (queue, quantum) = ring.turn(&mut self.draw, |_| QUANTUM);
-                let chain = &mut self.queues[queue as usize].holder.chain;
-                let (most, mut run) = (quantum.min(turn - served), 0);
-                while let Some((frame, link)) = chain.pop(&self.links) {
-                    (more, run) = (visit(frame, link), run + 1);
-                    if !more || run == most {
-                        break;
-                    }
-                }
-                served += run;
-                if chain.len() == 0 {
-                    ring.leave(&mut self.queues, queue, &mut self.draw);
-                    self.retire(queue);
-                } else {
-                    ring.used(&self.queues, run);
-                }
-            }
-            let seated = &mut self.groups[group as usize].holder;
-            (seated.ready, seated.waiting, seated.served) =
-                (ring, seated.waiting - served, seated.served + u64::from(served));
-            if ring.len() == 0 {
+        while left > 0 && self.ready >> priority & 1 != 0 {
+            let (groups, weight) =
+                (&mut self.levels[priority].groups, |group: u32| self.groups[group as usize].holder.weight * QUANTUM);
+            // Alone, a group need not break off to give itself the next turn.
+            let (alone, (group, turn)) = (groups.len() == 1, groups.turn(&mut self.draw, weight));
+            let served = self.serve_group(group, if alone { left } else { turn.min(left) }, out);
+            left -= served;
+            if self.groups[group as usize].holder.ready.len() == 0 {
                 self.unseat_group(group, priority);
-            } else if turn != u32::MAX {
+            } else if !alone {
                 self.levels[priority].groups.used(&self.groups, served);
             }
         }
     }
 
+    #[inline]
+    fn serve_unsorted(&mut self, priority: usize, out: &mut Vec<Message>) {
+        let (chain, links, first) = (std::mem::take(&mut self.unsorted[priority]), self.links.view(), out.len());
+        self.any_unsorted &= !(1 << priority);
+        out.extend(chain.into_messages(links));
+        match &mut self.groups[priority * self.group_count..][..self.group_count] {
+            [_, unnamed] => unnamed.holder.served += (out.len() - first) as u64,
+            groups => out[first..]
+                .iter()
+                .for_each(|message| groups[links.of(&message.frame).class().group()].holder.served += 1),
+        }
+    }
+
+    #[inline(never)]
+    fn serve_group(&mut self, group: u32, most: u32, out: &mut Vec<Message>) -> u32 {
+        let (queues, links, seated) =
+            (&mut self.queues[..], self.links.view(), &mut self.groups[group as usize].holder);
+        let (mut ring, first) = (seated.ready, out.len());
+        let mut next = || {
+            let (queue, _) = (ring.len() > 0).then(|| ring.turn(&mut self.draw, |_| QUANTUM))?;
+            let chain = &mut queues[queue as usize].holder.chain;
+            let (frame, link) = chain.pop(links)?;
+            if chain.len() == 0 {
+                ring.leave(queues, queue, &mut self.draw);
+                self.index.retire(queues, queue);
+            } else {
+                ring.used(queues, 1);
+            }
+            Some(link.message(frame))
+        };
+        for _ in 0..most {
+            let Some(message) = next() else { break };
+            out.push(message);
+        }
+        let served = (out.len() - first) as u32;
+        (seated.ready, seated.waiting, seated.served) =
+            (ring, seated.waiting - served, seated.served + u64::from(served));
+        served
+    }
+
     /// Takes the oldest message of a queue, out of turn.
     pub(crate) fn pop(&mut self, queue: u32) -> Option<Frame> {
-        let (frame, _) = self.queues[queue as usize].holder.chain.pop(&self.links)?;
+        let (frame, _) = self.queues[queue as usize].holder.chain.pop(self.links.view())?;
         let group = self.group_of(self.queue(queue).class);
         self.groups[group as usize].holder.waiting -= 1;
         if self.queue(queue).chain.len() == 0 {
             self.unseat(queue);
-            self.retire(queue);
+            self.index.retire(&mut self.queues, queue);
         }
         Some(frame)
     }
@@ -268,7 +317,10 @@ impl Chains {
             self.unseat(queue);
             self.queues[queue as usize].holder.behind = behind;
             let class = self.queue(queue).class;
-            self.seat(queue, self.group_of(class), class.priority(), behind);
+            let group = self.group_of(class);
+            if self.groups[group as usize].holder.seat(&mut self.queues, queue, behind, &mut self.draw) {
+                self.seat_group(group, class.priority());
+            }
         }
     }
 

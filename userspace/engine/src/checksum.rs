@@ -20,14 +20,14 @@ fn fold(sum: u64) -> u16 {
 impl Packet<'_> {
     #[inline]
     fn datagram(&self) -> &[u8] {
-        &self.bytes[self.payload - 8..][..self.payload_len + 8]
+        &self.bytes[self.payload_start() - 8..][..self.payload_len() + 8]
     }
 
     #[inline]
     fn pseudo_header(&self) -> u64 {
         let addresses =
-            if self.v6 { sum(&self.bytes[self.ip + 8..][..32]) } else { sum(&self.bytes[self.ip + 12..][..8]) };
-        addresses + u64::from(17u16.to_be()) + u64::from((self.payload_len as u16 + 8).to_be())
+            if self.v6 { sum(&self.bytes[self.ip() + 8..][..32]) } else { sum(&self.bytes[self.ip() + 12..][..8]) };
+        addresses + u64::from(17u16.to_be()) + u64::from((self.payload_len() as u16 + 8).to_be())
     }
 
     #[inline]
@@ -45,10 +45,10 @@ impl Packet<'_> {
 /// Finishes the frame's UDP checksum if its sender did not. Any other checksum, right or wrong, stays as it is.
 #[inline]
 pub fn finish_checksum(frame: &mut [u8]) {
-    if let Ok(packet) = Packet::parse_within(frame, frame.len())
+    if let Ok(packet) = Packet::parse(frame)
         && packet.is_unfinished()
     {
-        let (at, checksum) = (packet.payload - 2, !fold(sum(packet.datagram())));
+        let (at, checksum) = (packet.payload_start() - 2, !fold(sum(packet.datagram())));
         frame[at..at + 2].copy_from_slice(&if checksum == 0 { 0xffff } else { checksum }.to_ne_bytes());
     }
 }

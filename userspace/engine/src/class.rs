@@ -30,15 +30,21 @@ impl Direction {
     }
 }
 
-/// Messages of one class share a chain. From the top: backend (4 bits), direction (1), priority (6), group (9) and
-/// bucket (12).
+/// Messages of one class share a chain. From the top: backend (4 bits), group (9), bucket (12), direction (1)
+/// and priority (6).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Class(u32);
 
 impl Class {
     #[inline]
     pub(crate) fn new(backend: usize, direction: Direction, priority: usize, group: usize, bucket: usize) -> Self {
-        Self((backend << 28 | (direction as usize) << 27 | priority << 21 | group << 12 | bucket) as u32)
+        Self((backend << 28 | group << 19 | bucket << 7 | (direction as usize) << 6 | priority) as u32)
+    }
+
+    /// For a class that was made with priority 0.
+    #[inline]
+    pub(crate) fn with_priority(self, priority: usize) -> Self {
+        Self(self.0 | priority as u32)
     }
 
     #[inline]
@@ -58,22 +64,34 @@ impl Class {
 
     #[inline]
     pub(crate) fn direction(self) -> Direction {
-        if self.0 >> 27 & 1 == 0 { Direction::Receive } else { Direction::Transmit }
+        if self.0 >> 6 & 1 == 0 { Direction::Receive } else { Direction::Transmit }
     }
 
     #[inline]
     pub(crate) fn priority(self) -> usize {
-        self.0 as usize >> 21 & (MAX_PRIORITIES - 1)
+        self.0 as usize & (MAX_PRIORITIES - 1)
+    }
+
+    /// Whether the two differ at most in their buckets.
+    #[inline]
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        (self.0 ^ other.0) & !((BUCKETS as u32 - 1) << 7) == 0
+    }
+
+    /// A number for its bucket, group and backend together.
+    #[inline]
+    pub(crate) fn source(self) -> usize {
+        self.0 as usize >> 7
     }
 
     #[inline]
     pub(crate) fn group(self) -> usize {
-        self.0 as usize >> 12 & 511
+        self.0 as usize >> 19 & 511
     }
 
     #[inline]
     pub(crate) fn bucket(self) -> usize {
-        self.0 as usize & (BUCKETS - 1)
+        self.0 as usize >> 7 & (BUCKETS - 1)
     }
 }
 

@@ -6,7 +6,7 @@ mod sweep;
 use crate::account::{Account, Holder, Reason, Snapshot};
 use crate::arbiter::Arbiter;
 use crate::chains::Chains;
-use crate::class::{Direction, RETURNED};
+use crate::class::{Class, Direction, MAX_PRIORITIES, RETURNED};
 use crate::frame::{Frame, Links, Memory, Message};
 use crate::pace::{Pace, PaidUntil, Rate};
 use crate::packet::Packet;
@@ -24,8 +24,17 @@ const HOLDERS: usize = 10;
 struct Side {
     chains: Chains,
     arbiter: Arbiter,
-    /// By priority. Here `queued` counts only the frames held: waiting or in flight.
+    /// By priority: the counts that every message touches, and the rest of the account.
+    counts: [Counts; MAX_PRIORITIES],
     accounts: Vec<Account>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    offered: u64,
+    /// Frames that wait or are in flight.
+    held: u64,
+    delivered: u64,
 }
 
 pub struct Engine {
@@ -57,6 +66,7 @@ impl Engine {
         let sides = paid_until.map(|paid_until| Side {
             chains: Chains::new(settings, Self::most_held(settings, backend, parts), links.clone()),
             arbiter: Arbiter::new(Pace::new(Rate::Unlimited, paid_until), &settings.priorities),
+            counts: [Counts::default(); MAX_PRIORITIES],
             accounts: vec![Account::default(); priorities],
         });
         let mut engine = Self {
@@ -156,7 +166,7 @@ impl Engine {
         }
     }
 
-    /// Sends from one priority until `units` are spent or `out` is `full` long. Says how many units it spent.
+    /// Sends from one priority, for no more than `units` and until `out` is `full` long. Says how many units it spent.
     #[inline]
     fn serve<M: Memory>(
         &mut self,
@@ -167,59 +177,60 @@ impl Engine {
         frames: &mut Frames<M>,
         out: &mut Vec<Message>,
     ) -> i64 {
-        let Side { chains, arbiter, accounts } = &mut self.sides[direction as usize];
-        let (waited, oldest) = (&mut accounts[priority].waited, now.saturating_sub(self.max_age[priority]));
-        let (mut spent, mut expired, first) = (0, crate::frame::Chain::default(), out.len());
-        // Messages of one RX batch have waited equally long, so they are recorded together.
-        let (mut run_arrived, mut run_start) = (0, first);
-        let mut record = |arrived: u64, messages: usize| {
-            if messages > 0 {
-                waited.saturating_record_n(now.saturating_sub(arrived), messages as u64);
-            }
-        };
-        chains.serve(priority, |frame, link| {
-            let arrived = link.arrived();
+        let (Side { chains, arbiter, accounts, .. }, first) = (&mut self.sides[direction as usize], out.len());
+        chains.serve(priority, arbiter.pace.surely_within(units).min(full - first), out);
+        let (links, oldest) = (self.links.view(), now.saturating_sub(self.max_age[priority]));
+        let (mut rest, mut any_expired) = (&out[first..], false);
+        while let Some(message) = rest.first() {
+            // Messages of one RX batch have waited equally long, so they are recorded together.
+            let arrived = links.of(&message.frame).arrived();
+            let run =
+                rest.iter().position(|message| links.of(&message.frame).arrived() != arrived).unwrap_or(rest.len());
             if arrived < oldest {
-                expired.push(frame, &self.links);
-                return true;
+                any_expired = true;
+            } else {
+                accounts[priority].waited.saturating_record_n(now.saturating_sub(arrived), run as u64);
             }
-            if arrived != run_arrived {
-                record(run_arrived, out.len() - run_start);
-                (run_arrived, run_start) = (arrived, out.len());
-            }
-            let message = link.message(frame);
-            spent += arbiter.pace.cost(message.len);
-            out.push(message);
-            spent < units && out.len() < full
-        });
-        record(run_arrived, out.len() - run_start);
+            rest = &rest[run..];
+        }
+        if any_expired {
+            self.drop_expired(oldest, first, frames, out);
+        }
         if direction == Direction::Receive {
             self.spooled.note_taken(priority, out.len() - first);
         }
-        while let Some((frame, _)) = expired.pop(&self.links) {
-            self.drop_held(frame, Reason::Expired, frames);
-        }
-        spent
+        self.sides[direction as usize].arbiter.pace.cost(&out[first..])
     }
 
-    /// Ends the account of a message that was dequeued: delivered, or dropped for a reason.
-    #[inline(always)]
-    pub(crate) fn complete(&mut self, frame: &Frame, outcome: Result<(), Reason>) {
-        let class = self.links.of(frame).class();
-        let account = &mut self.sides[class.direction() as usize].accounts[class.priority()];
-        account.queued -= 1;
+    #[cold]
+    fn drop_expired<M: Memory>(&mut self, oldest: u64, first: usize, frames: &mut Frames<M>, out: &mut Vec<Message>) {
+        let links = self.links.clone();
+        let expired = out.extract_if(first.., |message| links.view().of(&message.frame).arrived() < oldest);
+        expired.for_each(|message| self.drop_held(message.frame, Reason::Expired, frames));
+    }
+
+    /// Ends the account of `count` messages that were held: delivered, or dropped for a reason. They are of one kind.
+    #[inline]
+    pub(crate) fn complete(&mut self, class: Class, count: u32, outcome: Result<(), Reason>) {
+        let side = &mut self.sides[class.direction() as usize];
+        side.counts[class.priority()].held -= u64::from(count);
         match outcome {
-            Ok(()) => account.delivered += 1,
-            Err(reason) => account.dropped[reason as usize] += 1,
+            Ok(()) => side.counts[class.priority()].delivered += u64::from(count),
+            Err(reason) => side.accounts[class.priority()].dropped[reason as usize] += u64::from(count),
         }
-        self.thresholds.release();
+        self.thresholds.release(count);
         if class.group() == RETURNED {
-            self.returned_left(class.priority());
+            (0..count).for_each(|_| self.returned_left(class.priority()));
         }
+    }
+
+    #[inline]
+    fn sort(&mut self) {
+        self.sides.iter_mut().for_each(|side| side.chains.sort());
     }
 
     fn drop_held<M: Memory>(&mut self, frame: Frame, reason: Reason, frames: &mut Frames<M>) {
-        self.complete(&frame, Err(reason));
+        self.complete(self.links.view().of(&frame).class(), 1, Err(reason));
         frames.free(frame);
     }
 
@@ -230,13 +241,14 @@ impl Engine {
         frames: &mut Frames<M>,
         doomed: impl Fn(&Self, usize, u64) -> bool,
     ) {
+        self.sort();
         for side in 0..2 {
             for queue in self.sides[side].chains.numbers() {
                 while let Some((priority, arrived)) = self.sides[side]
                     .chains
                     .queue(queue)
                     .chain
-                    .peek(&self.links, |_, link| (link.class().priority(), link.arrived()))
+                    .peek(self.links.view(), |_, link| (link.class().priority(), link.arrived()))
                     && doomed(self, priority, arrived)
                     && let Some(frame) = self.sides[side].chains.pop(queue)
                 {
@@ -277,18 +289,19 @@ impl Engine {
     pub fn has_delivered(&self) -> bool {
         let [receive, transmit] = &self.sides;
         let sends = |&(priority, _): &(usize, _)| !self.paused && self.spooled.closing() >> priority & 1 == 0;
-        let receive = receive.accounts.iter().enumerate().filter(sends).map(|(_, account)| account);
-        receive.chain(&transmit.accounts).all(|account| account.queued == 0)
+        let receive = receive.counts.iter().enumerate().filter(sends).map(|(_, counts)| counts);
+        receive.chain(&transmit.counts).all(|counts| counts.held == 0)
     }
 
     /// Whether a [closed](Self::close) engine has put all on disk that the spool will take.
     pub fn has_swept(&self) -> bool {
-        let held = |priority: usize| self.sides[Direction::Receive as usize].accounts[priority].queued;
+        let held = |priority: usize| self.sides[Direction::Receive as usize].counts[priority].held;
         crate::members(self.spooled.sweeping()).all(|priority| self.spooled.is_settled(priority, held(priority)))
     }
 
     /// The work that time makes due. Call it every few milliseconds.
     pub fn tick<M: Memory>(&mut self, now: u64, frames: &mut Frames<M>) {
+        self.sort();
         self.sides.iter_mut().for_each(|side| side.chains.refresh(256));
         if now >= self.next_expiry && self.max_age.iter().any(|&age| age != u64::MAX) {
             self.next_expiry = now + EXPIRY_INTERVAL;
@@ -305,10 +318,13 @@ impl Engine {
         self.thresholds.inhibited()
     }
 
-    pub fn snapshot<M: Memory>(&self, frames: &Frames<M>) -> Snapshot {
+    pub fn snapshot<M: Memory>(&mut self, frames: &Frames<M>) -> Snapshot {
+        self.sort();
         let priorities = 0..self.max_age.len();
         let account = |priority: usize, direction: Direction| {
             let mut account = self.sides[direction as usize].accounts[priority].clone();
+            let Counts { offered, held, delivered } = self.sides[direction as usize].counts[priority];
+            (account.offered, account.queued, account.delivered) = (account.offered + offered, held, delivered);
             account.inhibited = self.thresholds.inhibits(priority, direction);
             if direction == Direction::Receive {
                 self.spooled.add_to(priority, &mut account);
@@ -321,7 +337,7 @@ impl Engine {
         let holders = queues.into_iter().take(HOLDERS).filter_map(|queue| {
             let source = |message: &Message, _: &_| Some(Packet::parse(frames.memory.message(message)).ok()?.source());
             Some(Holder {
-                terminal: queue.chain.peek(&self.links, source)??,
+                terminal: queue.chain.peek(self.links.view(), source)??,
                 priority: queue.class.priority(),
                 waiting: queue.chain.len(),
             })
@@ -330,7 +346,7 @@ impl Engine {
             backend: self.backend,
             frames: self.frames,
             idle: self.thresholds.idle(),
-            held: self.sides.iter().flat_map(|side| &side.accounts).map(|account| account.queued as u32).sum(),
+            held: self.sides.iter().flat_map(|side| &side.counts).map(|counts| counts.held as u32).sum(),
             paused: self.paused,
             accounts: priorities
                 .map(|priority| Direction::BOTH.map(|direction| account(priority, direction)))

@@ -1,9 +1,10 @@
 //! Frames, what is known of the message in each, and chains of them.
 
 use crate::class::Class;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub const FRAME_SIZE: usize = 2048;
 /// Where the kernel starts a message in its frame. We do the same.
@@ -37,6 +38,7 @@ impl Frame {
 
 /// An Ethernet frame of `len` bytes that starts `start` bytes into a frame of the pool.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Message {
     pub frame: Frame,
     pub start: u16,
@@ -67,8 +69,8 @@ pub trait Memory {
 pub(crate) struct Link {
     next: AtomicU32,
     class: AtomicU32,
-    start: AtomicU16,
-    len: AtomicU16,
+    /// The length above the start.
+    extent: AtomicU32,
     arrived: AtomicU64,
 }
 
@@ -85,7 +87,8 @@ impl Link {
 
     #[inline]
     pub(crate) fn message(&self, frame: Frame) -> Message {
-        Message { frame, start: self.start.load(Relaxed), len: self.len.load(Relaxed) }
+        let extent = self.extent.load(Relaxed);
+        Message { frame, start: extent as u16, len: (extent >> 16) as u16 }
     }
 }
 
@@ -99,17 +102,27 @@ impl Links {
     }
 
     #[inline]
-    pub(crate) fn of(&self, frame: &Frame) -> &Link {
+    pub(crate) fn view(&self) -> LinksView<'_> {
+        LinksView(&self.0)
+    }
+}
+
+/// [`Links`] in a form that a loop can keep in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct LinksView<'a>(&'a [Link]);
+
+impl<'a> LinksView<'a> {
+    #[inline]
+    pub(crate) fn of(self, frame: &Frame) -> &'a Link {
         &self.0[frame.0 as usize]
     }
 
     /// Records what a frame holds, so that its handle alone can stand for the message.
     #[inline]
-    pub(crate) fn label(&self, message: Message, class: Class, arrived: u64) -> Frame {
+    pub(crate) fn label(self, message: Message, class: Class, arrived: u64) -> Frame {
         let link = self.of(&message.frame);
         link.class.store(class.bits(), Relaxed);
-        link.start.store(message.start, Relaxed);
-        link.len.store(message.len, Relaxed);
+        link.extent.store(u32::from(message.len) << 16 | u32::from(message.start), Relaxed);
         link.arrived.store(arrived, Relaxed);
         message.frame
     }
@@ -135,18 +148,17 @@ impl Chain {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, frame: Frame, links: &Links) {
-        if self.len == 0 {
-            self.head = frame.0;
-        } else {
-            links.0[self.tail as usize].next.store(frame.0, Relaxed);
-        }
+    pub(crate) fn push(&mut self, frame: Frame, links: LinksView<'_>) {
+        // In an empty chain the frame is linked to itself, which nobody reads, to save a branch that would be mispredicted.
+        let last = select_unpredictable(self.len == 0, frame.0, self.tail);
+        self.head = select_unpredictable(self.len == 0, frame.0, self.head);
+        links.0[last as usize].next.store(frame.0, Relaxed);
         self.tail = frame.lend();
         self.len += 1;
     }
 
     #[inline]
-    pub(crate) fn pop<'a>(&mut self, links: &'a Links) -> Option<(Frame, &'a Link)> {
+    pub(crate) fn pop<'a>(&mut self, links: LinksView<'a>) -> Option<(Frame, &'a Link)> {
         self.len = self.len.checked_sub(1)?;
         let frame = Frame::reclaim(self.head);
         let link = links.of(&frame);
@@ -154,8 +166,20 @@ impl Chain {
         Some((frame, link))
     }
 
+    /// Every message, in order.
+    #[inline]
+    pub(crate) fn into_messages(self, links: LinksView<'_>) -> impl Iterator<Item = Message> {
+        let mut next = self.head;
+        (0..self.len).map(move |_| {
+            let frame = Frame::reclaim(next);
+            let link = links.of(&frame);
+            next = link.next.load(Relaxed);
+            link.message(frame)
+        })
+    }
+
     /// Looks at the oldest message.
-    pub(crate) fn peek<T>(&self, links: &Links, look: impl FnOnce(&Message, &Link) -> T) -> Option<T> {
+    pub(crate) fn peek<T>(&self, links: LinksView<'_>, look: impl FnOnce(&Message, &Link) -> T) -> Option<T> {
         let link = links.0.get(self.head as usize).filter(|_| self.len > 0)?;
         Some(look(&link.message(Frame(self.head)), link))
     }

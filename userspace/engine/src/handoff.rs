@@ -152,7 +152,8 @@ mod tests {
     }
 
     fn collect(exchange: &Exchange, links: &Links, most: u32, seen: &mut Vec<u32>) {
-        exchange.collect(0, most, |mut chain| seen.extend(std::iter::from_fn(|| Some(chain.pop(links)?.0.lend()))));
+        exchange
+            .collect(0, most, |mut chain| seen.extend(std::iter::from_fn(|| Some(chain.pop(links.view())?.0.lend()))));
     }
 
     #[test]
@@ -187,7 +188,7 @@ mod tests {
                     let mut chain = Chain::default();
                     for index in 0..4 {
                         let message = Message { frame: Frame::reclaim(index), start: 0, len: 0 };
-                        chain.push(links.label(message, Class::default(), 0), &links);
+                        chain.push(links.view().label(message, Class::default(), 0), links.view());
                         exchange.send(1, 0, 0, &mut chain);
                         assert!(exchange.uncollected(1) <= index + 1);
                     }

@@ -9,6 +9,7 @@ pub mod batch;
 mod chains;
 mod checksum;
 mod class;
+mod classify;
 mod engine;
 mod frame;
 mod handoff;

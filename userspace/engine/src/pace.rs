@@ -1,6 +1,6 @@
 //! How fast messages may leave.
 
-use crate::BATCH;
+use crate::{BATCH, MAX_MESSAGE, Message};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -53,8 +53,17 @@ impl Pace {
     }
 
     #[inline]
-    pub(crate) fn cost(&self, len: u16) -> i64 {
-        if matches!(self.rate, Rate::Bits(_)) { len.into() } else { 1 }
+    pub(crate) fn cost(&self, messages: &[Message]) -> i64 {
+        match self.rate {
+            Rate::Bits(_) => messages.iter().map(|message| i64::from(message.len)).sum(),
+            _ => messages.len() as i64,
+        }
+    }
+
+    /// How many messages can be started on `units`, however long they are.
+    #[inline]
+    pub(crate) fn surely_within(&self, units: i64) -> usize {
+        if matches!(self.rate, Rate::Bits(_)) { (units as usize).div_ceil(MAX_MESSAGE) } else { units as usize }
     }
 
     /// One batch, in units.

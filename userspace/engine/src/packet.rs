@@ -20,12 +20,11 @@ pub enum NoMessage {
 pub struct Packet<'a> {
     /// May run on past the frame, which lets a key at its very end be read as a whole word.
     pub(crate) bytes: &'a [u8],
-    pub(crate) ip: usize,
-    pub(crate) payload: usize,
-    pub(crate) payload_len: usize,
+    /// Where the IP header and the payload start.
+    ip: u8,
     pub(crate) v6: bool,
-    pub source_port: u16,
-    pub destination_port: u16,
+    payload: u32,
+    payload_len: u16,
 }
 
 #[inline]
@@ -39,65 +38,107 @@ fn be16(bytes: &[u8], at: usize) -> Result<u16, NoMessage> {
 }
 
 impl<'a> Packet<'a> {
+    /// Fills a place until there is a packet for it.
+    pub(crate) const EMPTY: Self = Self { bytes: &[], ip: 0, v6: false, payload: 0, payload_len: 0 };
+
+    #[inline]
     pub fn parse(frame: &'a [u8]) -> Result<Self, NoMessage> {
-        Self::parse_within(frame, frame.len())
+        Self::parse_plain(frame, frame.len()).map_or_else(|| Self::parse_within(frame, frame.len()), Ok)
     }
 
-    /// Parses the frame in the first `len` of `bytes`.
+    /// Parses the first `len` of `bytes` if they are untagged IPv4 without options, where every field has a fixed place.
     #[inline(always)]
-    pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NoMessage> {
-        let frame = bytes.get(..len).ok_or(NoMessage::Other)?;
-        // Untagged IPv4 without options has every field at a fixed place, which makes its checks few.
-        let (ip, udp, end, v6) = match frame.first_chunk::<42>() {
-            Some(plain @ [_, _, _, _, _, _, _, _, _, _, _, _, 0x08, 0x00, 0x45, ..])
-                if plain[23] == UDP && be16(plain, 20)? & 0x3fff == 0 =>
-            {
-                (14, 34, 14 + usize::from(be16(plain, 16)?), false)
-            }
-            _ => headers(frame)?,
-        };
-        let header = array::<8>(frame, udp)?;
-        let udp_len = usize::from(be16(header, 4)?);
-        if end > len || udp_len < 8 || udp + udp_len > end {
-            return Err(NoMessage::Other);
+    pub(crate) fn parse_plain(bytes: &'a [u8], len: usize) -> Option<Self> {
+        let plain = bytes.first_chunk::<42>()?;
+        let word = |at| array(plain, at).map_or(0, |&bytes| u32::from_le_bytes(bytes));
+        // Type, version and header length; then no fragment, and the protocol.
+        if word(12) & 0x00ff_ffff != 0x0045_0008 || word(20) & 0xff00_ff3f != u32::from(UDP) << 24 || len > bytes.len()
+        {
+            return None;
         }
-        let (source_port, destination_port) = (be16(header, 0)?, be16(header, 2)?);
-        Ok(Self { bytes, ip, payload: udp + 8, payload_len: udp_len - 8, v6, source_port, destination_port })
+        Self::with_udp(bytes, len, (14, 34, 14 + usize::from(be16(plain, 16).ok()?), false)).ok()
+    }
+
+    /// Parses any frame in the first `len` of `bytes`.
+    #[inline]
+    pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NoMessage> {
+        Self::with_udp(bytes, len, headers(bytes.get(..len).ok_or(NoMessage::Other)?)?)
+    }
+
+    #[inline(always)]
+    fn with_udp(
+        bytes: &'a [u8],
+        len: usize,
+        (ip, udp, end, v6): (usize, usize, usize, bool),
+    ) -> Result<Self, NoMessage> {
+        match be16(bytes, udp + 4)?.checked_sub(8) {
+            Some(payload_len) if udp + 8 + usize::from(payload_len) <= end && end <= len => {
+                Ok(Self { bytes, ip: ip as u8, v6, payload: udp as u32 + 8, payload_len })
+            }
+            _ => Err(NoMessage::Other),
+        }
+    }
+
+    /// Where the IP header starts in the frame.
+    #[inline]
+    pub(crate) fn ip(&self) -> usize {
+        self.ip.into()
+    }
+
+    /// Where the payload starts in the frame.
+    #[inline]
+    pub fn payload_start(&self) -> usize {
+        self.payload as usize
+    }
+
+    #[inline]
+    pub(crate) fn payload_len(&self) -> usize {
+        self.payload_len.into()
     }
 
     /// Without any Ethernet padding.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
-        &self.bytes[self.payload..][..self.payload_len]
+        &self.bytes[self.payload_start()..][..self.payload_len()]
     }
 
     #[inline]
     pub fn source(&self) -> IpAddr {
-        address(self.bytes, self.ip, self.v6, 0)
+        self.terminal(Direction::Receive)
     }
 
     #[inline]
     pub fn destination(&self) -> IpAddr {
-        address(self.bytes, self.ip, self.v6, 1)
+        self.terminal(Direction::Transmit)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn terminal(&self, direction: Direction) -> IpAddr {
-        address(self.bytes, self.ip, self.v6, direction as usize)
+        address(self.bytes, self.ip(), self.v6, direction as usize)
+    }
+
+    #[inline(always)]
+    pub fn backend(&self, direction: Direction) -> IpAddr {
+        address(self.bytes, self.ip(), self.v6, 1 - direction as usize)
     }
 
     #[inline]
-    pub fn backend(&self, direction: Direction) -> IpAddr {
-        address(self.bytes, self.ip, self.v6, 1 - direction as usize)
+    pub fn source_port(&self) -> u16 {
+        self.backend_port(Direction::Transmit)
+    }
+
+    #[inline]
+    pub fn destination_port(&self) -> u16 {
+        self.backend_port(Direction::Receive)
     }
 
     #[inline]
     pub fn backend_port(&self, direction: Direction) -> u16 {
-        if direction == Direction::Receive { self.destination_port } else { self.source_port }
+        be16(self.bytes, self.payload_start() - 6 - 2 * direction as usize).expect("the UDP header was checked")
     }
 
     pub fn dscp(&self) -> u8 {
-        let word = u16::from_be_bytes([self.bytes[self.ip], self.bytes[self.ip + 1]]);
+        let word = u16::from_be_bytes([self.bytes[self.ip()], self.bytes[self.ip() + 1]]);
         (word >> if self.v6 { 6 } else { 2 }) as u8 & 0x3f
     }
 
@@ -108,7 +149,7 @@ impl<'a> Packet<'a> {
 }
 
 /// The source (`which` is 0) or destination (1) address of an IP header that is known to be whole.
-#[inline]
+#[inline(always)]
 fn address(frame: &[u8], ip: usize, v6: bool, which: usize) -> IpAddr {
     let whole = "the IP header was checked";
     if v6 {

@@ -11,6 +11,9 @@ const MOVE: u32 = 128;
 /// The most that a worker keeps to itself.
 pub(crate) const CACHE: u32 = 3 * MOVE;
 
+/// So many can come back together without the cache having to grow.
+const FREED_AT_ONCE: u32 = 1024;
+
 pub(crate) struct Pool {
     pub(crate) links: Links,
     idle: ArrayQueue<Chain>,
@@ -34,7 +37,7 @@ impl Pool {
 
     fn give(&self, frames: impl Iterator<Item = Frame>) {
         let mut chain = Chain::default();
-        frames.for_each(|frame| chain.push(frame, &self.links));
+        frames.for_each(|frame| chain.push(frame, self.links.view()));
         self.idle_frames.fetch_add(chain.len(), Relaxed);
         self.idle.push(chain).expect("the idle queue has a slot for every batch of frames");
     }
@@ -43,14 +46,13 @@ impl Pool {
 /// One worker's way to the pool: the idle frames that it used last, and so has in its CPU's cache, and their bytes.
 pub struct Frames<M> {
     pub memory: M,
-    pub(crate) links: Links,
     cache: Vec<Frame>,
     pool: Arc<Pool>,
 }
 
 impl<M: Memory> Frames<M> {
     pub(crate) fn new(pool: Arc<Pool>, memory: M) -> Self {
-        Self { memory, links: pool.links.clone(), cache: Vec::with_capacity(CACHE as usize), pool }
+        Self { memory, cache: Vec::with_capacity((CACHE + FREED_AT_ONCE) as usize), pool }
     }
 
     /// An idle frame. The pool is sized so that there is one for whoever keeps within its reserve.
@@ -62,12 +64,29 @@ impl<M: Memory> Frames<M> {
         self.cache.pop()
     }
 
+    /// Up to `most` idle frames. Fewer may not mean that there are no more; none does.
+    #[inline]
+    pub fn take_some(&mut self, most: usize) -> impl ExactSizeIterator<Item = Frame> + use<'_, M> {
+        if self.cache.len() < most.min(MOVE as usize) {
+            self.draw();
+        }
+        self.cache.drain(self.cache.len().saturating_sub(most)..)
+    }
+
     #[inline]
     pub fn free(&mut self, frame: Frame) {
-        if self.cache.len() == CACHE as usize {
+        self.free_all([frame], |_| {});
+    }
+
+    /// Frees frames, after a last look at them.
+    #[inline]
+    pub(crate) fn free_all(&mut self, frames: impl IntoIterator<Item = Frame>, look: impl FnOnce(&[Frame])) {
+        let before = self.cache.len();
+        self.cache.extend(frames);
+        look(&self.cache[before..]);
+        while self.cache.len() > CACHE as usize {
             self.spill();
         }
-        self.cache.push(frame);
     }
 
     /// The idle frames in this cache, and those that no worker has cached.
@@ -79,7 +98,7 @@ impl<M: Memory> Frames<M> {
     fn draw(&mut self) {
         let mut chain = self.pool.idle.pop().unwrap_or_default();
         self.pool.idle_frames.fetch_sub(chain.len(), Relaxed);
-        self.cache.extend(std::iter::from_fn(|| Some(chain.pop(&self.links)?.0)));
+        self.cache.extend(std::iter::from_fn(|| Some(chain.pop(self.pool.links.view())?.0)));
     }
 
     #[cold]

@@ -1,14 +1,12 @@
 //! Which backend a message is for, and which source it counts toward.
 
-use crate::class::{BUCKETS, Direction, UNNAMED};
+use crate::class::{BUCKETS, Class, Direction, UNNAMED};
 use crate::frame::MAX_MESSAGE;
 use crate::packet::{NoMessage, Packet};
 use crate::prefix::PrefixMap;
 use crate::settings::Settings;
-use foldhash::quality::FixedState;
 use ipnet::IpNet;
 use std::collections::HashMap;
-use std::hash::BuildHasher;
 use std::net::IpAddr;
 
 /// Why traffic for a backend went to the kernel unranked. The XDP program counts in this order.
@@ -57,7 +55,9 @@ pub struct Router {
     /// Backends that are behind a bridge, which floods multicast by itself.
     bridged: u16,
     only_backend: bool,
-    hasher: FixedState,
+    only_group: bool,
+    /// Odd multipliers, drawn from the hash key.
+    keys: [u64; 3],
 }
 
 impl Router {
@@ -71,6 +71,7 @@ impl Router {
         }
         let covering = |net: IpNet| std::iter::successors(Some(net), IpNet::supernet).filter_map(|net| exact.get(&net));
         let to_prefixes: Vec<_> = exact.keys().map(|&net| (net, covering(net).fold(0, |all, set| all | set))).collect();
+        let mut random = fastrand::Rng::with_seed(settings.hash_key);
         let named = settings.sources.iter().zip(UNNAMED as u16 + 1..);
         Self {
             ports,
@@ -83,7 +84,8 @@ impl Router {
             ),
             bridged,
             only_backend: settings.backends.len() == 1,
-            hasher: FixedState::with_seed(settings.hash_key),
+            only_group: settings.sources.is_empty(),
+            keys: std::array::from_fn(|_| random.u64(..) | 1),
         }
     }
 
@@ -123,24 +125,29 @@ impl Router {
         (backends != 0).then(|| backends.trailing_zeros() as usize)
     }
 
-    /// The backend of a message that was steered.
-    #[inline]
-    pub(crate) fn backend(&self, packet: &Packet<'_>, direction: Direction) -> Option<usize> {
-        if self.only_backend { Some(0) } else { self.lookup(packet, direction) }
-    }
-
-    #[inline]
-    pub(crate) fn group(&self, terminal: IpAddr) -> usize {
-        self.groups.get(terminal).into()
+    /// The class of a message that was steered, with priority 0.
+    #[inline(always)]
+    pub(crate) fn class(&self, packet: &Packet<'_>, direction: Direction) -> Option<Class> {
+        let terminal = packet.terminal(direction);
+        let backend = if self.only_backend { 0 } else { self.lookup(packet, direction)? };
+        let group = if self.only_group { UNNAMED } else { self.groups.get(terminal).into() };
+        Some(Class::new(backend, direction, 0, group, self.bucket(terminal)))
     }
 
     /// Terminals of one group that share a bucket share their turns.
-    #[inline]
+    #[inline(always)]
     pub fn bucket(&self, terminal: IpAddr) -> usize {
-        let hash = match terminal {
-            IpAddr::V4(address) => self.hasher.hash_one(address.to_bits()),
-            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits()),
+        let mix = |word: u64, key: u64| {
+            let product = word.wrapping_mul(key);
+            product ^ product >> 32
         };
-        hash as usize % BUCKETS
+        let [high_key, low_key, last_key] = self.keys;
+        let mixed = match terminal {
+            IpAddr::V4(address) => mix(u32::from_le_bytes(address.octets()).into(), low_key),
+            IpAddr::V6(address) => {
+                mix(mix((address.to_bits() >> 64) as u64, high_key) ^ address.to_bits() as u64, low_key)
+            }
+        };
+        (mixed.wrapping_mul(last_key) >> (64 - BUCKETS.ilog2())) as usize
     }
 }

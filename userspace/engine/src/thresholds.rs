@@ -90,17 +90,23 @@ impl Thresholds {
         self.inhibited[direction as usize] >> priority & 1 != 0
     }
 
+    /// How many more frames can be held before anything new is inhibited.
     #[inline]
-    pub(crate) fn hold(&mut self) {
-        self.idle -= 1;
+    pub(crate) fn margin(&self) -> u32 {
+        self.idle.saturating_sub(self.next_start).try_into().unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn hold(&mut self, frames: u32) {
+        self.idle -= i64::from(frames);
         if self.idle <= self.next_start {
             self.review();
         }
     }
 
     #[inline]
-    pub(crate) fn release(&mut self) {
-        self.idle += 1;
+    pub(crate) fn release(&mut self, frames: u32) {
+        self.idle += i64::from(frames);
         if self.idle >= self.next_release {
             self.review();
         }

@@ -37,14 +37,16 @@ impl Draw {
         Self { seats, random: fastrand::Rng::with_seed(seed) }
     }
 
+    #[cold]
     #[inline(never)]
-    fn enter<T>(&mut self, ring: &Turns, seats: &mut [Seat<T>], seat: u32) {
+    fn enter<T>(&mut self, ring: Turns, seats: &mut [Seat<T>], seat: u32) {
         seats[seat as usize].ticket = ring.len;
         self.seats.insert((ring.name, ring.len), seat);
     }
 
+    #[cold]
     #[inline(never)]
-    fn withdraw<T>(&mut self, ring: &Turns, seats: &mut [Seat<T>], seat: u32) {
+    fn withdraw<T>(&mut self, ring: Turns, seats: &mut [Seat<T>], seat: u32) {
         let ticket = seats[seat as usize].ticket;
         if let Some(last) = self.seats.remove(&(ring.name, ring.len - 1)).filter(|&last| last != seat) {
             seats[last as usize].ticket = ticket;
@@ -52,8 +54,9 @@ impl Draw {
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn pick(&mut self, ring: &Turns) -> u32 {
+    fn pick(&mut self, ring: Turns) -> u32 {
         self.seats[&(ring.name, self.random.u32(..ring.len))]
     }
 }
@@ -86,7 +89,7 @@ impl Turns {
     #[inline(always)]
     pub(crate) fn join<T>(&mut self, seats: &mut [Seat<T>], seat: u32, draw: &mut Option<Draw>) {
         if let Some(draw) = draw {
-            draw.enter(self, seats, seat);
+            draw.enter(*self, seats, seat);
         }
         // Linking a seat to itself first lets an empty ring take the same steps, without a branch to mispredict.
         seats[seat as usize].previous = seat;
@@ -100,7 +103,7 @@ impl Turns {
     #[inline(always)]
     pub(crate) fn leave<T>(&mut self, seats: &mut [Seat<T>], seat: u32, draw: &mut Option<Draw>) {
         if let Some(draw) = draw {
-            draw.withdraw(self, seats, seat);
+            draw.withdraw(*self, seats, seat);
         }
         let Seat { previous, next, .. } = seats[seat as usize];
         seats[previous as usize].next = next;
@@ -116,7 +119,7 @@ impl Turns {
     pub(crate) fn turn(&mut self, draw: &mut Option<Draw>, quantum: impl FnOnce(u32) -> u32) -> (u32, u32) {
         if self.left == 0 {
             if let Some(draw) = draw {
-                self.current = draw.pick(self);
+                self.current = draw.pick(*self);
             }
             self.left = quantum(self.current);
         }

@@ -2,16 +2,17 @@
 
 use crate::account::{Reason, Snapshot};
 use crate::class::{Class, Direction, members};
+use crate::classify::Classifier;
 use crate::engine::Engine;
-use crate::frame::{Chain, Frame, Memory, Message};
+use crate::frame::{Chain, Frame, Links, Memory, Message};
 use crate::handoff::Exchange;
 use crate::pace::PaidUntil;
-use crate::packet::Packet;
 use crate::pool::{CACHE, Frames, Pool};
 use crate::route::Router;
 use crate::rules::Table;
 use crate::settings::Settings;
 use std::sync::Arc;
+use std::vec::Drain;
 
 pub const MAX_WORKERS: usize = 64;
 /// The most handed-over messages that a worker admits before it looks at its own rings again.
@@ -56,14 +57,11 @@ enum Way {
 
 pub struct Worker<M> {
     pub frames: Frames<M>,
+    links: Links,
     index: usize,
-    router: Arc<Router>,
-    table: Arc<Table>,
-    /// For each rule and then for no rule, the messages that it ranked.
-    hits: Vec<u64>,
+    classifier: Classifier,
     /// By backend.
     ways: Vec<Way>,
-    classes: Vec<Option<Class>>,
     exchange: Arc<Exchange>,
     /// By owner: the priorities with something to hand over, and a chain for each priority.
     outgoing: Vec<(u64, Vec<Chain>)>,
@@ -92,12 +90,10 @@ impl<M: Memory> Worker<M> {
         };
         let worker = |index: usize| Self {
             frames: Frames::new(pool.clone(), memory()),
+            links: pool.links.clone(),
             index,
-            router: router.clone(),
-            table: table.clone(),
-            hits: vec![0; table.rules() + 1],
+            classifier: Classifier::new(router.clone(), table.clone()),
             ways: (0..settings.backends.len()).map(|backend| way(backend, index)).collect(),
-            classes: Vec::with_capacity(crate::BATCH),
             exchange: exchange.clone(),
             outgoing: (0..workers).map(|_| (0, (0..priorities).map(|_| Chain::default()).collect())).collect(),
             pending: 0,
@@ -108,17 +104,17 @@ impl<M: Memory> Worker<M> {
     }
 
     pub fn router(&self) -> &Arc<Router> {
-        &self.router
+        &self.classifier.router
     }
 
     /// Ranks by another table from the next batch on. Gives back the old one's hits.
     pub fn set_table(&mut self, table: Arc<Table>) -> Vec<u64> {
-        self.table = table;
-        std::mem::replace(&mut self.hits, vec![0; self.table.rules() + 1])
+        let classifier = Classifier::new(self.router().clone(), table);
+        std::mem::replace(&mut self.classifier, classifier).hits
     }
 
     pub fn hits(&self) -> &[u64] {
-        &self.hits
+        &self.classifier.hits
     }
 
     /// Frames that were given to [`receive`](Self::receive) but held no message for any backend. Steering lets none by.
@@ -128,34 +124,38 @@ impl<M: Memory> Worker<M> {
 
     /// Classifies a batch that arrived at `now`, and admits each message or sets it aside for its engine's owner.
     pub fn receive(&mut self, direction: Direction, batch: &mut Vec<Message>, now: u64) {
-        // Two passes: the first has no branch that depends on the chains, so its cache misses overlap.
-        let (router, table, hits, memory) = (&*self.router, &*self.table, &mut self.hits[..], &self.frames.memory);
-        self.classes.clear();
-        self.classes.extend(batch.iter().map(|message| {
-            let bytes = memory.frame(&message.frame).get(message.start.into()..)?;
-            let packet = Packet::parse_within(bytes, message.len.into()).ok()?;
-            let (backend, terminal) = (router.backend(&packet, direction)?, packet.terminal(direction));
-            let (group, bucket) = (router.group(terminal), router.bucket(terminal));
-            let rule = table.first_match(&packet, direction);
-            hits[rule] += 1;
-            Some(Class::new(backend, direction, table.priority(rule, direction), group, bucket))
-        }));
-        for (message, &class) in batch.drain(..).zip(&self.classes) {
-            let Some(class) = class else {
+        let (mut classes, mut rest) = ([Class::default(); crate::BATCH], batch.drain(..));
+        while rest.len() > 0 {
+            let count = self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);
+            if count == 0 {
                 self.strays += 1;
-                self.frames.free(message.frame);
-                continue;
-            };
-            let frame = self.frames.links.label(message, class, now);
-            match &mut self.ways[class.backend()] {
-                Way::Own(engine) => drop(engine.admit(frame, class, &mut self.frames)),
-                Way::HandTo(owner) => {
-                    let (priorities, chains) = &mut self.outgoing[*owner];
-                    chains[class.priority()].push(frame, &self.frames.links);
+                rest.by_ref().take(1).for_each(|stray| self.frames.free(stray.frame));
+            } else if self.ways.len() == 1 {
+                self.place(direction, &mut rest, &classes[..count], now);
+            } else {
+                classes[..count]
+                    .chunk_by(|a, b| a.backend() == b.backend())
+                    .for_each(|run| self.place(direction, &mut rest, run, now));
+            }
+        }
+    }
+
+    /// Gives the next messages, which are all for one backend, to its engine or sets them aside for that engine's owner.
+    #[inline(never)]
+    fn place(&mut self, direction: Direction, messages: &mut Drain<'_, Message>, classes: &[Class], now: u64) {
+        let links = self.links.view();
+        let arrivals =
+            classes.iter().zip(messages).map(move |(&class, message)| (links.label(message, class, now), class));
+        match &mut self.ways[classes[0].backend()] {
+            Way::Own(engine) => engine.admit(direction, arrivals, &mut self.frames),
+            Way::HandTo(owner) => {
+                let (priorities, chains) = &mut self.outgoing[*owner];
+                for (frame, class) in arrivals {
+                    chains[class.priority()].push(frame, links);
                     *priorities |= 1 << class.priority();
-                    self.pending |= 1 << *owner;
-                    self.unsent += 1;
                 }
+                self.pending |= 1 << *owner;
+                self.unsent += classes.len() as u32;
             }
         }
     }
@@ -191,12 +191,12 @@ impl<M: Memory> Worker<M> {
     #[inline]
     pub fn collect(&mut self) -> u32 {
         self.exchange.collect(self.index, COLLECT, |mut chain| {
-            while let Some((frame, link)) = chain.pop(&self.frames.links) {
+            while let Some((frame, link)) = chain.pop(self.links.view()) {
                 let class = link.class();
                 let Way::Own(engine) = &mut self.ways[class.backend()] else {
                     unreachable!("only owners are handed to")
                 };
-                engine.admit(frame, class, &mut self.frames);
+                engine.admit(class.direction(), [(frame, class)].into_iter(), &mut self.frames);
             }
         })
     }
@@ -237,12 +237,23 @@ impl<M: Memory> Worker<M> {
     }
 
     /// Ends the account of a dequeued message, delivered or dropped, and frees its frame.
-    #[inline(always)]
     pub fn complete(&mut self, frame: Frame, outcome: Result<(), Reason>) {
-        let backend = self.frames.links.of(&frame).class().backend();
-        let Way::Own(engine) = &mut self.ways[backend] else { unreachable!("only owners dequeue") };
-        engine.complete(&frame, outcome);
-        self.frames.free(frame);
+        self.complete_all([frame], outcome);
+    }
+
+    /// The same for many, which mostly come in runs of one priority.
+    #[inline]
+    pub fn complete_all(&mut self, frames: impl IntoIterator<Item = Frame>, outcome: Result<(), Reason>) {
+        let links = self.links.view();
+        self.frames.free_all(frames, |mut rest| {
+            while let Some(first) = rest.first() {
+                let class = links.of(first).class();
+                let run = rest.iter().position(|frame| !links.of(frame).class().is_like(class)).unwrap_or(rest.len());
+                let Way::Own(engine) = &mut self.ways[class.backend()] else { unreachable!("only owners dequeue") };
+                engine.complete(class, run as u32, outcome);
+                rest = &rest[run..];
+            }
+        });
     }
 
     /// The work that time makes due. Call it every few milliseconds.

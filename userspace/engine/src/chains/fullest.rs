@@ -21,7 +21,7 @@ impl Chains {
         seated.behind.first().or(seated.ready.first()).unwrap_or(NONE)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn compare(&mut self, queue: u32) {
         let (class, len) = (self.queue(queue).class, self.queue(queue).chain.len());
         if len == 0 || class.group() == RETURNED {
@@ -57,14 +57,25 @@ impl Chains {
     /// The queue that should give way to a new message of `class`: one whose group, or failing that whose bucket,
     /// holds more than twice as much. The margin keeps equal sources from displacing each other for nothing.
     pub(crate) fn rival(&mut self, class: Class) -> Option<u32> {
-        let own = self.find(class).unwrap_or(NONE);
-        self.compare(own);
-        let fullest = self.fullest(class.priority())?;
-        let (group, other) = (self.group_of(class), self.group_of(self.queue(fullest).class));
-        if self.groups[other as usize].holder.waiting > 1 && self.outweighs(other, 2, group) {
-            return Some(fullest);
+        let (own, group) = (self.find(class).unwrap_or(NONE), self.group_of(class));
+        let (own_len, mut neighbour) = (self.queue(own).chain.len(), self.fullest_in(group));
+        // Most refusals are of a flood's own messages, so the hand need not move for each.
+        if own_len > self.queue(neighbour).chain.len()
+            || self.groups[group as usize].holder.refused.is_multiple_of(16)
+            || own == NONE
+        {
+            self.compare(own);
+            self.refresh(1);
+            neighbour = self.fullest_in(group);
         }
-        let neighbour = self.fullest_in(group);
-        (self.queue(neighbour).chain.len() > (2 * self.queue(own).chain.len()).max(1)).then_some(neighbour)
+        if self.group_count > UNNAMED + 1 {
+            self.compare(own);
+            let fullest = self.fullest(class.priority())?;
+            let other = self.group_of(self.queue(fullest).class);
+            if self.groups[other as usize].holder.waiting > 1 && self.outweighs(other, 2, group) {
+                return Some(fullest);
+            }
+        }
+        (self.queue(neighbour).chain.len() > (2 * own_len).max(1)).then_some(neighbour)
     }
 }

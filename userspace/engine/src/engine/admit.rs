@@ -1,36 +1,85 @@
 //! Whether a message gets a place, and whose.
 
-use super::Engine;
+use super::{Engine, Side};
 use crate::account::Reason;
 use crate::class::{Class, Direction};
-use crate::frame::{Frame, Memory};
+use crate::frame::{Frame, LinksView, Memory};
 use crate::pool::Frames;
 
-impl Engine {
-    /// Takes a labelled frame. Says whether its message is now waiting, in memory or on its way to the spool.
+impl Side {
+    /// Takes up to `most` arrivals, as long as none has one of the `thoughtful` priorities. Says how many it took,
+    /// and gives back the one that it stopped at.
     #[inline(always)]
-    pub(crate) fn admit<M: Memory>(&mut self, frame: Frame, class: Class, frames: &mut Frames<M>) -> bool {
-        let account = &mut self.sides[class.direction() as usize].accounts[class.priority()];
-        account.offered += 1;
-        if self.thresholds.inhibits(class.priority(), class.direction()) && account.queued >= self.floor {
-            return self.admit_inhibited(frame, class, frames);
+    fn admit_plainly(
+        &mut self,
+        arrivals: &mut impl Iterator<Item = (Frame, Class)>,
+        thoughtful: u64,
+        most: u32,
+        links: LinksView<'_>,
+    ) -> (u32, Option<(Frame, Class)>) {
+        let mut held = 0;
+        for (frame, class) in arrivals {
+            if thoughtful >> class.priority() & 1 != 0 || held == most {
+                return (held, Some((frame, class)));
+            }
+            let counts = &mut self.counts[class.priority()];
+            (counts.offered, counts.held, held) = (counts.offered + 1, counts.held + 1, held + 1);
+            self.chains.push_unsorted(frame, class.priority(), links);
         }
-        self.hold(frame, class);
-        true
+        (held, None)
+    }
+}
+
+impl Engine {
+    /// Takes labelled frames that all go in one direction.
+    #[inline(always)]
+    pub(crate) fn admit<M: Memory>(
+        &mut self,
+        direction: Direction,
+        mut arrivals: impl Iterator<Item = (Frame, Class)>,
+        frames: &mut Frames<M>,
+    ) {
+        // Until a message needs more thought, or a threshold is reached, admitting is counting and linking.
+        let (side, swept) = (
+            &mut self.sides[direction as usize],
+            if direction == Direction::Receive { self.spooled.backlog() } else { 0 },
+        );
+        let thoughtful = self.thresholds.inhibited()[direction as usize] | side.chains.contended() | swept;
+        let (held, next) = side.admit_plainly(&mut arrivals, thoughtful, self.thresholds.margin(), self.links.view());
+        self.thresholds.hold(held);
+        if let Some((frame, class)) = next {
+            self.admit_one(direction, frame, class, frames);
+            for (frame, class) in arrivals {
+                self.admit_one(direction, frame, class, frames);
+            }
+        }
     }
 
     #[inline(always)]
+    fn admit_one<M: Memory>(&mut self, direction: Direction, frame: Frame, class: Class, frames: &mut Frames<M>) {
+        let counts = &mut self.sides[direction as usize].counts[class.priority()];
+        counts.offered += 1;
+        if self.thresholds.inhibits(class.priority(), direction) && counts.held >= self.floor {
+            self.admit_inhibited(frame, class, frames);
+        } else {
+            self.hold(frame, class);
+        }
+    }
+
+    #[inline(never)]
     pub(super) fn hold(&mut self, frame: Frame, class: Class) {
         let side = &mut self.sides[class.direction() as usize];
-        side.accounts[class.priority()].queued += 1;
-        side.chains.push(frame, class, self.spooled.is_ahead_of(class));
-        self.thresholds.hold();
+        side.counts[class.priority()].held += 1;
+        side.chains.sort();
+        side.chains.push(frame, class, || self.spooled.is_ahead_of(class));
+        self.thresholds.hold(1);
     }
 
     /// An inhibited priority does not grow, except the most urgent one at a lesser one's cost.
     #[inline(never)]
-    fn admit_inhibited<M: Memory>(&mut self, frame: Frame, class: Class, frames: &mut Frames<M>) -> bool {
+    fn admit_inhibited<M: Memory>(&mut self, frame: Frame, class: Class, frames: &mut Frames<M>) {
         let (priority, direction) = (class.priority(), class.direction());
+        self.sort();
         let lesser = if priority == 0 { self.least_urgent_above_floor() } else { None };
         let victim = match lesser {
             Some(queue) => Some((Direction::Receive, queue)),
@@ -39,26 +88,24 @@ impl Engine {
         if let Some((direction, queue)) = victim {
             // The newcomer goes in first, so that the idle count never seems to have climbed to a release.
             self.hold(frame, class);
-            self.give_up(direction, queue, frames);
-            return true;
+            return self.give_up(direction, queue, frames);
         }
         if direction == Direction::Receive && self.spooled.takes(priority) {
             // The source's oldest message goes to the spool, which keeps its order.
             self.hold(frame, class);
             let own = self.sides[direction as usize].chains.find(class).expect("it holds the newcomer");
-            return self.sweep_oldest(own, frames);
+            return self.give_up(direction, own, frames);
         }
         let side = &mut self.sides[direction as usize];
         side.accounts[priority].dropped[Reason::Inhibited as usize] += 1;
         side.chains.count_refused(class);
         frames.free(frame);
-        false
     }
 
     /// The fullest receive queue of the least urgent priority that can spare a message.
     fn least_urgent_above_floor(&mut self) -> Option<u32> {
         let side = &mut self.sides[Direction::Receive as usize];
-        let mut spare = (1..side.accounts.len()).rev().filter(|&priority| side.accounts[priority].queued > self.floor);
+        let mut spare = (1..side.accounts.len()).rev().filter(|&priority| side.counts[priority].held > self.floor);
         spare.find_map(|priority| side.chains.fullest(priority))
     }
 

@@ -62,8 +62,9 @@ impl Engine {
         let pressed = self.thresholds.idle() <= first_inhibit.midpoint(self.frames);
         let (keep, mut left) = (self.spooled.policy.keep, STEP);
         for priority in members(self.spooled.sweeping()) {
-            let held = self.sides[RECEIVE].accounts[priority].queued;
+            let held = self.sides[RECEIVE].counts[priority].held;
             if self.spooled.plan(priority).is_empty() && pressed && held > 4 * u64::from(keep) + 2 * self.floor {
+                self.sort();
                 let [head, tail] = self.lengths(priority);
                 self.plan(priority, [head.saturating_sub(keep), tail.saturating_sub(keep)]);
             }
@@ -86,6 +87,7 @@ impl Engine {
     }
 
     fn sweep_oldest_of<M: Memory>(&mut self, class: Class, frames: &mut Frames<M>) -> bool {
+        self.sort();
         self.sides[RECEIVE].chains.find(class).is_some_and(|queue| self.sweep_oldest(queue, frames))
     }
 
@@ -98,11 +100,11 @@ impl Engine {
         }
         side.chains.set_behind(queue, true);
         let frame = side.chains.pop(queue).expect("a queue in use holds a message");
-        let link = self.links.of(&frame);
+        let link = self.links.view().of(&frame);
         let message = link.message(frame);
         self.spooled.append(class, Record { arrived: link.arrived(), bytes: frames.memory.message(&message) });
-        side.accounts[class.priority()].queued -= 1;
-        self.thresholds.release();
+        side.counts[class.priority()].held -= 1;
+        self.thresholds.release(1);
         frames.free(message.frame);
         true
     }
@@ -147,8 +149,7 @@ impl Engine {
         }
         for priority in members(self.spooled.sweeping()) {
             self.spooled.tend(priority, now);
-            let idle =
-                self.sides[RECEIVE].accounts[priority].queued == 0 && self.spooled.backlog() >> priority & 1 == 0;
+            let idle = self.sides[RECEIVE].counts[priority].held == 0 && self.spooled.backlog() >> priority & 1 == 0;
             let unread = self.spooled.unread_for(priority, idle, now) >= UNREAD;
             if closing || (unread && due) {
                 self.send_back(priority, frames);
@@ -181,7 +182,8 @@ impl Engine {
             let Some(frame) = (!full).then(|| frames.take()).flatten() else { return };
             let Some(Record { arrived, bytes }) = self.spooled.next_record(priority) else { return frames.free(frame) };
             let whole = bytes.len() <= MAX_MESSAGE;
-            let frame = self.links.label(frames.memory.write(frame, if whole { bytes } else { &[] }), class, arrived);
+            let frame =
+                self.links.view().label(frames.memory.write(frame, if whole { bytes } else { &[] }), class, arrived);
             if whole {
                 self.hold(frame, class);
             } else {
@@ -199,8 +201,8 @@ impl Engine {
         while self.spooled.can_take_back(priority)
             && let Some(frame) = side.chains.find(class).and_then(|queue| side.chains.pop(queue))
         {
-            side.accounts[priority].queued -= 1;
-            self.thresholds.release();
+            side.counts[priority].held -= 1;
+            self.thresholds.release(1);
             frames.free(frame);
             count += 1;
         }

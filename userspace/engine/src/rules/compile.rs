@@ -75,7 +75,7 @@ impl Table {
     fn add_shape(&mut self, drawer: Drawer) {
         let keys: Vec<u64> = drawer.keys.keys().copied().collect();
         let hash = Perfect::new(&keys, &mut self.pilots, self.slots.len());
-        self.slots.resize(self.slots.len() + hash.slots as usize, Slot { key: 0, unsure: 0, sure: NO_RULE.into() });
+        self.slots.resize(self.slots.len() + hash.slots as usize, Slot::EMPTY);
         for (key, Candidates { unsure, sure, .. }) in drawer.keys {
             let list = if unsure.is_empty() { 0 } else { self.candidates.len() as u32 };
             self.candidates.extend(unsure.iter().chain(unsure.first().and(Some(&NO_RULE))));

@@ -18,8 +18,18 @@ pub(super) struct Perfect {
 }
 
 #[inline(always)]
-fn scale(hash: u64, to: u32) -> usize {
-    (((hash >> 32) * u64::from(to)) >> 32) as usize
+fn scale(hash: u64, to: usize) -> usize {
+    (((hash >> 32) * to as u64) >> 32) as usize
+}
+
+#[inline(always)]
+fn hash(seed: u64, key: u64) -> u64 {
+    (key ^ key >> 32).wrapping_mul(seed)
+}
+
+#[inline(always)]
+fn place(hash: u64, pilot: u16, slots: usize) -> usize {
+    scale((hash ^ u64::from(pilot).wrapping_mul(SCRAMBLE)).wrapping_mul(SCRAMBLE), slots)
 }
 
 impl Perfect {
@@ -39,15 +49,15 @@ impl Perfect {
 
     /// Fullest buckets first, while there is most room.
     fn find_pilots(&self, keys: &[u64]) -> Option<Vec<u16>> {
-        let mut hashes: Vec<u64> = keys.iter().map(|&key| self.hash(key)).collect();
+        let mut hashes: Vec<u64> = keys.iter().map(|&key| hash(self.seed, key)).collect();
         hashes.sort_unstable();
         let mut buckets: Vec<&[u64]> =
-            hashes.chunk_by(|&a, &b| scale(a, self.pilots) == scale(b, self.pilots)).collect();
+            hashes.chunk_by(|&a, &b| scale(a, self.pilots as usize) == scale(b, self.pilots as usize)).collect();
         buckets.sort_by_key(|bucket| Reverse(bucket.len()));
         let (mut pilots, mut taken) = (vec![0; self.pilots as usize], vec![false; self.slots as usize]);
         for bucket in buckets {
-            pilots[scale(bucket[0], self.pilots)] = (0..=u16::MAX).find(|&pilot| {
-                let places = bucket.iter().map(|&hash| self.place(hash, pilot));
+            pilots[scale(bucket[0], self.pilots as usize)] = (0..=u16::MAX).find(|&pilot| {
+                let places = bucket.iter().map(|&hash| place(hash, pilot, self.slots as usize));
                 let placed = places.clone().take_while(|&place| !std::mem::replace(&mut taken[place], true)).count();
                 if placed < bucket.len() {
                     places.take(placed).for_each(|place| taken[place] = false);
@@ -58,20 +68,29 @@ impl Perfect {
         Some(pilots)
     }
 
-    #[inline(always)]
-    fn hash(&self, key: u64) -> u64 {
-        (key ^ key >> 32).wrapping_mul(self.seed)
+    pub(super) fn seed(&self) -> u64 {
+        self.seed
     }
 
+    /// Its own pilots and slots, among those of all shapes.
     #[inline(always)]
-    fn place(&self, hash: u64, pilot: u16) -> usize {
-        scale((hash ^ u64::from(pilot).wrapping_mul(SCRAMBLE)).wrapping_mul(SCRAMBLE), self.slots)
+    pub(super) fn parts<'a, T>(&self, pilots: &'a [u16], slots: &'a [T]) -> (&'a [u16], &'a [T]) {
+        (
+            &pilots[self.first_pilot as usize..][..self.pilots as usize],
+            &slots[self.first_slot as usize..][..self.slots as usize],
+        )
     }
 
-    /// The only slot that can hold `key`.
+    /// The only one of its own slots that can hold `key`.
     #[inline(always)]
+    pub(super) fn find(seed: u64, key: u64, pilots: &[u16], slots: usize) -> usize {
+        let hash = hash(seed, key);
+        place(hash, pilots[scale(hash, pilots.len())], slots)
+    }
+
+    /// The same among the slots of all shapes. Its pilots are the last so far.
     pub(super) fn slot(&self, key: u64, all_pilots: &[u16]) -> usize {
-        let hash = self.hash(key);
-        self.first_slot as usize + self.place(hash, all_pilots[self.first_pilot as usize + scale(hash, self.pilots)])
+        self.first_slot as usize
+            + Self::find(self.seed, key, &all_pilots[self.first_pilot as usize..], self.slots as usize)
     }
 }

@@ -7,7 +7,8 @@ use super::index::fold;
 use super::perfect::Perfect;
 use super::scan::Needle;
 use super::test::{Field, Test, Word};
-use crate::class::Direction;
+use crate::BATCH;
+use crate::class::{Direction, members, set_of};
 use crate::packet::Packet;
 use std::hint::select_unpredictable;
 use zerocopy::{Immutable, IntoBytes};
@@ -34,6 +35,10 @@ pub(super) struct Slot {
     /// Where its list of candidates starts. The list at 0 is empty.
     pub unsure: u32,
     pub sure: u32,
+}
+
+impl Slot {
+    pub(super) const EMPTY: Self = Self { key: 0, unsure: 0, sure: NO_RULE as u32 };
 }
 
 /// One for each rule, and a last one for no rule.
@@ -72,26 +77,59 @@ impl Table {
     }
 
     /// The first rule that holds, or the number of rules if none does.
-    #[inline(always)]
     pub fn first_match(&self, packet: &Packet<'_>, direction: Direction) -> usize {
-        let mut best = self.rules();
-        for shape in &self.shapes {
-            if usize::from(shape.first_rule) >= best {
+        let mut rule = [0];
+        self.first_matches(std::slice::from_ref(packet), direction, &mut rule);
+        rule[0] as usize
+    }
+
+    /// The same for a batch, a shape at a time.
+    #[inline(never)]
+    pub(crate) fn first_matches(&self, packets: &[Packet<'_>], direction: Direction, best: &mut [u32]) {
+        best.fill(self.rules() as u32);
+        let mut lists = [0; BATCH];
+        for (at, shape) in self.shapes.iter().enumerate() {
+            if at > 0 && best.iter().fold(0, |worst, &best| best.max(worst)) <= shape.first_rule.into() {
                 break;
             }
-            let key = match &self.words[shape.first_word as usize..][..shape.words.into()] {
-                [word] => word.read(packet, direction),
-                words => words.iter().try_fold(0, |key, word| Some(fold(key, word.read(packet, direction)?))),
+            // The loop is compiled once for each of the usual shapes, which leaves it nothing to decide.
+            let unsure = match self.words[shape.first_word as usize..][..shape.words.into()] {
+                [word] if word.field == Field::Payload => {
+                    self.look_up(shape, packets, best, &mut lists, move |packet| word.payload(packet))
+                }
+                [word] => self.look_up(shape, packets, best, &mut lists, move |packet| word.read(packet, direction)),
+                ref words => self.look_up(shape, packets, best, &mut lists, |packet| {
+                    words.iter().try_fold(0, |key, word| Some(fold(key, word.read(packet, direction)?)))
+                }),
             };
-            let Some(key) = key else { continue };
-            let slot = &self.slots[shape.hash.slot(key, &self.pilots)];
-            best = select_unpredictable(slot.key == key, best.min(slot.sure as usize), best);
-            let unsure = select_unpredictable(slot.key == key, slot.unsure, 0);
-            if unsure != 0 {
-                best = self.first_candidate(unsure as usize, best, *packet, direction);
+            if unsure {
+                for at in members(set_of(lists[..packets.len()].iter().map(|&list| list != 0))) {
+                    best[at] = self.first_candidate(lists[at] as usize, best[at], &packets[at], direction);
+                }
             }
         }
-        best
+    }
+
+    /// Looks each packet's key up in a shape. Says whether any has candidates, whose list is then in `lists`.
+    #[inline(never)]
+    fn look_up(
+        &self,
+        &Shape { hash, .. }: &Shape,
+        packets: &[Packet<'_>],
+        best: &mut [u32],
+        lists: &mut [u32; BATCH],
+        key: impl Fn(&Packet<'_>) -> Option<u64>,
+    ) -> bool {
+        let ((pilots, slots), mut any) = (hash.parts(&self.pilots, &self.slots), 0);
+        for ((packet, best), list) in packets.iter().zip(best).zip(lists) {
+            let slot = key(packet).map_or(&Slot::EMPTY, |key| {
+                let slot = &slots[Perfect::find(hash.seed(), key, pilots, slots.len())];
+                select_unpredictable(slot.key == key, slot, &Slot::EMPTY)
+            });
+            (*best, *list) = (slot.sure.min(*best), slot.unsure);
+            any |= slot.unsure;
+        }
+        any != 0
     }
 
     /// The priority that comes of [`first_match`](Self::first_match). A reply that no rule matches is work already
@@ -101,11 +139,11 @@ impl Table {
         if direction == Direction::Transmit && rule == self.rules() { 0 } else { self.entries[rule].priority.into() }
     }
 
-    #[inline(never)]
-    fn first_candidate(&self, list: usize, best: usize, packet: Packet<'_>, direction: Direction) -> usize {
+    #[inline(always)]
+    fn first_candidate(&self, list: usize, best: u32, packet: &Packet<'_>, direction: Direction) -> u32 {
         let mut candidates =
-            self.candidates[list..].iter().map(|&rule| usize::from(rule)).take_while(|&rule| rule < best);
-        candidates.find(|&rule| self.holds(&self.entries[rule], &packet, direction)).unwrap_or(best)
+            self.candidates[list..].iter().map(|&rule| u32::from(rule)).take_while(|&rule| rule < best);
+        candidates.find(|&rule| self.holds(&self.entries[rule as usize], packet, direction)).unwrap_or(best)
     }
 
     #[inline(always)]
@@ -113,7 +151,7 @@ impl Table {
         let (tests, mut at) = (&self.tests[entry.first_test as usize..][..entry.tests.into()], 0);
         while let Some(Test { word, low, high }) = tests.get(at) {
             let passed = if word.field == Field::Contains {
-                let within = packet.payload_len.min(word.offset.into());
+                let within = packet.payload_len().min(word.offset.into());
                 self.needles[*low as usize].is_in(word.need.into(), &packet.payload()[..within])
             } else {
                 word.read(packet, direction).is_some_and(|value| value.wrapping_sub(*low) <= high - low)

@@ -61,34 +61,42 @@ impl Word {
 
     #[inline(always)]
     pub(super) fn read(&self, packet: &Packet<'_>, direction: Direction) -> Option<u64> {
-        if packet.payload_len < self.need.into() {
-            return None;
-        }
         let value = match self.field {
-            Field::Payload => u64::from_be_bytes(eight(packet.bytes, packet.payload + usize::from(self.offset))),
+            Field::Payload => return self.payload(packet),
+            Field::Decimal if packet.payload_len() < self.need.into() => return None,
             Field::Decimal => decimal(packet, self.offset.into())?,
             field => header(field, packet, direction)?,
         };
         Some(value & self.mask)
     }
+
+    /// Reads a word that is known to be of the payload.
+    #[inline(always)]
+    pub(super) fn payload(&self, packet: &Packet<'_>) -> Option<u64> {
+        let word = || u64::from_be_bytes(eight(packet.bytes, packet.payload_start() + usize::from(self.offset)));
+        (packet.payload_len() >= self.need.into()).then(|| word() & self.mask)
+    }
 }
 
 #[inline(always)]
 fn eight(bytes: &[u8], at: usize) -> [u8; 8] {
-    #[cold]
-    fn padded(bytes: &[u8], at: usize) -> [u8; 8] {
-        std::array::from_fn(|step| bytes.get(at + step).copied().unwrap_or(0))
+    match bytes.get(at..at + 8) {
+        Some(word) => word.try_into().expect("it is eight long"),
+        None => {
+            // Spelt out, because a call here would cost the loops around it their registers.
+            std::hint::cold_path();
+            bytes.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes()
+        }
     }
-    bytes.get(at..at + 8).and_then(|word| word.try_into().ok()).unwrap_or_else(|| padded(bytes, at))
 }
 
 #[inline(always)]
 fn decimal(packet: &Packet<'_>, offset: usize) -> Option<u64> {
     const ONES: u64 = u64::MAX / 255;
     // Up to seven digits are read as one word: a loop's end would be mispredicted whenever lengths vary.
-    let word = u64::from_le_bytes(eight(packet.bytes, packet.payload + offset)) ^ (ONES * 0x30);
+    let word = u64::from_le_bytes(eight(packet.bytes, packet.payload_start() + offset)) ^ (ONES * 0x30);
     let others = (word | ((word & (ONES * 0x7f)) + ONES * 0x76)) & (ONES * 0x80);
-    let digits = (others.trailing_zeros() as usize / 8).min(packet.payload_len - offset);
+    let digits = (others.trailing_zeros() as usize / 8).min(packet.payload_len() - offset);
     match digits {
         0 => None,
         8 => long_decimal(&packet.payload()[offset..]),
