@@ -12,6 +12,8 @@ use floodway_engine::{Direction, Passed, Router};
 use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, Object, ObjectBuilder, PrintLevel, libbpf_sys};
 use shared::{Mapped, Queue, Shared};
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use zerocopy::IntoBytes;
 
 static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/steer.bpf.o"));
+static ASKING_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/steer-asking.bpf.o"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -31,7 +34,7 @@ pub enum Mode {
 
 /// The program on one interface. It detaches when this is dropped, and when the process dies.
 pub struct Attachment {
-    _link: OwnedFd,
+    link: OwnedFd,
 }
 
 /// What XDP did with a frame, numbered as in the kernel.
@@ -51,6 +54,8 @@ struct Installed {
 
 pub struct Program {
     program: OwnedFd,
+    /// All of them, by name, for programs that are bound to one device.
+    maps: HashMap<OsString, MapHandle>,
     sockets: MapHandle,
     tables: MapHandle,
     table: Option<Installed>,
@@ -67,6 +72,10 @@ pub struct Gauges {
 
 fn handle(object: &Object, name: &str) -> Result<MapHandle, Error> {
     MapHandle::try_from(&object.maps().find(|map| map.name() == name).expect("the program has this map"))
+}
+
+fn only_program(object: &Object) -> io::Result<OwnedFd> {
+    object.progs().next().expect("there is one program").as_fd().try_clone_to_owned()
 }
 
 /// `struct address` in `parse.h`.
@@ -118,9 +127,10 @@ impl Program {
         shared.mtu.as_flattened().iter().for_each(|mtu| mtu.store(u32::MAX, Relaxed));
         shared.backends_of_port.iter().zip(router.ports()).for_each(|(to, &backends)| to.store(backends, Relaxed));
 
-        let program = object.progs().next().expect("there is one program").as_fd().try_clone_to_owned()?;
+        let maps = object.maps().map(|map| Ok((map.name().to_owned(), MapHandle::try_from(&map)?)));
         Ok(Self {
-            program,
+            program: only_program(&object)?,
+            maps: maps.collect::<Result<_, Error>>()?,
             sockets: handle(&object, "sockets")?,
             tables: handle(&object, "tables")?,
             table: None,
@@ -220,7 +230,28 @@ impl Program {
         } {
             error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
             // SAFETY: the descriptor is new, so nothing else owns it.
-            link => Ok(Attachment { _link: unsafe { OwnedFd::from_raw_fd(link) } }),
+            link => Ok(Attachment { link: unsafe { OwnedFd::from_raw_fd(link) } }),
+        }
+    }
+
+    /// Makes a native attachment ask the driver for the VLAN tags that it strips, and put them back into messages.
+    /// Fails, and changes nothing, before Linux 6.8.
+    #[allow(unsafe_code)]
+    pub fn ask_for_tags(&self, attachment: &Attachment, ifindex: u32) -> Result<(), Error> {
+        let mut open = ObjectBuilder::default().name("floodway")?.open_memory(ASKING_OBJECT)?;
+        for mut map in open.maps_mut() {
+            map.reuse_fd(self.maps[map.name()].as_fd())?;
+        }
+        for mut program in open.progs_mut() {
+            program.set_ifindex(ifindex);
+            program.set_flags(libbpf_sys::BPF_F_XDP_DEV_BOUND_ONLY);
+        }
+        let program = only_program(&open.load()?)?;
+        // SAFETY: both descriptors are open, and the options may be null.
+        match unsafe { libbpf_sys::bpf_link_update(attachment.link.as_raw_fd(), program.as_raw_fd(), std::ptr::null()) }
+        {
+            error @ ..0 => Err(Error::from_raw_os_error(-error)),
+            _ => Ok(()),
         }
     }
 

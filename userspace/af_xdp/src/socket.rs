@@ -165,6 +165,11 @@ impl Socket {
         Ok(())
     }
 
+    /// Whether its device has left the namespace since the last call. No socket recovers from that.
+    pub fn was_unbound(&self) -> bool {
+        get::<c_int>(&self.fd, SOL_SOCKET, libc::SO_ERROR).is_ok_and(|error| error == libc::ENETDOWN)
+    }
+
     pub fn statistics(&self) -> io::Result<Statistics> {
         let counts: libc::xdp_statistics = get(&self.fd, SOL_XDP, libc::XDP_STATISTICS)?;
         Ok(Statistics {
@@ -185,13 +190,16 @@ impl Socket {
         self.rx.pop(most, |entry| visit(Descriptor { address: entry.addr, len: entry.len }))
     }
 
-    /// Lets the driver receive, if it waits to be asked. Call it whenever the RX ring runs empty.
+    /// Lets the driver receive, if it waits to be asked, and says how many packets that brought. Call it whenever the
+    /// RX ring runs empty. Busy polling holds interrupts back, so it is done only while more is `expected`.
     #[inline]
-    pub fn wake(&self) {
-        if self.busy_polling || self.fill.needs_wakeup() {
-            // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
-            unsafe { libc::recvfrom(self.fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+    pub fn wake(&self, expected: bool) -> u32 {
+        if !((self.busy_polling && expected) || self.fill.needs_wakeup()) {
+            return 0;
         }
+        // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
+        unsafe { libc::recvfrom(self.fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+        self.rx.waiting()
     }
 
     /// Queues packets, which leave on [`kick`](Self::kick). Draws only as many as fit, and says how many.

@@ -269,7 +269,7 @@ __noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 t
 	s->fields[ADDRESS4] = bpf_ntohl(terminal.words[0]);
 	s->fields[ADDRESS6_HIGH] = (__u64)bpf_ntohl(terminal.words[0]) << 32 | bpf_ntohl(terminal.words[1]);
 	s->fields[ADDRESS6_LOW] = (__u64)bpf_ntohl(terminal.words[2]) << 32 | bpf_ntohl(terminal.words[3]);
-	s->has = 1 << PORT | 1 << DSCP | 1 << DIRECTION | (packet->ip > 14) << VLAN |
+	s->has = 1 << PORT | 1 << DSCP | 1 << DIRECTION | (packet->tags > 0) << VLAN |
 		 (terminal.v6 ? 1 << ADDRESS6_HIGH | 1 << ADDRESS6_LOW : 1 << ADDRESS4);
 	s->len = packet->payload_len;
 	s->parts = *parts;

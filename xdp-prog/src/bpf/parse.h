@@ -6,6 +6,7 @@
 
 #define MAX_MESSAGE 1792
 #define MAX_EXTENSION_HEADERS 8
+#define TAG_LEN 4
 #define UDP 17
 
 enum found { OTHER, FRAGMENT, DATAGRAM };
@@ -22,7 +23,7 @@ struct packet {
 	__u64 destination_mac;
 	__u32 ip, payload, payload_len;
 	__u16 source_port, destination_port, vlan;
-	__u8 dscp;
+	__u8 dscp, tags;
 };
 
 // The `len` bytes at `offset`, if the frame's first buffer has them.
@@ -76,6 +77,7 @@ static __always_inline enum found parse(struct xdp_md *ctx, __u32 len, struct pa
 	if (type == 0x8100 || type == 0x88a8)
 		ip = 22, type = be16(frame + 20);
 	packet->ip = ip;
+	packet->tags = (ip - 14) / TAG_LEN;
 
 	if (type == 0x0800) {
 		header = bytes_at(ctx, ip, 20);

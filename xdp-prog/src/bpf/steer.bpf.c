@@ -7,6 +7,7 @@
 #include <bpf/bpf_helpers.h>
 
 #include "classify.h"
+#include "tag.h"
 
 #define MAX_BACKENDS 16
 #define MAX_PRIORITIES 64
@@ -132,6 +133,14 @@ int steer(struct xdp_md *ctx)
 	enum found found = parse(ctx, len, &packet);
 	if (found == OTHER)
 		return XDP_PASS;
+	__u32 whole = len == ctx->data_end - ctx->data;
+	struct tag tag = stripped_tag(ctx);
+	if (tag.type) {
+		if (++packet.tags > 2)
+			return XDP_PASS;
+		packet.vlan = tag.control & 0xfff;
+		len += TAG_LEN;
+	}
 	struct shared *all = nth(&shared, 0);
 	__u64 index = port_of(ctx->ingress_ifindex);
 	barrier_var(index);
@@ -160,7 +169,8 @@ int steer(struct xdp_md *ctx)
 		return pass(queue, PASSED_STRANGER);
 	if (bridged && packet.destination_mac >> 40 & 1)
 		return pass(queue, PASSED_MULTICAST);
-	if (len > MAX_MESSAGE || len != ctx->data_end - ctx->data || len - packet.ip > all->mtu[transmit][backend])
+	// A device has room for one tag beyond its MTU.
+	if (len > MAX_MESSAGE || !whole || len - (packet.tags ? 14 + TAG_LEN : 14) > all->mtu[transmit][backend])
 		return pass(queue, PASSED_OVERSIZE);
 	if (bridged && is_host(packet.destination_mac))
 		return pass(queue, PASSED_HOST);
@@ -180,6 +190,8 @@ int steer(struct xdp_md *ctx)
 	}
 	if (bpf_redirect_map(&sockets, socket, XDP_PASS) != XDP_REDIRECT)
 		return pass(queue, PASSED_NO_WORKER);
+	if (tag.type && !restore_tag(ctx, tag))
+		return pass(queue, PASSED_OVERSIZE);
 	__sync_fetch_and_add(&queue->steered, 1);
 	return XDP_REDIRECT;
 }

@@ -1,15 +1,28 @@
 //! One interface: the XDP program on it, and a socket on each of its queues.
 
+mod deferral;
+
 use super::plan::{MAX_QUEUES, PortPlan};
 use super::wire::{Carrier, IN_FLIGHT};
 use crate::config::XdpMode;
 use crate::host::Link;
 use crate::{Error, Result};
 use af_xdp::{RingSizes, Socket, Umem};
-use floodway_engine::BATCH;
-use floodway_xdp::{Attachment, Mode, Program};
+use deferral::Deferral;
+use floodway_engine::{BATCH, MAX_MESSAGE};
+use floodway_xdp::{Mode, Program};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// What a frame has beyond its MTU: Ethernet's header and checksum, and two tags.
+const FRAMING: u32 = 26;
+
+/// The program on an interface, and the settings that were changed for it. Dropping this undoes both.
+pub(super) struct Attachment {
+    program: floodway_xdp::Attachment,
+    changes: Vec<Box<dyn Send>>,
+}
 
 pub(super) struct Port {
     pub plan: PortPlan,
@@ -46,7 +59,7 @@ impl Port {
     /// Attaches the program, which passes everything here until it is told of the port.
     pub(super) fn attach(&mut self, program: &Program, wanted: XdpMode) -> Result<()> {
         let attach = |mode| program.attach(self.link.index, mode).map(|attachment| (attachment, mode));
-        let is_taken = |error: &std::io::Error| matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST));
+        let is_taken = |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST));
         let (name, mtu) = (&self.plan.name, self.link.mtu);
         let attached = match attach(if wanted == XdpMode::Generic { Mode::Generic } else { Mode::Native }) {
             Err(error) if wanted == XdpMode::Auto && !is_taken(&error) => {
@@ -57,14 +70,34 @@ impl Port {
             }
             attached => attached,
         };
-        self.attachment = Some(attached.map_err(|error| {
+        let (attached, mode) = attached.map_err(|error| {
             Error::Failure(if is_taken(&error) {
                 format!("another XDP program is attached to {name:?}, and floodway displaces none; stop what loaded it (`bpftool net` shows it)")
             } else {
                 format!("cannot attach XDP to {name:?} at MTU {mtu}: {error}; try `terminals.xdp_mode = \"auto\"`, or a lower MTU or fewer channels")
             })
-        })?);
+        })?;
+        // Only now, so that an interface that another program has is left as it is.
+        let tags = self.link.leave_tags_alone().map_err(Error::cannot(format!("stop {name:?} stripping VLAN tags")))?;
+        let attachment = Attachment { program: attached, changes: vec![Box::new(tags)] };
+        if self.link.strips_tags().map_err(Error::cannot(format!("read the features of {name:?}")))?
+            && (mode == Mode::Generic || program.ask_for_tags(&attachment.program, self.link.index).is_err())
+        {
+            tracing::warn!(
+                "{name:?} may keep VLAN tags from XDP, and messages would lose them; if it carries VLANs, use native XDP on \
+                 Linux 6.8 or later, or at a veth's other end run: ethtool -K PEER txvlan off tx-vlan-stag-hw-insert off"
+            );
+        }
+        self.attachment = Some((attachment, mode));
         Ok(())
+    }
+
+    /// Whether its sockets still serve the device of its name. In zero-copy a NIC drops what is longer than a frame.
+    #[allow(dead_code)]
+    pub(super) fn serves(&self, link: &Link) -> bool {
+        link.index == self.link.index
+            && !self.carrier.unbound.load(Relaxed)
+            && (!self.zero_copy || fits_a_frame(link.mtu))
     }
 
     /// Binds a socket to every queue. `other` is a socket of another port, whose UMEM registration can be shared.
@@ -82,13 +115,18 @@ impl Port {
         let shared =
             |zero_copy: bool, alone| other.filter(|other| other.is_zero_copy() == zero_copy).map_or(alone, SharedWith);
         let native = matches!(self.attachment, Some((_, Mode::Native)));
-        let zero_copy = if native {
-            bind(0, shared(true, ZeroCopy)).map_err(|error| format!("the driver refuses zero-copy: {error}"))
-        } else {
+        let zero_copy = if !native {
             Err("zero-copy needs native XDP".into())
+        } else if !fits_a_frame(self.link.mtu) {
+            Err(format!("zero-copy needs an MTU of {} at most", MAX_MESSAGE as u32 - FRAMING))
+        } else {
+            bind(0, shared(true, ZeroCopy)).map_err(|error| format!("the driver refuses zero-copy: {error}"))
         };
-        let refusal = |queue| {
-            Error::cannot(format!("bind an AF_XDP socket to queue {queue} of {name:?} (is another program using it?)"))
+        let refusal = |queue: u32| {
+            move |error: io::Error| {
+                let remedy = remedy(&error);
+                Error::Failure(format!("cannot bind an AF_XDP socket to queue {queue} of {name:?}: {error}; {remedy}"))
+            }
         };
         let first = zero_copy.or_else(|cause| {
             tracing::info!("{name:?}: copy mode, as {cause}");
@@ -99,16 +137,25 @@ impl Port {
             sockets.push(bind(queue, SharedWith(&sockets[0])).map_err(refusal(queue))?);
         }
         self.zero_copy = sockets[0].is_zero_copy();
-        self.busy_polling = busy_poll && sockets.iter().all(|socket| socket.can_busy_poll().unwrap_or(false));
-        if self.busy_polling {
-            sockets
-                .iter_mut()
-                .try_for_each(|socket| socket.busy_poll(BATCH as u32))
-                .map_err(Error::cannot("turn busy polling on"))?;
-        } else if busy_poll {
-            tracing::info!("{name:?}: no busy polling, as the driver ties its queues to no NAPI instance");
+        self.carrier.unbound.store(false, Relaxed);
+        self.busy_polling = false;
+        if busy_poll && let Err(cause) = self.start_busy_polling(&mut sockets) {
+            tracing::info!("{:?}: no busy polling, as {cause}", self.plan.name);
         }
         Ok(sockets)
+    }
+
+    fn start_busy_polling(&mut self, sockets: &mut [Socket]) -> Result<(), String> {
+        let can = sockets.iter().all(|socket| socket.can_busy_poll().unwrap_or(false));
+        let (attachment, _) =
+            self.attachment.as_mut().filter(|_| can).ok_or("the driver ties its queues to no NAPI instance")?;
+        let deferral =
+            Deferral::set(&self.link).map_err(|error| format!("its interrupts cannot be deferred: {error}"))?;
+        let mut started = sockets.iter_mut().map(|socket| socket.busy_poll(BATCH as u32));
+        started.try_for_each(|result| result.map_err(|error| format!("the kernel refuses it: {error}")))?;
+        attachment.changes.push(Box::new(deferral));
+        self.busy_polling = true;
+        Ok(())
     }
 
     pub(super) fn stats(&self) -> crate::stats::Interface {
@@ -125,5 +172,22 @@ impl Port {
     /// Lets the workers send, or not, as the link was last seen.
     pub(super) fn publish_carrier(&self) {
         self.carrier.up.store(self.link.carrier, Relaxed);
+    }
+}
+
+fn fits_a_frame(mtu: u32) -> bool {
+    mtu <= MAX_MESSAGE as u32 - FRAMING
+}
+
+/// What mends a failure to bind.
+fn remedy(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EAFNOSUPPORT) => {
+            "use a kernel with CONFIG_XDP_SOCKETS, and add AF_XDP to any RestrictAddressFamilies"
+        }
+        Some(libc::EBUSY) => "stop the program that has a socket there (`ss --xdp --processes` shows it)",
+        Some(libc::ENOBUFS) => "raise the memlock limit, grant CAP_IPC_LOCK, or lower `pool.frames`",
+        Some(libc::ENOMEM) => "free some memory, or lower `pool.frames`",
+        _ => "`dmesg` may say why; try `terminals.xdp_mode = \"generic\"`",
     }
 }

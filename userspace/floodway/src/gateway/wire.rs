@@ -17,12 +17,16 @@ pub(super) const IN_FLIGHT: u32 = 1024;
 const ROUNDS: usize = 64;
 /// After so many drops in a row the link is taken to be down, until someone has looked.
 const SUSPECT: u32 = 4;
+/// For how many nanoseconds after a message more are expected.
+const EXPECTANT: u64 = 2_000_000;
 
 /// Whether a port's link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
 /// second late and meanwhile drops whatever it is given.
 #[derive(Debug, Default)]
 pub(super) struct Carrier {
     pub up: AtomicBool,
+    /// The kernel has unbound a socket for good, as its device went away, if only for a moment.
+    pub unbound: AtomicBool,
     /// The thread that looks at links.
     pub watcher: std::sync::OnceLock<std::thread::Thread>,
 }
@@ -50,6 +54,10 @@ pub(super) struct Wire {
     batch: Vec<Message>,
     drops_in_a_row: u32,
     kernel_dropped: u64,
+    last_arrival: u64,
+    /// Frames that are yet to be lent without XDP being told. In zero-copy, what it sheds and passes arrives in our
+    /// frames too, so if it could use them all up, the interface would go deaf whenever a worker hangs.
+    to_withhold: u32,
 }
 
 struct Ledger {
@@ -83,6 +91,8 @@ impl Wire {
     pub(super) fn new(socket: Socket, place: Place, frames: usize) -> Self {
         let (lent, in_flight) = (Ledger::new(frames), Ledger::new(frames));
         Self {
+            to_withhold: if socket.is_zero_copy() { place.ring / 8 } else { 0 },
+            last_arrival: 0,
             socket: Some(socket),
             place,
             lent,
@@ -103,7 +113,9 @@ impl Wire {
             let frames = std::iter::from_fn(|| core.frames.take()).take(wanted as usize);
             let filled =
                 socket.fill(frames.inspect(|frame| self.lent.enter(frame)).map(|frame| memory::address(frame.lend())));
-            self.place.gauges.grant(self.place.queue, filled);
+            let withheld = filled.min(self.to_withhold);
+            self.to_withhold -= withheld;
+            self.place.gauges.grant(self.place.queue, filled - withheld);
         }
     }
 
@@ -126,14 +138,16 @@ impl Line for Wire {
                 self.lent.strike(&message.frame);
                 self.batch.push(message);
             });
-            if count == 0 {
-                socket.wake();
-            } else {
+            if count > 0 {
+                self.last_arrival = now;
                 core.receive(self.place.arriving, &mut self.batch, now);
             }
+            // With busy polling the backlog is in the NIC, which drops blindly, so that is what must be emptied.
+            let more = count == BATCH as u32
+                || socket.wake(now.saturating_sub(self.last_arrival) < EXPECTANT) >= BATCH as u32 / 2;
             self.refill(core, BATCH as u32);
             received += count;
-            if count < BATCH as u32 {
+            if !more {
                 break;
             }
         }
@@ -197,6 +211,9 @@ impl Line for Wire {
 
     fn tick(&mut self, core: &mut Core) -> Tally {
         self.refill(core, 1);
+        if self.socket.as_ref().is_some_and(Socket::was_unbound) {
+            self.place.carrier.unbound.store(true, Relaxed);
+        }
         if let Some(Ok(statistics)) = self.socket.as_ref().map(Socket::statistics) {
             let lost =
                 statistics.receive_dropped - std::mem::replace(&mut self.kernel_dropped, statistics.receive_dropped);
