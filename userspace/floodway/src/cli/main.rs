@@ -1,11 +1,14 @@
 //! The `floodway` command.
 
+mod capture;
 mod check;
 mod init;
 mod live;
 mod output;
+mod replay;
 mod run;
 mod show;
+mod spool;
 
 use clap::Parser;
 use floodway::{Error, Result};
@@ -34,8 +37,13 @@ enum Command {
     Check { config: PathBuf },
     /// Run the gateway until SIGTERM or Ctrl-C; SIGHUP reloads
     Run { config: PathBuf },
+    /// Run a capture through the engine, on its own clock and without root
+    Replay(replay::Options),
     #[command(flatten)]
     Live(live::Command),
+    /// Look into a spool
+    #[command(subcommand)]
+    Spool(spool::Command),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +57,8 @@ fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
         Command::Init { preset } => output::print(preset.text()),
         Command::Check { config } => check::run(&config),
         Command::Run { config } => run::run(&config),
+        Command::Replay(options) => replay::run(&options),
         Command::Live(command) => command.run(&socket),
+        Command::Spool(command) => command.run(),
     }
 }

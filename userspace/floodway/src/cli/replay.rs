@@ -1,0 +1,180 @@
+//! `floodway replay`: what the gateway would have made of a capture.
+
+mod clock;
+mod simulation;
+mod spool;
+
+use crate::capture::{Capture, End, Frame, Writer, as_ethernet};
+use crate::output::{print, print_json, table};
+use clock::Clock;
+use floodway::stats::Stats;
+use floodway::{Config, Error, Result, RuleHits};
+use floodway_engine::{Direction, Passed, Router, Steer};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use simulation::Simulation;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Options {
+    config: PathBuf,
+    /// A pcap or pcapng file, gzipped or not
+    capture: PathBuf,
+    /// Write what was delivered to this file, with the times of departure
+    #[arg(long, value_name = "PCAP")]
+    output: Option<PathBuf>,
+    /// Print the account as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// The capture's frames. Each is offered, passed, or counted in one of the three after `frames`.
+#[derive(Default, Serialize)]
+struct Tally {
+    frames: u64,
+    /// For no backend.
+    unrelated: u64,
+    cut_by_snap_length: u64,
+    unknown_link: u64,
+    /// Messages whose time was earlier than that of one before them.
+    out_of_order: u64,
+    cut_short: bool,
+    damage: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    stats: Stats,
+    rules: Vec<RuleHits>,
+    capture: Tally,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut config = Config::load(&options.config)?;
+    if !config.fixed_hash_key {
+        config.settings.hash_key = 0;
+    }
+    let report = replay(&config, options)?;
+    if options.json {
+        print_json(&report)?;
+    } else {
+        report.show()?;
+    }
+    report.warn();
+    let Tally { frames, damage: Some(damage), .. } = report.capture else { return Ok(()) };
+    Err(Error::Failure(format!(
+        "{} is damaged after frame {frames}, and the rest was not replayed: {damage}",
+        options.capture.display()
+    )))
+}
+
+fn open_capture(path: &Path) -> Result<Capture> {
+    let file = File::open(path).map_err(Error::cannot(format!("open {}", path.display())))?;
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
+    let bar = ProgressBar::new(file.metadata().map_or(0, |metadata| metadata.len()));
+    let bar = bar.with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear);
+    Capture::open(bar.wrap_read(file), path.display())
+}
+
+fn open_output(path: &Path, options: &Options) -> Result<Writer> {
+    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    match [&options.capture, &options.config].into_iter().find(|input| identity(input) == identity(path)) {
+        Some(input) => Err(Error::Failure(format!("--output would overwrite {}; name another file", input.display()))),
+        None => Writer::create(path),
+    }
+}
+
+fn replay(config: &Config, options: &Options) -> Result<Report> {
+    let capture = open_capture(&options.capture)?;
+    let output = options.output.as_deref().map(|path| open_output(path, options)).transpose()?;
+    let mut simulation = Simulation::new(config, output)?;
+    let (router, mut clock, mut tally) = (simulation.router(), Clock::default(), Tally::default());
+    let (mut passed, mut scratch, mut unknown_link) = ([0; Passed::ALL.len()], Vec::new(), 0);
+    let end = capture.read(|frame: Frame<'_>| {
+        tally.frames += 1;
+        let Some(bytes) = as_ethernet(&frame, &mut scratch) else {
+            (tally.unknown_link, unknown_link) = (tally.unknown_link + 1, frame.link_type);
+            return Ok(());
+        };
+        match steer(&router, bytes) {
+            (Steer::Take { .. }, direction) => simulation.arrive(bytes, direction, clock.arrival(frame.time))?,
+            (Steer::Pass(why), _) => passed[why as usize] += 1,
+            (Steer::Ignore, _) if frame.bytes.len() < frame.whole_len as usize => tally.cut_by_snap_length += 1,
+            (Steer::Ignore, _) => tally.unrelated += 1,
+        }
+        Ok(())
+    })?;
+    if tally.frames > 0 && tally.unknown_link == tally.frames {
+        return Err(Error::Failure(format!(
+            "{} has link type {unknown_link}; capture on an Ethernet, Linux cooked, raw IP or loopback link",
+            options.capture.display()
+        )));
+    }
+    tally.out_of_order = clock.out_of_order;
+    match end {
+        End::Whole => {}
+        End::CutShort => tally.cut_short = true,
+        End::Damaged(why) => tally.damage = Some(why),
+    }
+    let (stats, hits) = simulation.finish(|why| passed[why as usize])?;
+    Ok(Report { stats, rules: rule_hits(config, &hits), capture: tally })
+}
+
+/// A capture does not say by which side a frame came in, so both are asked, the terminals' first.
+fn steer(router: &Router, frame: &[u8]) -> (Steer, Direction) {
+    let request = router.steer(frame, Direction::Receive);
+    if matches!(request, Steer::Ignore | Steer::Pass(Passed::Stranger)) {
+        let reply = router.steer(frame, Direction::Transmit);
+        if reply != Steer::Ignore {
+            return (reply, Direction::Transmit);
+        }
+    }
+    (request, Direction::Receive)
+}
+
+fn rule_hits(Config { rules, settings, .. }: &Config, hits: &[u64]) -> Vec<RuleHits> {
+    let row = |(at, &hits): (usize, &u64)| {
+        let rule = rules.list().get(at);
+        RuleHits {
+            name: rule.map(|rule| rule.name.clone()),
+            priority: settings.priorities[rule.map_or(rules.default_priority(), |rule| rule.priority)].name.clone(),
+            conditions: rule.map_or(Vec::new(), |_| rules.written(at).to_vec()),
+            hits,
+        }
+    };
+    hits.iter().enumerate().map(row).collect()
+}
+
+impl Report {
+    fn show(&self) -> Result<()> {
+        crate::show::stats(&self.stats, false)?;
+        let row = |rule: &RuleHits| {
+            [rule.name.clone().unwrap_or("(no rule)".into()), rule.priority.clone(), rule.hits.to_string()]
+        };
+        let Tally { frames, unrelated, .. } = self.capture;
+        let rules = table(["rule", "priority", ">hits"], self.rules.iter().map(row));
+        print(&format!("frames in the capture: {frames}, {unrelated} of them for no backend\n\n{rules}"))
+    }
+
+    /// Says why the account may not be what was expected.
+    fn warn(&self) {
+        let Tally { frames, unrelated, cut_by_snap_length, unknown_link, out_of_order, cut_short, .. } = self.capture;
+        let strangers = self.stats.passed.get(Passed::Stranger.name()).copied().unwrap_or(0);
+        let counts = [
+            (cut_by_snap_length, "were cut by the snap length and left out; capture whole frames, with `tcpdump -s 0`"),
+            (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, raw IP or loopback"),
+            (out_of_order, "have times out of order, and were replayed in the order of the file"),
+            (strangers, "passed unranked; add their terminals to `terminals.from`, or set it to [\"any\"]"),
+            (if unrelated == frames { frames } else { 0 }, "are for no backend; check `udp_ports` and `to`"),
+        ];
+        for (count, what) in counts.into_iter().filter(|&(count, _)| count > 0) {
+            eprintln!("warning: {count} of {frames} frames {what}");
+        }
+        if cut_short {
+            eprintln!("warning: the capture is cut short after frame {frames}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A real spool in a temporary folder, for which the capture's clock stands still.
+
+use floodway::{Config, Error, Result};
+use floodway_engine::Engine;
+use floodway_engine::batch::Report;
+use floodway_spool::{Queue, Spool};
+use nix::sys::signal::{SigSet, Signal};
+use std::sync::mpsc::{Receiver, channel};
+use tempfile::TempDir;
+
+pub(super) struct TemporarySpool<'a> {
+    config: &'a Config,
+    /// Most replays never sweep, and need no folder.
+    open: Option<Open>,
+}
+
+struct Open {
+    /// Before the folder, so that it closes before that is removed.
+    spool: Spool,
+    _folder: TempDir,
+    reports: Receiver<(usize, Report)>,
+    /// The backend and priority of each queue.
+    addresses: Vec<(usize, usize)>,
+    /// Reports that one engine's write brought about for another's.
+    evictions: Vec<(usize, Report)>,
+}
+
+impl<'a> TemporarySpool<'a> {
+    pub(super) fn new(config: &'a Config) -> Self {
+        Self { config, open: None }
+    }
+
+    /// Carries out an engine's requests one by one. Says whether there was anything to do.
+    #[inline]
+    pub(super) fn answer(&mut self, engine: &mut Engine) -> Result<bool> {
+        let mut any = self.open.as_mut().is_some_and(|open| open.pass_on_evictions(engine));
+        while let Some((priority, request)) = engine.next_request() {
+            let open = match &mut self.open {
+                Some(open) => open,
+                none => none.insert(Open::new(self.config)?),
+            };
+            let queue = open.addresses.binary_search(&(engine.backend(), priority));
+            let submitted = open.spool.handle().submit(queue.expect("only sweeping priorities ask"), request);
+            assert!(submitted.is_ok(), "the spool is open, and has no other request");
+            loop {
+                match open.reports.recv().map_err(Error::cannot("hear from the spool"))? {
+                    eviction @ (_, Report::Evicted { .. }) => open.evictions.push(eviction),
+                    (_, answer) => break engine.report(priority, answer),
+                }
+            }
+            open.pass_on_evictions(engine);
+            any = true;
+        }
+        Ok(any)
+    }
+}
+
+impl Open {
+    fn new(Config { settings, spool_size, .. }: &Config) -> Result<Self> {
+        let (mut addresses, mut queues) = (Vec::new(), Vec::new());
+        for (at, backend) in settings.backends.iter().enumerate() {
+            for (rank, priority) in settings.priorities.iter().enumerate().filter(|(_, priority)| priority.sweep) {
+                addresses.push((at, rank));
+                queues.push(Queue { backend: backend.name.clone(), priority: priority.name.clone(), rank });
+            }
+        }
+        let what = "make a temporary spool (set TMPDIR to a folder with room)";
+        let folder = TempDir::with_prefix("floodway-replay-").map_err(Error::cannot(what))?;
+        remove_on_interrupt(&folder)?;
+        // The spool logs a disk that is full or failing, which would change the account.
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
+        let (report, reports) = channel();
+        let (spool, _) =
+            Spool::open(folder.path(), *spool_size, &queues, move |queue, it| drop(report.send((queue, it))))
+                .map_err(Error::cannot(what))?;
+        Ok(Self { spool, _folder: folder, reports, addresses, evictions: Vec::new() })
+    }
+
+    fn pass_on_evictions(&mut self, engine: &mut Engine) -> bool {
+        let (addresses, backend, mut any) = (&self.addresses, engine.backend(), false);
+        for (queue, report) in self.evictions.extract_if(.., |(queue, _)| addresses[*queue].0 == backend) {
+            engine.report(addresses[queue].1, report);
+            any = true;
+        }
+        any
+    }
+}
+
+/// Ctrl-C would otherwise leave gigabytes behind. Call it before other threads start, so that they block signals too.
+fn remove_on_interrupt(folder: &TempDir) -> Result<()> {
+    let (signals, path) =
+        (SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]), folder.path().to_owned());
+    signals.thread_block().map_err(Error::cannot("block signals"))?;
+    std::thread::spawn(move || {
+        if let Ok(signal) = signals.wait() {
+            // The spool may add a file while the others are being removed.
+            let _ = (0..10).find(|_| std::fs::remove_dir_all(&path).is_ok());
+            std::process::exit(128 + signal as i32);
+        }
+    });
+    Ok(())
+}

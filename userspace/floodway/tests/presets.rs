@@ -1,0 +1,149 @@
+//! The presets: valid as printed, and right about their protocols.
+
+#[path = "../../../bench/src/messages.rs"]
+mod messages;
+mod offline;
+
+use anyhow::Result;
+use floodway::Config;
+use floodway_engine::{Direction, Packet};
+use floodway_testbed::output_of;
+use offline::{floodway, pcap, preset, request, spaced, tshark_counts};
+use std::time::Duration;
+use tempfile::NamedTempFile;
+
+/// Each preset, tshark's name for its protocol, and its port.
+const PRESETS: [(&str, &str, u16); 7] = [
+    ("syslog", "syslog", 514),
+    ("sip", "sip", 5060),
+    ("radius", "radius", 1812),
+    ("dns", "dns", 53),
+    ("gtpv2c", "gtpv2", 2123),
+    ("pfcp", "pfcp", 8805),
+    ("coap", "coap", 5683),
+];
+
+fn assert_ranks(name: &str, direction: Direction, cases: &[(impl AsRef<[u8]>, &str)]) -> Result<()> {
+    let config = Config::parse(&preset(name)?)?;
+    let table = config.rules.compile();
+    for (payload, expected) in cases {
+        let frame = request(1, payload);
+        let rule = table.first_match(&Packet::parse(&frame).unwrap(), direction);
+        let priority = &config.settings.priorities[table.priority(rule, direction)].name;
+        assert_eq!(priority, expected, "{name}: {}", payload.as_ref().escape_ascii());
+    }
+    Ok(())
+}
+
+#[test]
+fn every_preset_passes_check_without_a_warning() -> Result<()> {
+    for (name, ..) in PRESETS {
+        let file = NamedTempFile::new()?;
+        std::fs::write(&file, preset(name)?)?;
+        let checked = output_of(floodway().arg("check").arg(file.path()))?;
+        assert!(!checked.contains("warning:"), "{name}: {checked}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unknown_preset_is_answered_with_the_known_ones() -> Result<()> {
+    let output = floodway().args(["init", "snmp"]).output()?;
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr)?.contains("syslog, sip, radius, dns, gtpv2c, pfcp, coap"));
+    Ok(())
+}
+
+#[test]
+fn every_preset_ranks_its_benchmark_mix() -> Result<()> {
+    PRESETS.iter().try_for_each(|(name, ..)| assert_ranks(name, Direction::Receive, &messages::mix(name)))
+}
+
+/// So the offsets that the presets and the mixes agree on are the protocols' own.
+#[test]
+fn tshark_reads_the_mixes_the_same_way() -> Result<()> {
+    let questions = [
+        ("critical", "syslog.level <= 2"),
+        ("urgent", r#"sip.Method == "OPTIONS" || sip.Resource-Priority || sip.r-uri == "urn:service:sos""#),
+        ("accounting", "radius.code == 4"),
+        ("query", "dns.flags.opcode == 0 && dns.flags.response == 0"),
+        // tshark has one name for the MP flag and the priority.
+        ("urgent", "gtpv2.message_type == 1 || (gtpv2.message_type == 32 && gtpv2.mp == 1 && !(gtpv2.mp > 1))"),
+        ("urgent", "pfcp.msg_type == 1 || (pfcp.msg_type == 50 && pfcp.mp <= 1)"),
+        ("confirmable", "coap.type == 0 && coap.code >= 1 && coap.code <= 31"),
+    ];
+    for ((name, protocol, port), (priority, filter)) in PRESETS.into_iter().zip(questions) {
+        let (mix, file) = (messages::mix(name), NamedTempFile::new()?);
+        let frames = spaced(Duration::from_secs(1), mix.iter().map(|(payload, _)| request(port, payload)));
+        std::fs::write(&file, pcap(&frames))?;
+        let counts = tshark_counts(file.path(), &[format!("{protocol} && !_ws.malformed"), filter.into()])?;
+        let ranked = mix.iter().filter(|(_, its)| *its == priority).count();
+        assert_eq!(counts, [mix.len() as u64, ranked as u64], "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn syslog_goes_by_severity_in_every_facility_and_always_sweeps() -> Result<()> {
+    let by_severity = ["critical", "critical", "critical", "warning", "warning", "notice", "info", "debug"];
+    let mut cases: Vec<_> = (0..192).map(|pri| (format!("<{pri}>text"), by_severity[pri % 8])).collect();
+    cases
+        .extend(["", "<", "<>text", "<text>", "2024-01-01 text", "10 text", "A0 text"].map(|it| (it.into(), "notice")));
+    assert!(Config::parse(&preset("syslog")?)?.settings.priorities.iter().all(|priority| priority.sweep));
+    assert_ranks("syslog", Direction::Receive, &cases)
+}
+
+#[test]
+fn sip_keeps_cancel_with_its_invite_in_both_directions() -> Result<()> {
+    let calls = [
+        ("sip:desk@example.com", "", "call"),
+        ("URN:Service:SOS.fire", "", "urgent"),
+        ("sip:desk@example.com", "resource-priority : wps.0\r\n", "urgent"),
+        ("sip:desk@example.com", "Supported: resource-priority\r\nAccept-Resource-Priority: ets.0\r\n", "call"),
+        ("sip:desk@example.com", "Subject: urn:service:sos\r\n", "call"),
+    ];
+    for (method, direction) in ["INVITE", "CANCEL"].into_iter().flat_map(|it| Direction::BOTH.map(|way| (it, way))) {
+        let cases =
+            calls.map(|(uri, headers, priority)| (format!("{method} {uri} SIP/2.0\r\n{headers}\r\n"), priority));
+        assert_ranks("sip", direction, &cases)?;
+    }
+    let others = [
+        ("MESSAGE urn:service:sos SIP/2.0", "urgent"),
+        ("MESSAGE sip:desk@example.com SIP/2.0", "background"),
+        ("\0\x01\0\x08", "urgent"),
+        ("\r\n\r\n", "background"),
+    ];
+    assert_ranks("sip", Direction::Receive, &others)
+}
+
+#[test]
+fn replies_never_rank_below_what_starts_new_work() -> Result<()> {
+    let replies: [(&str, &[u8], &str); 9] = [
+        ("sip", b"SIP/2.0 503 Service Unavailable", "dialog"),
+        ("radius", &[2, 1], "session"),
+        ("radius", &[11, 1], "session"),
+        ("radius", &[5, 1], "accounting"),
+        ("dns", &[0, 1, 0x81, 0x80, 0, 1], "urgent"),
+        ("gtpv2c", &[0x48, 33], "session"),
+        ("pfcp", &[0x21, 51], "session"),
+        ("coap", &[0x64, 0x45], "exchange"),
+        ("coap", &[0x70, 0], "heartbeat"),
+    ];
+    replies
+        .iter()
+        .try_for_each(|&(name, reply, priority)| assert_ranks(name, Direction::Transmit, &[(reply, priority)]))
+}
+
+#[test]
+fn requests_expire_before_their_first_retransmission() -> Result<()> {
+    for (name, millis) in
+        [("sip", 500), ("radius", 1800), ("dns", 1000), ("gtpv2c", 2000), ("pfcp", 2000), ("coap", 2000)]
+    {
+        for priority in
+            Config::parse(&preset(name)?)?.settings.priorities.iter().filter(|it| it.name != "non-confirmable")
+        {
+            assert!(priority.max_age.is_some_and(|age| age.as_millis() < millis), "{name}: {}", priority.name);
+        }
+    }
+    Ok(())
+}
