@@ -50,12 +50,9 @@ pub fn parse_rate(text: &str) -> Result<Rate, String> {
         Some(("g" | "G", unit)) => (1e9, unit),
         _ => (1.0, unit.as_str()),
     };
-    if scale == 1.0
-        && number.fract() == 0.0
-        && text.contains('.')
-        && text.split('.').nth(1).is_some_and(|rest| rest.starts_with("000"))
-    {
-        return Err(refuse("has a point that could group digits or start a fraction"));
+    let fraction = text.split_once('.').map(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+    if scale == 1.0 && fraction == Some(3) {
+        return Err(refuse("has a point, which could group digits or start a fraction"));
     }
     let (rate, least) = match unit.to_lowercase().as_str() {
         "/s" | "/sec" | "pps" | "msg/s" | "messages/s" => (Rate::Messages(number * scale), 1.0),

@@ -1,0 +1,191 @@
+//! Configs as people write them: what they mean, or why they are refused.
+
+use floodway::Config;
+use floodway_engine::{Inhibit, Rate};
+
+const GOOD: &str = r#"[terminals]
+interface = "eth1"
+from = ["192.0.2.0/24"]
+
+[[backend]]
+name = "collector"
+udp_ports = [514]
+interface = "eth2"
+rate = "50000/s"
+
+[[priority]]
+name = "urgent"
+
+[[priority]]
+name = "normal"
+
+[[priority]]
+name = "bulk"
+"#;
+
+fn rule(name: &str, conditions: &str) -> String {
+    format!("[[rule]]\nname = '{name}'\npriority = 'urgent'\nmatch = [{conditions}]\n")
+}
+
+fn with(more: &str) -> Config {
+    Config::parse(&format!("hash_key = 1\n{GOOD}{more}")).unwrap()
+}
+
+#[track_caller]
+fn refused(text: &str, line: usize, cause: &str) {
+    let message = Config::parse(text).map(drop).expect_err(cause).to_string();
+    assert!(message.starts_with(&format!("config:{line}:")) && message.contains(cause), "{message}");
+    assert_eq!(message.lines().count(), 3, "{message}");
+}
+
+/// The exit status and all that `floodway check` prints.
+fn check(bytes: &[u8]) -> (i32, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let output =
+        std::process::Command::new(env!("CARGO_BIN_EXE_floodway")).arg("check").arg(file.path()).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn spellings_of_one_value_mean_the_same() {
+    let rate = |text: &str| Config::parse(&GOOD.replace("50000/s", text)).unwrap().settings.backends[0].rate;
+    for text in ["50k/s", "50K/s", "50_000/s", "50 000 / s", "0.05M/s", "50kpps", "50\u{a0}000/s"] {
+        assert_eq!(rate(text), Rate::Messages(50_000.0), "{text}");
+    }
+    for text in ["400 Mbit/s", "400Mbit/s", "400Mbps", "400 mbit/s", "0.4 Gbit/s", "400Mb/s"] {
+        assert_eq!(rate(text), Rate::Bits(4e8), "{text}");
+    }
+    for (text, bytes) in [("10GB", 10_000_000_000), ("10 GiB", 10 << 30), ("1.5 gib", 3 << 29)] {
+        assert_eq!(with(&format!("[sweep]\nmax_size = '{text}'")).spool_size, bytes);
+    }
+    let same = |spellings: &[&str]| {
+        let rules: Vec<_> =
+            spellings.iter().map(|condition| with(&rule("r", condition)).rules.list().to_vec()).collect();
+        assert!(rules.iter().all(|rule| *rule == rules[0]), "{rules:?}");
+    };
+    same(
+        &["0aff", "0A FF", "0x0aff", "0a:ff", "0x0a, 0xff"]
+            .map(|hex| format!("{{ offset = 0, hex = '{hex}' }}"))
+            .each_ref()
+            .map(|text| &text[..]),
+    );
+    same(&[
+        "{ offset = 1, u8 = '32..=37' }",
+        "{ offset = 1, u8 = '0x20 ..= 0x25', mask = '0xff' }",
+        "{ offset = 1, u8 = '32-37' }",
+    ]);
+    same(&["{ from = '192.0.2.7/32' }", "{ from = '192.0.2.7' }"]);
+    assert_eq!(check(format!("\u{feff}{}", GOOD.replace('\n', "\r\n")).as_bytes()), check(GOOD.as_bytes()));
+}
+
+#[test]
+fn mistakes_are_named_with_their_line_and_remedy() {
+    for (good, bad, line, cause) in [
+        ("udp_ports", "ports", 7, "unknown field `ports`, expected one of `name`, `udp_ports`"),
+        ("\"50000/s\"", "50000", 9, "has no unit"),
+        ("50000/s", "50,000/s", 9, "comma"),
+        ("50000/s", "50.000/s", 9, "point"),
+        ("50000/s", "12.500/s", 9, "point"),
+        ("50000/s", "40 MB/s", 9, "bytes or bits"),
+        ("50000/s", "0/s", 9, "out of range"),
+        ("rate = \"50000/s\"", "", 5, "needs a `rate`"),
+        ("from = [\"192.0.2.0/24\"]", "", 1, "needs `from`"),
+        ("192.0.2.0/24", "192.0.2.9/24", 3, "\"192.0.2.0/24\" or the one host \"192.0.2.9\""),
+        ("eth2", "eth1", 8, "the terminals' interface"),
+        ("\"normal\"", "\"urgent\"", 15, "has this name"),
+        ("\"normal\"", "\"a\\u001b[2J\"", 15, "is not a name"),
+        ("[514]", "[]", 7, "list the backend's UDP ports"),
+    ] {
+        refused(&GOOD.replace(good, bad), line, cause);
+    }
+    let second = "[[backend]]\nname = 'other'\ninterface = 'eth2'\nrate = '1/s'\n";
+    for (more, line, cause) in [
+        ("max_age = 2", 19, "with its unit"),
+        ("min_share = 0.05", 19, "like \"5%\""),
+        ("receive_inhibit = { start = '50%', release = '50%' }", 19, "must be above `start`"),
+        ("receive_inhibit = { start = 10, release = 70000 }", 19, "only 65536 frames"),
+        (
+            "receive_inhibit = { start = 10, release = 20 }\ntransmit_inhibit = { start = 11, release = 20 }",
+            20,
+            "before receive",
+        ),
+        (
+            "transmit_inhibit = { start = 90, release = 99 }\n[[priority]]\nname = 'x'\nreceive_inhibit = { start = 9, release = 99 }",
+            22,
+            "the more urgent \"bulk\"",
+        ),
+        (&format!("{second}udp_ports = [514]\nto = '192.0.2.200'"), 23, "has port 514 too"),
+        (&format!("{second}udp_ports = [515]\npool_share = '100%'"), 5, "gets 0 frames"),
+        (&rule("r", "{ offset = 0, text = 'A', mask = 1 }"), 22, "`mask` does not go with"),
+        (&rule("r", "{ offset = 0, text = 'A', port = 1 }"), 22, "`port` does not go with"),
+        (&rule("r", "{ offset = 0, hex = 'a b' }"), 22, "two digits for each byte"),
+        (&rule("r", "{ offset = 0, hex = '81', mask = '80' }"), 22, "never match"),
+        (&rule("r", "{ offset = 0, u8 = 256 }"), 22, "from 0 to 255"),
+        (&rule("r", "{ offset = 0, u8 = '1..5' }"), 22, "FIRST..=LAST"),
+        (&rule("r", "{ offset = 0, u8 = 2, mask = 0xe0 }"), 22, "not shifted"),
+        (&rule("r", "{ offset = 0, u8 = 0, mask = '80' }"), 22, "decimal or hex"),
+        (&rule("r", "{ offset = 1750, u8 = 0 }"), 22, "first 1750 bytes"),
+    ] {
+        refused(&format!("{GOOD}{more}"), line, cause);
+    }
+    refused(&format!("{}sweep = true", GOOD.replace("50000/s", "unlimited")), 9, "set a rate");
+    let utf16: Vec<u8> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(matches!(check(&utf16), (78, message) if message.contains("save the file as UTF-8")));
+}
+
+#[test]
+fn each_limit_is_reached_and_not_passed() {
+    let limits: [(usize, &dyn Fn(usize) -> String, &str); 4] = [
+        (
+            15,
+            &|at| format!("[[backend]]\nname = 'b{at}'\nudp_ports = [{}]\ninterface = 'eth2'\nrate = '1/s'\n", at + 1),
+            "16 [[backend]]",
+        ),
+        (61, &|at| format!("[[priority]]\nname = 'p{at}'\n"), "64 [[priority]]"),
+        (256, &|at| format!("[[source]]\nname = 's{at}'\nfrom = '2001:db8::{at}'\n"), "256 [[source]]"),
+        (8192, &|at| rule(&format!("r{at}"), &format!("{{ offset = 0, u16 = {at} }}")), "8192 rules"),
+    ];
+    for (most, table, cause) in limits {
+        let fitting = GOOD.to_owned() + &(0..most).map(table).collect::<String>();
+        assert!(Config::parse(&fitting).is_ok());
+        refused(&(fitting.clone() + &table(most)), fitting.lines().count() + 1, cause);
+    }
+    let key = |len| format!("{{ offset = 0, text = '{}' }},", "k".repeat(len));
+    assert_eq!(with(&rule("r", &key(64).repeat(8))).rules.list()[0].conditions.len(), 8);
+    refused(&format!("{GOOD}{}", rule("r", &key(65))), 22, "1 to 64 bytes");
+    refused(&format!("{GOOD}{}", rule("r", &key(1).repeat(9))), 22, "1 to 8 conditions");
+    assert!(matches!(check(&vec![b'#'; (4 << 20) + 1]), (78, message) if message.contains("4 MiB")));
+}
+
+#[test]
+fn default_thresholds_make_way_for_chosen_ones() {
+    let starts = |config: Config| {
+        config.settings.backends[0]
+            .inhibit
+            .iter()
+            .map(|pair| pair.map(|Inhibit { start, .. }| start))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(starts(with("[pool]\nframes = 1000")), [[200, 20], [350, 70], [500, 120]]);
+    assert_eq!(
+        starts(with("receive_inhibit = { start = '10%', release = 150 }\n[pool]\nframes = 1000")),
+        [[100, 20], [100, 70], [100, 100]]
+    );
+}
+
+#[test]
+fn check_prints_thresholds_in_frames_and_warns_of_rules() {
+    let searches: String =
+        (0..6).map(|at| rule(&format!("search-{at}"), &format!("{{ contains = 'word{at}' }}"))).collect();
+    let text = format!(
+        "{GOOD}{}{}{searches}",
+        rule("short", "{ offset = 0, text = 'AL' }"),
+        rule("long", "{ offset = 0, text = 'ALARM' }")
+    );
+    let (status, report) = check(text.as_bytes());
+    assert_eq!(status, 0);
+    assert!(report.contains("32768 / 36044"), "{report}");
+    assert!(report.contains("\"long\" is hidden by the earlier rule \"short\""), "{report}");
+    assert!(report.contains("earlier rule matches: search-4, search-5\n"), "{report}");
+}
