@@ -22,6 +22,8 @@ struct Swept {
     synced: bool,
     /// The spool has a buffer of ours for it, to write or to fill.
     lent: bool,
+    /// It was dropped, except for the messages that were in frames then.
+    cut: bool,
     /// Its messages, when they were read back or could not be written.
     body: Option<Batch>,
 }
@@ -44,7 +46,9 @@ struct Backlog {
     /// Buffers in use for writing and for reading.
     writing: usize,
     reading: usize,
-    /// While the spool refuses, when to try again.
+    /// The spool's last word was a refusal, so no new batch is started.
+    refusing: bool,
+    /// While a refused batch is not on disk, when to try again.
     retry: Option<u64>,
     /// Queues to sweep, and how many messages from each.
     plan: Vec<(Class, u32)>,
@@ -136,6 +140,10 @@ impl Spooled {
 
     pub(crate) fn close(&mut self) {
         self.closing = self.sweeping;
+        // The disk gets a last chance, however lately it refused.
+        for backlog in &mut self.backlogs {
+            (backlog.refusing, backlog.retry) = (false, backlog.retry.map(|_| 0));
+        }
     }
 
     /// Whether the spool knows how far delivery came, and has or refuses everything else, `held` frames included.
@@ -143,7 +151,8 @@ impl Spooled {
         let backlog = &self.backlogs[priority];
         let position = (backlog.first_id(), backlog.list.front().map_or(0, |batch| batch.summary.taken));
         let writing = backlog.open.is_some() || backlog.list.iter().any(|batch| batch.lent && !batch.synced);
-        backlog.confirmed == position && backlog.out == 0 && !writing && (held == 0 || backlog.retry.is_some())
+        let written = held == 0 && backlog.list.iter().all(|batch| batch.synced);
+        backlog.confirmed == position && backlog.out == 0 && !writing && (written || backlog.refusing)
     }
 
     /// The ids of the batches that are not on disk.
@@ -215,8 +224,10 @@ impl Spooled {
 impl Spooled {
     pub(crate) fn adopt(&mut self, priority: usize, batches: &[Summary], next_id: u64) {
         let backlog = &mut self.backlogs[priority];
-        backlog.list =
-            batches.iter().map(|&summary| Swept { summary, synced: true, lent: false, body: None }).collect();
+        backlog.list = batches
+            .iter()
+            .map(|&summary| Swept { summary, synced: true, lent: false, cut: false, body: None })
+            .collect();
         // Whose messages they are is not known without reading them, so every source waits for them all.
         backlog.last_batch.fill(next_id - 1);
         backlog.next_id = next_id;
@@ -233,7 +244,7 @@ impl Spooled {
             let borrowed = |priority: usize| self.backlogs[priority].writing.saturating_sub(OWN_BUFFERS);
             backlog.writing < OWN_BUFFERS || members(self.sweeping).map(borrowed).sum::<usize>() < self.shared_buffers
         };
-        self.sweeping >> priority & 1 != 0 && (backlog.open.is_some() || (backlog.retry.is_none() && has_buffer()))
+        self.sweeping >> priority & 1 != 0 && (backlog.open.is_some() || (!backlog.refusing && has_buffer()))
     }
 
     pub(crate) fn append(&mut self, class: Class, record: Record<'_>) {
@@ -256,7 +267,7 @@ impl Spooled {
     pub(crate) fn seal(&mut self, priority: usize) {
         let backlog = &mut self.backlogs[priority];
         if let Some(batch) = backlog.open.take() {
-            backlog.list.push_back(Swept { summary: batch.summary, synced: false, lent: true, body: None });
+            backlog.list.push_back(Swept { summary: batch.summary, synced: false, lent: true, cut: false, body: None });
             backlog.next_id += 1;
             self.requests.push_back((priority, Request::Write(batch)));
         }
@@ -280,6 +291,8 @@ impl Spooled {
                     self.requests.push_back((priority, Request::Write(body)));
                 }
             }
+            // With nothing to offer again, only a new batch can show that the disk has recovered.
+            backlog.refusing &= backlog.list.iter().any(|batch| batch.lent && !batch.synced);
             backlog.retry = any.then_some(now + RETRY);
             self.settle(priority);
         }
@@ -295,7 +308,7 @@ impl Spooled {
             }
             Report::Evicted { first, last } => return Some((first..=last, Reason::SpoolFull)),
             Report::Synced(batch) => {
-                backlog.writing -= 1;
+                (backlog.writing, backlog.refusing) = (backlog.writing - 1, false);
                 if let Some(swept) = backlog.find(batch.summary.id) {
                     (swept.synced, swept.lent) = (true, false);
                 }
@@ -308,6 +321,7 @@ impl Spooled {
         };
         let id = batch.summary.id;
         if !synced {
+            backlog.refusing = true;
             backlog.retry.get_or_insert(0);
         }
         match backlog.find(id) {
@@ -347,6 +361,11 @@ impl Spooled {
         self.backlogs[priority].list.front().is_some_and(|batch| batch.body.is_some())
     }
 
+    /// Whether the first batch's messages in frames are all that is left of it.
+    pub(crate) fn is_cut(&self, priority: usize) -> bool {
+        self.backlogs[priority].list.front().is_some_and(|batch| batch.cut)
+    }
+
     /// The last `count` records are no longer in frames. Delivery has paused, so the spool is told how far it came.
     pub(crate) fn take_back(&mut self, priority: usize, count: u32) {
         let backlog = &mut self.backlogs[priority];
@@ -372,6 +391,7 @@ impl Spooled {
         let (backlog, mut dropped) = (&mut self.backlogs[priority], 0);
         for (at, batch) in backlog.list.iter_mut().enumerate().filter(|(_, batch)| doomed(&batch.summary)) {
             let kept = batch.summary.taken + if at == 0 { backlog.out } else { 0 };
+            batch.cut = true;
             dropped += u64::from(std::mem::replace(&mut batch.summary.messages, kept) - kept);
             if let Some(body) = batch.body.take() {
                 *(if batch.synced { &mut backlog.reading } else { &mut backlog.writing }) -= 1;
@@ -398,6 +418,7 @@ impl Spooled {
         // In order, or a later batch could take the buffer that the first one needs.
         for batch in backlog.list.iter_mut().take(OWN_BUFFERS).take_while(|batch| batch.synced) {
             if !batch.lent
+                && !batch.cut
                 && batch.body.is_none()
                 && batch.summary.taken < batch.summary.messages
                 && backlog.reading < OWN_BUFFERS

@@ -79,6 +79,9 @@ impl Engine {
     #[inline(never)]
     fn admit_inhibited<M: Memory>(&mut self, frame: Frame, class: Class, frames: &mut Frames<M>) {
         let (priority, direction) = (class.priority(), class.direction());
+        if direction == Direction::Receive && self.own_frames(priority) < self.floor {
+            return self.hold(frame, class);
+        }
         self.sort();
         let lesser = if priority == 0 { self.least_urgent_above_floor() } else { None };
         let victim = match lesser {
@@ -104,9 +107,15 @@ impl Engine {
 
     /// The fullest receive queue of the least urgent priority that can spare a message.
     fn least_urgent_above_floor(&mut self) -> Option<u32> {
-        let side = &mut self.sides[Direction::Receive as usize];
-        let mut spare = (1..side.accounts.len()).rev().filter(|&priority| side.counts[priority].held > self.floor);
-        spare.find_map(|priority| side.chains.fullest(priority))
+        (1..self.max_age.len()).rev().find_map(|priority| {
+            let spare = self.own_frames(priority) > self.floor;
+            spare.then(|| self.sides[Direction::Receive as usize].chains.fullest(priority))?
+        })
+    }
+
+    /// The frames of a priority's receive side, less those of returned messages, which have a floor of their own.
+    fn own_frames(&self, priority: usize) -> u64 {
+        self.sides[Direction::Receive as usize].counts[priority].held - u64::from(self.spooled.out(priority))
     }
 
     fn give_up<M: Memory>(&mut self, direction: Direction, queue: u32, frames: &mut Frames<M>) {

@@ -197,6 +197,14 @@ impl Engine {
     /// Frees the frames of returned messages that still wait. Their batch has them.
     fn send_back<M: Memory>(&mut self, priority: usize, frames: &mut Frames<M>) {
         let (class, mut count) = (self.returned_class(priority), 0);
+        // Those whose batch is gone have nowhere to go, and would keep a closing engine waiting.
+        while self.spooled.closing() != 0
+            && self.spooled.is_cut(priority)
+            && let Some(queue) = self.sides[RECEIVE].chains.find(class)
+            && let Some(frame) = self.sides[RECEIVE].chains.pop(queue)
+        {
+            self.drop_held(frame, Reason::Shutdown, frames);
+        }
         let side = &mut self.sides[RECEIVE];
         while self.spooled.can_take_back(priority)
             && let Some(frame) = side.chains.find(class).and_then(|queue| side.chains.pop(queue))
