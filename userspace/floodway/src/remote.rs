@@ -10,12 +10,12 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const MAX_REQUEST: u64 = 64 << 10;
 /// So that one client that says nothing holds up no other.
 const ATTENDANTS: usize = 4;
-/// How long a client may keep an attendant waiting at a time.
+/// How long a client may take over its request, and again over the answer.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
 const GATEWAY_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -42,9 +42,8 @@ impl Request {
             Error::Failure(format!("cannot reach a gateway at {}: {error}; {remedy}", socket.display()))
         })?;
         let exchange = || -> io::Result<Result<T>> {
-            stream.set_read_timeout(Some(GATEWAY_PATIENCE))?;
             write_line(&stream, self)?;
-            read_line(&stream, u64::MAX)
+            read_line(&stream, u64::MAX, GATEWAY_PATIENCE)
         };
         exchange().map_err(Error::cannot("get an answer from the gateway"))?
     }
@@ -65,13 +64,42 @@ impl Request {
     }
 }
 
-fn write_line(mut stream: &UnixStream, value: &impl Serialize) -> io::Result<()> {
-    stream.write_all((serde_json::to_string(value)? + "\n").as_bytes())
+/// A stream with a deadline. A socket's own timeouts start anew with every byte, so a trickle would never meet them.
+struct Until<'a>(&'a UnixStream, Instant);
+
+impl Until<'_> {
+    fn left(&self) -> io::Result<Duration> {
+        self.1.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut.into())
+    }
 }
 
-fn read_line<T: DeserializeOwned>(stream: &UnixStream, most: u64) -> io::Result<T> {
+impl Read for Until<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.set_read_timeout(Some(self.left()?))?;
+        self.0.read(bytes)
+    }
+}
+
+impl Write for Until<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.set_write_timeout(Some(self.left()?))?;
+        // One call waits anew for each buffer that it fills.
+        self.0.write(&bytes[..bytes.len().min(16 << 10)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write_line(stream: &UnixStream, value: &impl Serialize) -> io::Result<()> {
+    let line = serde_json::to_string(value)? + "\n";
+    Until(stream, Instant::now() + CLIENT_PATIENCE).write_all(line.as_bytes())
+}
+
+fn read_line<T: DeserializeOwned>(stream: &UnixStream, most: u64, patience: Duration) -> io::Result<T> {
     let mut line = Vec::new();
-    BufReader::new(stream.take(most)).read_until(b'\n', &mut line)?;
+    BufReader::new(Until(stream, Instant::now() + patience).take(most)).read_until(b'\n', &mut line)?;
     Ok(serde_json::from_slice(&line)?)
 }
 
@@ -119,16 +147,12 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
 }
 
 fn attend(listener: &UnixListener, control: &Control) {
-    let serve = |stream: UnixStream| {
-        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
-        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
-        match read_line::<Request>(&stream, MAX_REQUEST) {
-            Ok(request) => request.serve(control, &stream),
-            Err(error) => write_line(
-                &stream,
-                &Err::<(), _>(Error::Failure(format!("not a request of up to {MAX_REQUEST} bytes: {error}"))),
-            ),
-        }
+    let serve = |stream: UnixStream| match read_line::<Request>(&stream, MAX_REQUEST, CLIENT_PATIENCE) {
+        Ok(request) => request.serve(control, &stream),
+        Err(error) => write_line(
+            &stream,
+            &Err::<(), _>(Error::Failure(format!("not a request of up to {MAX_REQUEST} bytes: {error}"))),
+        ),
     };
     loop {
         match listener.accept() {

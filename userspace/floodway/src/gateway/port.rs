@@ -93,7 +93,6 @@ impl Port {
     }
 
     /// Whether its sockets still serve the device of its name. In zero-copy a NIC drops what is longer than a frame.
-    #[allow(dead_code)]
     pub(super) fn serves(&self, link: &Link) -> bool {
         link.index == self.link.index
             && !self.carrier.unbound.load(Relaxed)

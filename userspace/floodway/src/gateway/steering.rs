@@ -149,7 +149,7 @@ impl Steering {
             let port = &mut self.ports[number];
             let (name, seen) = (port.plan.name.clone(), self.links.named(&port.plan.name).ok());
             let same = |link: &Link| {
-                link.index == port.link.index && self.links.queues(&name).is_ok_and(|(queues, _)| queues == port.queues)
+                port.serves(link) && self.links.queues(&name).is_ok_and(|(queues, _)| queues == port.queues)
             };
             let now = seen.clone().filter(|link| port.attachment.is_some() && same(link));
             let now = now.unwrap_or_else(|| Link { carrier: false, ..port.link.clone() });
@@ -161,7 +161,12 @@ impl Steering {
                 (false, true, _) => tracing::info!("{name:?} has its carrier back"),
                 _ => {}
             }
+            let gone = seen.is_none();
             let replaced = seen.is_some_and(|link| port.attachment.is_none() || !same(&link));
+            if gone {
+                // A device that was moved to another namespace takes the program along.
+                port.attachment = None;
+            }
             let before = std::mem::replace(&mut port.link, now);
             if (before.mac, before.controller) != (port.link.mac, port.link.controller) {
                 // For the host's addresses. A bridge that is being rebuilt is no reason to stop.
