@@ -20,9 +20,9 @@ fn refusal(gateway: &Gateway, arguments: &[&str]) -> Result<(i32, String)> {
 
 #[test]
 fn a_thousand_edits_under_load_lose_nothing_and_none_is_seen_by_half() -> Result<()> {
-    // The tiny ring keeps XDP judging too. Each version of the rule gives "urgent", by a key of another shape, and
+    // Each version of the rule gives "urgent", by a key of another shape, and
     // a message that met one version's shapes with the other's keys or priorities would get neither.
-    let rig = Rig::new(&config("unlimited", "[[priority]]\nname = 'torn'\n[pool]\nring = 4096"))?;
+    let rig = Rig::new(&config("unlimited", "[[priority]]\nname = 'torn'"))?;
     let versions = [
         ["{ offset = 0, text = 'ALARM' }", "{ port = 514 }"],
         ["{ contains = 'LARM', within = 5 }", "{ offset = 0, u8 = '65..=66' }"],

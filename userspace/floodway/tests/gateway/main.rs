@@ -58,8 +58,9 @@ fn mix() -> [Class; 2] {
     [urgent(), Class { weight: 99, ..bulk() }]
 }
 
+/// All loads run on one CPU: a veth drops what a second CPU sends while the first is held up in the middle of receiving.
 fn load(classes: impl Into<Vec<Class>>, rate: u64, count: u64) -> Load {
-    Load { rate: Some(rate), count, ..Load::new(classes) }
+    Load { rate: Some(rate), count, cpu: Some(0), ..Load::new(classes) }
 }
 
 /// A gateway with a sink behind it.

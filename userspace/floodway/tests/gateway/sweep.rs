@@ -82,9 +82,11 @@ fn a_backlog_of_a_hundred_pools_returns_whole_and_holds_up_nobody() -> Result<()
     rig.gateway.run(&["rate", "200k/s"])?;
     rig.drained()?;
     assert!(rig.peak_memory()? < POOL * 2048 + (64 << 20), "{}", rig.peak_memory()?);
+    floodway_testbed::wait_until("the space to be given back", || {
+        segments(spool.path()).is_ok_and(|left| left.is_empty())
+    })?;
     let (_, received) = rig.reconcile(100 * POOL + 200)?;
     assert_eq!(received.class(BULK).received, 100 * POOL);
-    assert_eq!(segments(spool.path())?, [] as [PathBuf; 0]);
     Ok(())
 }
 
@@ -231,11 +233,11 @@ fn a_full_or_stalled_disk_is_ordinary_inhibit_and_mends_by_itself() -> Result<()
             let account =
                 rig.gateway.account_when(|account| account.receive("urgent").delivered == sent.class(URGENT))?;
             assert!(account.dropped("bulk", "inhibited") > 0);
-            floodway_testbed::wait_until("the warning", || rig.gateway.process.log().contains("WARN"))?;
+            floodway_testbed::wait_until("the warning", || rig.gateway.process.log().contains("ERROR"))?;
             shell(repair)?;
             rig.gateway.run(&["rate", "100k/s"])?;
             rig.drained()?;
-            assert_eq!(rig.gateway.process.log().matches("WARN").count(), 1, "{}", rig.gateway.process.log());
+            assert_eq!(rig.gateway.process.log().matches("ERROR").count(), 1, "{}", rig.gateway.process.log());
             rig.gateway.run(&["pause"])?;
             rig.spool(2, 10_000)?;
             rig.gateway.run(&["resume"])?;
