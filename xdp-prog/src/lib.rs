@@ -244,7 +244,7 @@ impl Program {
         }
         for mut program in open.progs_mut() {
             program.set_ifindex(ifindex);
-            program.set_flags(libbpf_sys::BPF_F_XDP_DEV_BOUND_ONLY);
+            program.set_flags(libbpf_sys::BPF_F_XDP_DEV_BOUND_ONLY | libbpf_sys::BPF_F_XDP_HAS_FRAGS);
         }
         let program = only_program(&open.load()?)?;
         // SAFETY: both descriptors are open, and the options may be null.

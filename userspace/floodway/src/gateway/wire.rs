@@ -52,6 +52,7 @@ pub(super) struct Wire {
     lent: Ledger,
     in_flight: Ledger,
     batch: Vec<Message>,
+    sent: Vec<Frame>,
     drops_in_a_row: u32,
     kernel_dropped: u64,
     last_arrival: u64,
@@ -98,6 +99,7 @@ impl Wire {
             lent,
             in_flight,
             batch: Vec::with_capacity(BATCH),
+            sent: Vec::with_capacity(IN_FLIGHT as usize),
             drops_in_a_row: 0,
             kernel_dropped: 0,
         }
@@ -110,9 +112,15 @@ impl Wire {
             && let Some(socket) = &mut self.socket
         {
             let wanted = self.place.ring.saturating_sub(self.lent.len + core.handed_off());
-            let frames = std::iter::from_fn(|| core.frames.take()).take(wanted as usize);
-            let filled =
-                socket.fill(frames.inspect(|frame| self.lent.enter(frame)).map(|frame| memory::address(frame.lend())));
+            let mut filled = 0;
+            while filled < wanted {
+                let frames = core.frames.take_some((wanted - filled) as usize).inspect(|frame| self.lent.enter(frame));
+                // The ring has room for all that the ledger allows.
+                match socket.fill(frames.map(|frame| memory::address(frame.lend()))) {
+                    0 => break,
+                    count => filled += count,
+                }
+            }
             let withheld = filled.min(self.to_withhold);
             self.to_withhold -= withheld;
             self.place.gauges.grant(self.place.queue, filled - withheld);
@@ -187,8 +195,9 @@ impl Line for Wire {
             let (frame, lost) = (memory::reclaim(address), Some(address) == dropped);
             self.drops_in_a_row = if lost { self.drops_in_a_row + 1 } else { 0 };
             self.in_flight.strike(&frame);
-            core.complete(frame, if lost { Err(Reason::SendFailed) } else { Ok(()) });
+            if lost { core.complete(frame, Err(Reason::SendFailed)) } else { self.sent.push(frame) }
         });
+        core.complete_all(self.sent.drain(..), Ok(()));
         if kick.is_err() || self.drops_in_a_row >= SUSPECT {
             self.drops_in_a_row = 0;
             carrier.up.store(false, Relaxed);
