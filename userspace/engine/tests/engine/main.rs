@@ -1,0 +1,14 @@
+//! Seeded tests of the engine through its public interface, on a simulated clock and disk.
+
+mod allocation;
+mod disk;
+mod fairness;
+mod frames;
+mod model;
+mod pace;
+mod ram;
+mod rig;
+mod sweep;
+mod sweep_random;
+mod wire;
+mod workers;

@@ -1,0 +1,10 @@
+//! Holds the XDP program, in the real kernel, and the engine's classifier to each other and to a plain reading of the rules.
+
+mod naive;
+#[path = "../../../userspace/engine/tests/engine/ram.rs"]
+mod ram;
+mod rig;
+mod rules;
+mod steering;
+#[path = "../../../userspace/engine/tests/engine/wire.rs"]
+mod wire;

@@ -1,0 +1,143 @@
+//! What XDP takes, passes and sheds.
+
+use crate::rig::{Fate, LET_IN, PORTS, RING, Rig, WORKERS, monotonic, settings};
+use crate::wire::{Datagram, address, pick};
+use fastrand::Rng;
+use floodway_engine::Direction::{self, Receive, Transmit};
+use floodway_engine::rules::{Condition, Key, Rule, Table};
+use floodway_engine::settings::{Backend, any_address};
+use floodway_engine::{MAX_BACKENDS, MAX_MESSAGE, Passed, Router, Steer};
+use ipnet::IpNet;
+use std::time::Duration;
+
+const SHED: Fate = Fate::Shed { backend: 0, priority: 0 };
+
+fn networks(random: &mut Rng) -> Vec<IpNet> {
+    let network = |random: &mut Rng, v6| {
+        let len = pick(random, if v6 { &[0, 57, 64, 65, 128] } else { &[0, 17, 24, 25, 32] });
+        IpNet::new(address(random, v6), len).unwrap().trunc()
+    };
+    if random.u8(..4) == 0 { any_address() } else { [false, true, random.bool()].map(|v6| network(random, v6)).into() }
+}
+
+#[test]
+fn xdp_and_the_router_steer_any_frame_alike() {
+    let (mut seen, ports) = (Vec::new(), Vec::from_iter(1..=10));
+    for seed in 0..8 {
+        let (random, mut settings) = (&mut Rng::with_seed(seed), settings(1));
+        let backend = |at: u16| Backend {
+            ports: vec![1 + at / 2],
+            to: networks(random),
+            bridged: random.bool(),
+            ..settings.backends[0].clone()
+        };
+        settings.backends = (0..MAX_BACKENDS as u16).map(backend).collect();
+        settings.from = networks(random);
+        let (mut rig, router) = (Rig::new(&settings), Router::new(&settings));
+        rig.program.set_table(&Table::new(&[], 0)).unwrap();
+        for _ in 0..15_000 {
+            let (mut datagram, direction) = (Datagram::random(random, &ports), pick(random, &Direction::BOTH));
+            if random.u8(..8) == 0 {
+                let lengths = [MAX_MESSAGE - random.usize(30..130), 9000];
+                datagram.payload.resize(pick(random, &lengths), 0);
+            }
+            let mut frame = if random.bool() { datagram.frame(random).0 } else { datagram.damaged_frame(random) };
+            // The kernel runs nothing on less than an Ethernet header.
+            frame.resize(frame.len().max(14), 0);
+            frame[0] |= u8::from(random.u8(..8) == 0);
+
+            let steer = router.steer(&frame, direction);
+            let expected = match steer {
+                Steer::Take { backend } => Fate::Shed { backend, priority: 0 },
+                Steer::Pass(why) => Fate::Passed(why),
+                Steer::Ignore => Fate::Ignored,
+            };
+            assert_eq!(rig.run(&frame, direction), expected, "{direction:?} {frame:02x?}");
+
+            let covers = |nets: &[IpNet], address| nets.iter().any(|net| net.contains(&address));
+            let (terminal, service) = (direction as usize, 1 - direction as usize);
+            let plain = Datagram::read(&frame).and_then(|Datagram { addresses, ports, .. }| {
+                let serves = |it: &Backend| it.ports.contains(&ports[service]) && covers(&it.to, addresses[service]);
+                Some(match settings.backends.iter().position(serves)? {
+                    _ if !covers(&settings.from, addresses[terminal]) => Steer::Pass(Passed::Stranger),
+                    backend if settings.backends[backend].bridged && frame[0] & 1 != 0 => {
+                        Steer::Pass(Passed::Multicast)
+                    }
+                    _ if frame.len() > MAX_MESSAGE => Steer::Pass(Passed::Oversize),
+                    backend => Steer::Take { backend },
+                })
+            });
+            assert_eq!(plain, Some(steer).filter(|it| ![Steer::Ignore, Steer::Pass(Passed::Fragment)].contains(it)));
+            if !seen.contains(&steer) {
+                seen.push(steer);
+            }
+        }
+    }
+    assert_eq!(seen.len(), MAX_BACKENDS + 5, "{seen:?}");
+}
+
+/// A plain IPv4 frame of 60 bytes of IP, whose first byte of payload is `key`.
+fn frame(key: u8) -> Vec<u8> {
+    let (ethernet, mut frame) = (etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]), Vec::new());
+    ethernet.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(PORTS[0], PORTS[1]).write(&mut frame, &[key; 32]).unwrap();
+    frame
+}
+
+fn ranking_by_key(priorities: usize) -> Rig {
+    let rule = |priority: usize| {
+        let key = Key::Text { offset: 0, text: vec![priority as u8], ignore_case: false };
+        Rule { name: priority.to_string(), priority, conditions: vec![Condition { key, not: false }] }
+    };
+    let mut rig = Rig::new(&settings(priorities));
+    rig.program.set_table(&Table::new(&Vec::from_iter((0..priorities).map(rule)), 0)).unwrap();
+    rig
+}
+
+#[test]
+fn shedding_climbs_from_the_least_urgent_priority_as_room_runs_out() {
+    for priorities in [1, 2, 3, 8, 64] {
+        let (mut rig, mut hits, mut let_in) = (ranking_by_key(priorities), vec![0; priorities + 1], Vec::new());
+        for _ in 0..=RING {
+            let fates: Vec<Fate> = (0..priorities).map(|key| rig.run(&frame(key as u8), Receive)).collect();
+            let first_shed = fates.iter().take_while(|&&fate| fate == LET_IN).count();
+            for priority in first_shed..priorities {
+                assert_eq!(fates[priority], Fate::Shed { backend: 0, priority });
+                hits[priority] += 1;
+            }
+            let_in.push(first_shed);
+            rig.program.gauges().grant(0, 1);
+        }
+        assert!(let_in.is_sorted() && (0..=priorities).all(|step| let_in.contains(&step)), "{let_in:?}");
+        assert_eq!((let_in[0], let_in[1], let_in[RING as usize / 2]), (0, 1, priorities));
+        assert_eq!(rig.program.hits(), hits, "only what is shed counts as XDP's hit");
+    }
+}
+
+#[test]
+fn traffic_passes_while_its_worker_or_its_owner_has_hung() {
+    let mut rig = ranking_by_key(1);
+    for worker in WORKERS {
+        rig.program.gauges().pulse(worker, (monotonic() - Duration::from_millis(1100)).as_nanos() as u64);
+        assert_eq!(rig.run(&frame(0), Receive), Fate::Passed(Passed::NoWorker));
+        rig.revive(worker);
+        assert_eq!(rig.run(&frame(0), Receive), SHED);
+    }
+}
+
+#[test]
+fn what_depends_on_the_host_passes_by_its_reason() {
+    let mut rig = ranking_by_key(1);
+    rig.program.set_mtu(0, Receive, 59);
+    rig.program.set_mtu(0, Transmit, 60);
+    assert_eq!(Direction::BOTH.map(|direction| rig.run(&frame(0), direction)), [Fate::Passed(Passed::Oversize), SHED]);
+    rig.program.set_host_macs(&[[6; 6], [0; 6], [4; 6]]);
+    assert_eq!(rig.run(&frame(0), Transmit), Fate::Passed(Passed::Host));
+    rig.program.set_host_macs(&[[2; 6]]);
+    assert_eq!(rig.run(&frame(0), Transmit), SHED);
+
+    // A queue that was added later, another backend's port, and an interface that is no port.
+    for (ifindex, queues, backends, fate) in [(1, 0, 1, LET_IN), (1, 1, 2, Fate::Ignored), (9, 1, 1, Fate::Ignored)] {
+        rig.program.set_port(1, ifindex, 0, queues, backends);
+        assert_eq!(rig.run_as_plugged(&frame(0)), fate);
+    }
+}
