@@ -37,6 +37,14 @@ static __always_inline __u8 *bytes_at(struct xdp_md *ctx, __u32 offset, __u32 le
 	return bytes + len <= (__u8 *)(long)ctx->data_end ? bytes : NULL;
 }
 
+static __always_inline __u64 first_buffer_len(struct xdp_md *ctx)
+{
+	__u64 len = (__u8 *)(long)ctx->data_end - (__u8 *)(long)ctx->data;
+	// Or the compiler may keep halves of the pointers for later, which the verifier refuses.
+	barrier_var(len);
+	return len;
+}
+
 static __always_inline __u16 be16(const __u8 *bytes)
 {
 	return bpf_ntohs(*(const __u16 *)bytes);

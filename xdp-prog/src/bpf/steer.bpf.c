@@ -133,7 +133,7 @@ int steer(struct xdp_md *ctx)
 	enum found found = parse(ctx, len, &packet);
 	if (found == OTHER)
 		return XDP_PASS;
-	__u32 whole = len == ctx->data_end - ctx->data;
+	__u32 whole = len == first_buffer_len(ctx);
 	struct tag tag = stripped_tag(ctx);
 	if (tag.type) {
 		if (++packet.tags > 2)
