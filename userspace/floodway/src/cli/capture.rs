@@ -16,6 +16,8 @@ use std::time::Duration;
 
 /// No capture program keeps more of a frame.
 const MAX_SNAP_LENGTH: u32 = 256 * 1024;
+/// Holds the longest frame with its header, and stays in the cache. A pcapng block may need far more.
+const PCAP_BUFFER: usize = MAX_SNAP_LENGTH as usize + 16;
 
 type Stream = Box<dyn Read>;
 
@@ -66,7 +68,7 @@ impl Capture {
         }
         Ok(match magic[..] {
             [0x0a, 0x0d, 0x0d, 0x0a] => Self::PcapNg(PcapNgReader::new(stream)?),
-            [0xa1, 0xb2, _, _] | [_, _, 0xb2, 0xa1] => Self::Pcap(PcapReader::new(stream)?),
+            [0xa1, 0xb2, _, _] | [_, _, 0xb2, 0xa1] => Self::Pcap(PcapReader::with_capacity(stream, PCAP_BUFFER)?),
             [] => return Err("it is empty".into()),
             _ => {
                 return Err(
@@ -84,12 +86,8 @@ impl Capture {
         };
         // A length that is beyond the reader's buffer looks like the end of the file to it.
         let misled = matches!(end, End::CutShort) && rest.read_exact(&mut [0]).is_ok();
-        Ok(if misled { impossible_length() } else { end })
+        Ok(if misled { End::Damaged("a frame has an impossible length".into()) } else { end })
     }
-}
-
-fn impossible_length() -> End {
-    End::Damaged("a frame has an impossible length".into())
 }
 
 fn read_pcap(reader: &mut PcapReader<Stream>, mut visit: impl FnMut(Frame<'_>) -> Result<()>) -> Result<End> {
@@ -100,7 +98,6 @@ fn read_pcap(reader: &mut PcapReader<Stream>, mut visit: impl FnMut(Frame<'_>) -
     // Raw, because many programs write frames longer than the snap length that they declare.
     while let Some(packet) = reader.next_raw_packet() {
         let packet = match packet {
-            Ok(packet) if packet.incl_len > MAX_SNAP_LENGTH => return Ok(impossible_length()),
             Ok(packet) => packet,
             Err(PcapReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => return Ok(End::CutShort),
             Err(error) => return Ok(End::Damaged(cause(&error))),

@@ -112,7 +112,10 @@ impl<'a> Simulation<'a> {
                     more |= self.send(backend, direction)? == BATCH;
                 }
                 let (engine, frames) = self.core.engine(backend).expect("the only worker has every engine");
-                more |= engine.sweep(frames);
+                // Mostly nothing waits, and asking each priority would be a good part of a replay's time.
+                if engine.due(Direction::Receive).is_some() || engine.swept_priorities() != 0 {
+                    more |= engine.sweep(frames);
+                }
                 more |= self.spool.answer(engine)?;
             }
             if !more {
