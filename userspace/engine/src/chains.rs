@@ -11,7 +11,7 @@ mod fullest;
 mod index;
 
 use crate::account::SourceAccount;
-use crate::class::{BUCKETS, Class, MAX_PRIORITIES, UNNAMED, members};
+use crate::class::{BUCKETS, Class, MAX_PRIORITIES, RETURNED, UNNAMED, members};
 use crate::frame::{Chain, Frame, Links, LinksView, Message};
 use crate::settings::{Settings, TieBreak};
 use crate::turns::{Draw, Seat, Turns};
@@ -67,6 +67,8 @@ struct Level {
     groups: Turns,
     /// The group that last proved to hold most for its weight.
     fullest: u32,
+    /// The turns that returned messages have let go by since their last.
+    passed: u32,
 }
 
 pub(crate) struct Chains {
@@ -108,6 +110,7 @@ impl Chains {
             levels: Box::new(std::array::from_fn(|at| Level {
                 groups: Turns::new(at),
                 fullest: (at * group_count + UNNAMED) as u32,
+                passed: 0,
             })),
             ready: 0,
             unsorted: std::array::from_fn(|_| Chain::default()),
@@ -249,6 +252,10 @@ impl Chains {
                 (&mut self.levels[priority].groups, |group: u32| self.groups[group as usize].holder.weight * QUANTUM);
             // Alone, a group need not break off to give itself the next turn.
             let (alone, (group, turn)) = (groups.len() == 1, groups.turn(&mut self.draw, weight));
+            if !alone && turn == QUANTUM && self.passes(priority, group) {
+                self.levels[priority].groups.used(&self.groups, turn);
+                continue;
+            }
             let served = self.serve_group(group, if alone { left } else { turn.min(left) }, out);
             left -= served;
             if self.groups[group as usize].holder.ready.len() == 0 {
@@ -257,6 +264,18 @@ impl Chains {
                 self.levels[priority].groups.used(&self.groups, served);
             }
         }
+    }
+
+    /// Whether `group` is the returned messages, and lets this turn go by. They get as many as one unnamed source, or
+    /// a loud terminal's backlog would take half the pace from any number of quiet ones.
+    fn passes(&mut self, priority: usize, group: u32) -> bool {
+        if group as usize != priority * self.group_count + RETURNED {
+            return false;
+        }
+        let rivals = self.groups[priority * self.group_count + UNNAMED].holder.ready.len();
+        let passed = &mut self.levels[priority].passed;
+        *passed = if *passed + 1 < rivals { *passed + 1 } else { 0 };
+        *passed > 0
     }
 
     #[inline]
