@@ -2,7 +2,6 @@
 //!
 //! Prebuilt frames go round through a queue that stands in for the RX and fill rings, so they are as cold as there.
 
-use std::collections::VecDeque;
 use std::fmt::Write;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Barrier};
@@ -17,21 +16,26 @@ use floodway_engine::{BATCH, Direction, FRAME_SIZE, HEADROOM, Layout, Memory};
 
 /// The frames that go round, for each worker: as many as a deep RX ring has.
 const FRAMES: usize = 16_384;
-const PRIORITIES: usize = 8;
 const FIRST_TERMINAL: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 
 #[derive(clap::Args, Clone)]
 pub struct Options {
-    /// Rules, each with its own 8-byte key, spread over 8 priorities
+    /// Rules, each with its own 8-byte key
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=8192))]
     pub rules: u32,
+    /// Priorities that the rules are spread over
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub priorities: u32,
+    /// Use the rules of `floodway init PRESET` and that protocol's messages instead
+    #[arg(long, conflicts_with_all = ["rules", "priorities"], value_parser = ["syslog", "sip", "radius", "dns", "gtpv2c", "pfcp", "coap"])]
+    pub preset: Option<String>,
     /// Terminals that the messages come from
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=131_072))]
     pub sources: u32,
     /// Workers, each on a core of its own, sharing one pool and an unlimited backend
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
     pub workers: u32,
-    /// Messages that always wait in each engine
+    /// Messages that always wait in each engine. With one priority, every message then waits for its source's turn
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=8192))]
     pub backlog: u32,
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
@@ -48,25 +52,39 @@ pub struct Work {
 
 impl Work {
     /// Random 8-byte keys, in 60-byte frames.
-    pub fn keys(rules: u32) -> Result<Self> {
+    pub fn keys(rules: u32, priorities: usize) -> Result<Self> {
         let mut text = String::from(
             "[terminals]\ninterface = 'in'\nfrom = ['any']\n\
              [[backend]]\nname = 'sink'\nudp_ports = [514]\ninterface = 'out'\nrate = 'unlimited'\n",
         );
-        (0..PRIORITIES).try_for_each(|priority| writeln!(text, "[[priority]]\nname = 'p{priority}'"))?;
+        (0..priorities).try_for_each(|priority| writeln!(text, "[[priority]]\nname = 'p{priority}'"))?;
         let (mut random, mut payloads) = (fastrand::Rng::with_seed(1), Vec::new());
         for rule in 0..rules as usize {
-            let (key, priority) = (random.u64(..), rule % PRIORITIES);
+            let (key, priority) = (random.u64(..), rule % priorities);
             writeln!(text, "[[rule]]\nname = 'r{rule}'\npriority = 'p{priority}'")?;
             writeln!(text, "match = [{{ offset = 0, hex = '{key:016x}' }}]")?;
             payloads.push(([&key.to_be_bytes()[..], &[0; 10]].concat(), priority));
         }
         Ok(Self { config: Config::parse(&text)?, payloads })
     }
+
+    /// A preset's rules, and its protocol's messages at their real sizes.
+    pub fn preset(name: &str) -> Result<Self> {
+        let floodway = std::env::current_exe()?.with_file_name("floodway");
+        let config =
+            Config::parse(&floodway_testbed::output_of(std::process::Command::new(floodway).args(["init", name]))?)?;
+        let ranked = |(payload, priority)| Ok((payload, config.priority_named(priority)?));
+        let payloads = crate::messages::mix(name).into_iter().map(ranked).collect::<Result<_>>()?;
+        Ok(Self { config, payloads })
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let rate = measure(Work::keys(options.rules)?, options)?;
+    let work = options
+        .preset
+        .as_deref()
+        .map_or_else(|| Work::keys(options.rules, options.priorities as usize), Work::preset)?;
+    let rate = measure(work, options)?;
     if options.json {
         println!("{}", serde_json::json!({ "messages_per_second": rate.round() as u64 }));
     } else {
@@ -101,7 +119,9 @@ pub fn measure(mut work: Work, options: &Options) -> Result<f64> {
 
 struct Rig {
     core: Core,
-    ring: VecDeque<u32>,
+    ring: Vec<u32>,
+    received: usize,
+    refilled: usize,
     /// By frame: the length and the priority of its message.
     lengths: Vec<u16>,
     priorities: Vec<u8>,
@@ -111,7 +131,7 @@ struct Rig {
 impl Rig {
     fn new(mut core: Core, work: &Work, terminals: u32) -> Result<Self> {
         let (mut random, port) = (fastrand::Rng::with_seed(2), work.config.settings.backends[0].ports[0]);
-        let (mut ring, mut lengths, mut priorities) = (VecDeque::new(), Vec::new(), Vec::new());
+        let (mut ring, mut lengths, mut priorities) = (Vec::new(), Vec::new(), Vec::new());
         for frame in std::iter::from_fn(|| core.frames.take()).take(FRAMES).collect::<Vec<_>>() {
             let (payload, priority) = &work.payloads[random.usize(..work.payloads.len())];
             let terminal = Ipv4Addr::from_bits(FIRST_TERMINAL.to_bits() + random.u32(..terminals));
@@ -123,25 +143,30 @@ impl Rig {
             lengths.resize(lengths.len().max(index + 1), 0);
             priorities.resize(lengths.len(), 0);
             (lengths[index], priorities[index]) = (message.len, *priority as u8);
-            ring.push_back(index as u32);
+            ring.push(index as u32);
         }
-        Ok(Self { core, ring, lengths, priorities, batch: Vec::with_capacity(BATCH) })
+        Ok(Self { core, ring, received: 0, refilled: 0, lengths, priorities, batch: Vec::with_capacity(BATCH) })
     }
 
     #[inline(always)]
     fn receive(&mut self, now: u64) {
-        for index in self.ring.drain(..BATCH) {
-            let (address, len) = (index as usize * FRAME_SIZE + HEADROOM, self.lengths[index as usize]);
-            self.batch.push(self.core.frames.memory.received(Descriptor { address: address as u64, len: len.into() }));
-        }
+        let (view, lengths) = (&self.core.frames.memory, &self.lengths[..]);
+        self.batch.extend(self.ring[self.received % FRAMES..][..BATCH].iter().map(|&index| {
+            let address = index as usize * FRAME_SIZE + HEADROOM;
+            view.received(Descriptor { address: address as u64, len: lengths[index as usize].into() })
+        }));
+        self.received += BATCH;
         self.core.receive(Direction::Receive, &mut self.batch, now);
     }
 
+    /// The idle frames that refill the ring are the ones just freed, so each still holds its message.
     #[inline(always)]
     fn complete(&mut self) {
-        let count = self.batch.len();
-        self.batch.drain(..).for_each(|message| self.core.complete(message.frame, Ok(())));
-        self.ring.extend((0..count).map_while(|_| Some(self.core.frames.take()?.lend())));
+        assert_eq!(self.batch.len(), BATCH, "a whole batch waited, and nothing holds it back");
+        self.core.complete_all(self.batch.drain(..).map(|message| message.frame), Ok(()));
+        let slots = self.ring[self.refilled % FRAMES..][..BATCH].iter_mut();
+        slots.zip(self.core.frames.take_some(BATCH)).for_each(|(slot, frame)| *slot = frame.lend());
+        self.refilled += BATCH;
     }
 
     fn time(mut self, options: &Options, start: &Barrier) -> Result<f64> {

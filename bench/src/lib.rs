@@ -3,6 +3,7 @@
 pub mod compare;
 pub mod demo;
 pub mod engine;
+mod messages;
 pub mod peers;
 mod report;
 mod traffic;

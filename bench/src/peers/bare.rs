@@ -60,7 +60,7 @@ fn forward(mut input: Socket, mut output: Socket, stop: &AtomicBool) -> Result<(
         if output.unsent() > 0 {
             output.kick()?;
         } else {
-            input.wake();
+            input.wake(false);
         }
         output.complete(|address| sent.push(address));
         input.fill(sent.drain(..));

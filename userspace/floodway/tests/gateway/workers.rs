@@ -66,7 +66,8 @@ fn one_terminal_s_urgent_flood_costs_the_quiet_ones_nothing() -> Result<()> {
 fn a_paused_and_flooded_backend_costs_its_neighbour_nothing() -> Result<()> {
     let neighbour =
         format!("[[backend]]\nname = 'neighbour'\nudp_ports = [1812]\ninterface = '{TO_BACKEND}'\nrate = '50k/s'");
-    let rig = Rig::new(&config("20000/s", &neighbour))?;
+    // The ring is shared, so it is made deep enough for any stall of this machine.
+    let rig = Rig::new(&config("20000/s", &format!("{neighbour}\n[pool]\nring = 131072")))?;
     assert!(rig.gateway.run(&["pause"]).unwrap_err().to_string().contains("--backend"));
     rig.gateway.run(&["pause", "--backend", "collector"])?;
     let flood = load([urgent()], 150_000, 150_000).start(&rig.testbed.terminals)?;
