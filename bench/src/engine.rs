@@ -104,12 +104,13 @@ pub fn measure(mut work: Work, options: &Options) -> Result<f64> {
     let (_, cores) = memory::cores(&work.config.settings, &layout, &Arc::new(work.config.rules.compile()))?;
     // Built one after the other, so that each worker's frames lie together, as they do in a gateway.
     let rigs = cores.into_iter().map(|core| Rig::new(core, &work, options.sources)).collect::<Result<Vec<_>>>()?;
+    let strict = work.config.settings.priorities.iter().all(|priority| priority.min_share == 0.0);
     let start = &Barrier::new(workers);
     std::thread::scope(|scope| {
         let spawn = |(rig, &cpu): (Rig, _)| {
             scope.spawn(move || {
                 core_affinity::set_for_current(cpu);
-                rig.time(options, start)
+                rig.time(options, strict, start)
             })
         };
         let threads: Vec<_> = rigs.into_iter().zip(cpus.iter().rev()).map(spawn).collect();
@@ -169,16 +170,20 @@ impl Rig {
         self.refilled += BATCH;
     }
 
-    fn time(mut self, options: &Options, start: &Barrier) -> Result<f64> {
+    fn time(mut self, options: &Options, strict: bool, start: &Barrier) -> Result<f64> {
         let epoch = Instant::now();
         let now = || epoch.elapsed().as_nanos() as u64;
-        let mut in_order = true;
+        let (mut in_order, mut expected) = (true, [0; floodway_engine::MAX_PRIORITIES]);
         for _ in 0..4 * FRAMES / BATCH {
             self.receive(now());
             self.core.dequeue(0, Direction::Receive, BATCH, now(), &mut self.batch);
-            in_order &= self.batch.is_sorted_by_key(|message| self.priorities[message.frame.index() as usize]);
+            let priorities = || self.batch.iter().map(|message| self.priorities[message.frame.index() as usize]);
+            priorities().for_each(|priority| expected[usize::from(priority)] += 1);
+            in_order &= priorities().is_sorted();
             self.complete();
         }
+        let ranked = self.core.snapshots().remove(0).accounts.into_iter().map(|[receive, _]| receive.delivered);
+        let ranked_rightly = ranked.zip(expected).all(|(ranked, expected)| ranked == expected);
         (0..options.backlog as usize / BATCH).for_each(|_| self.receive(now()));
 
         start.wait();
@@ -197,7 +202,8 @@ impl Rig {
         let accounts = || snapshot.accounts.iter().map(|[receive, _]| receive);
         let delivered: u64 = accounts().map(|account| account.delivered).sum();
         let timed: u64 = accounts().map(|account| account.waited.len()).sum();
-        ensure!(in_order, "messages did not leave in the order of their priorities");
+        ensure!(ranked_rightly, "messages were given the wrong priorities");
+        ensure!(in_order || !strict, "messages did not leave in the order of their priorities");
         ensure!(delivered == messages + 4 * FRAMES as u64 && timed == delivered, "the account is wrong");
         ensure!(accounts().all(|account| account.offered == account.delivered + account.queued), "messages were lost");
         Ok(messages as f64 * 1e9 / (time - began) as f64)

@@ -201,3 +201,20 @@ fn min_share_covers_a_backlog_on_a_slow_disk() {
     assert_near(rig.account(1).delivered as f64, 1000.0, 0.1);
     assert_eq!(rig.dropped(1), 0);
 }
+
+#[test]
+fn quiet_terminals_may_together_have_most_of_the_pace_beside_a_backlog() {
+    let (mut rig, mut disk) = sweeping(8192);
+    rig.settings.sweep = SweepPolicy { limit: 500, ..SweepPolicy::default() };
+    rig.retune();
+    pile_up(&mut rig, &mut disk, 10_000);
+    let (mut terminals, mut quiet) = ((1..=100).cycle(), 0);
+    for _ in 0..2000 {
+        rig.offer(20, request(1));
+        terminals.by_ref().take(8).for_each(|terminal| rig.offer(1, Note { terminal, ..request(1) }));
+        quiet += take(&mut rig, 10).iter().filter(|note| note.terminal > 0).count();
+        disk.run(&mut rig, MS);
+    }
+    assert_near(quiet as f64, 16_000.0, 0.02);
+    assert!(rig.account(1).delivered > 19_900);
+}
