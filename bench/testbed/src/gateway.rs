@@ -36,6 +36,10 @@ impl Gateway {
         self.directory.path().join(CONFIG)
     }
 
+    pub fn socket_path(&self) -> PathBuf {
+        self.directory.path().join(SOCKET)
+    }
+
     /// Replaces the config file, for a reload.
     pub fn rewrite_config(&self, config: &str) -> Result<()> {
         write_config(self.directory.path(), config).map(drop)

@@ -15,6 +15,7 @@
 mod account;
 mod burst;
 mod gateway;
+mod guest;
 mod load;
 mod namespace;
 mod network;
@@ -24,10 +25,12 @@ mod sender;
 mod sink;
 mod stamp;
 mod tally;
+mod tap;
 mod task;
 
 pub use account::{Account, Flow};
 pub use gateway::Gateway;
+pub use guest::Cable;
 pub use load::{Class, Load, Sent};
 pub use namespace::Namespace;
 pub use network::{BACKEND, BRIDGE, End, GATEWAY, Host, Link, TERMINAL, TO_BACKEND, TO_TERMINALS, Testbed};
@@ -35,4 +38,5 @@ pub use process::{Process, output_of};
 pub use sink::Sink;
 pub use stamp::STAMP_SIZE;
 pub use tally::{Arrivals, Received};
-pub use task::{Task, pin, wait_until};
+pub use tap::Tap;
+pub use task::{Task, pin, setting, wait_until};

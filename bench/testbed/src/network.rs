@@ -50,7 +50,7 @@ impl Host {
         self.mac.map(|byte| format!("{byte:02x}")).join(":")
     }
 
-    fn settle(&self, namespace: &Namespace, interface: &str) -> Result<()> {
+    pub(crate) fn settle(&self, namespace: &Namespace, interface: &str) -> Result<()> {
         namespace.ip(&format!("link set {interface} address {} up", self.mac_text()))?;
         namespace.ip(&format!("address add {}/24 dev {interface}", self.v4))?;
         namespace.ip(&format!("address add {}/64 dev {interface} nodad", self.v6))?;
@@ -96,7 +96,11 @@ impl End {
         // Asking for a link makes the kernel finish bringing it up.
         namespace.ip(&format!("link show dev {interface}"))?;
         gateway.ip(&format!("link show dev {port}"))?;
-        Ok(Self { namespace, interface, host, link, sequences: Arc::new([const { AtomicU32::new(0) }; 256]) })
+        Ok(Self::new(namespace, interface, host, link))
+    }
+
+    pub(crate) fn new(namespace: Namespace, interface: &'static str, host: Host, link: Link) -> Self {
+        Self { namespace, interface, host, link, sequences: Arc::new([const { AtomicU32::new(0) }; 256]) }
     }
 
     /// Frames that this end's interface could not hand to the gateway's.
@@ -120,12 +124,26 @@ impl Testbed {
     }
 
     pub fn with_links(terminals: Link, backend: Link) -> Result<Self> {
+        Self::around_bridge([terminals, backend], End::attach)
+    }
+
+    /// Makes the backend's veth pair anew, after a test has deleted it.
+    pub fn replace_backend(&mut self, link: Link) -> Result<()> {
+        self.backend = End::attach(&self.gateway, TO_BACKEND, self.backend.interface, BACKEND, link)?;
+        Ok(())
+    }
+
+    /// `attach` adds a port to the gateway's bridge, and makes the end behind it.
+    pub(crate) fn around_bridge<L>(
+        [terminals, backend]: [L; 2],
+        attach: impl Fn(&Namespace, &str, &'static str, Host, L) -> Result<End>,
+    ) -> Result<Self> {
         let gateway = Namespace::new()?;
         // With snooping, neighbour discovery would have to wait for multicast reports.
         gateway.ip(&format!("link add name {BRIDGE} type bridge stp_state 0 mcast_snooping 0"))?;
         GATEWAY.settle(&gateway, BRIDGE)?;
-        let terminals = End::attach(&gateway, TO_TERMINALS, "terminals0", TERMINAL, terminals)?;
-        let backend = End::attach(&gateway, TO_BACKEND, "backend0", BACKEND, backend)?;
+        let terminals = attach(&gateway, TO_TERMINALS, "terminals0", TERMINAL, terminals)?;
+        let backend = attach(&gateway, TO_BACKEND, "backend0", BACKEND, backend)?;
         gateway.ip(&format!("link show dev {BRIDGE}"))?;
         Ok(Self { terminals, gateway, backend })
     }

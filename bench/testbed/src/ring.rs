@@ -1,6 +1,7 @@
 //! Packet sockets, and the TPACKET_V3 ring that a sink reads.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::num::NonZeroUsize;
@@ -47,6 +48,15 @@ pub fn bind(socket: &Socket, interface: &str, protocol: u16) -> Result<()> {
     // SAFETY: the length is that of `address`.
     let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) };
     Errno::result(result).map(drop).with_context(|| format!("cannot bind a packet socket to {interface}"))
+}
+
+/// The frame as it was on the wire. The kernel reports its outer tag apart.
+fn with_tag<'a>(frame: &'a [u8], header: &tpacket3_hdr) -> Cow<'a, [u8]> {
+    if header.tp_status & libc::TP_STATUS_VLAN_VALID == 0 {
+        return frame.into();
+    }
+    let tag = [header.hv1.tp_vlan_tpid, header.hv1.tp_vlan_tci as u16].map(u16::to_be_bytes);
+    [&frame[..12], tag.as_flattened(), &frame[12..]].concat().into()
 }
 
 pub struct Ring {
@@ -102,7 +112,10 @@ impl Ring {
             for _ in 0..contents.num_pkts {
                 let header = entry.cast::<tpacket3_hdr>().as_ref();
                 let frame = NonNull::slice_from_raw_parts(entry.add(header.tp_mac.into()), header.tp_snaplen as usize);
-                visit(frame.as_ref(), u64::from(header.tp_sec) * 1_000_000_000 + u64::from(header.tp_nsec));
+                visit(
+                    &with_tag(frame.as_ref(), header),
+                    u64::from(header.tp_sec) * 1_000_000_000 + u64::from(header.tp_nsec),
+                );
                 entry = entry.add(header.tp_next_offset as usize);
             }
             self.frames_read += u64::from(contents.num_pkts);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use core_affinity::CoreId;
 
 /// Long enough for a loaded machine; only a failure waits this long.
@@ -19,6 +19,12 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
         thread::sleep(Duration::from_millis(5));
     }
     Ok(())
+}
+
+/// A number from the environment, like a test's length or seed.
+pub fn setting(name: &str, default: u64) -> Result<u64> {
+    std::env::var(name)
+        .map_or(Ok(default), |text| text.parse().with_context(|| format!("{name} must be a whole number")))
 }
 
 /// Pins the calling thread.
