@@ -1,0 +1,6 @@
+//! Seeded mutation fuzzing. FLOODWAY_FUZZ_SECONDS is each target's length (2 by default), FLOODWAY_SEED its seed.
+
+mod config;
+mod control;
+mod frames;
+mod mutate;
