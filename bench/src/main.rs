@@ -23,6 +23,10 @@ enum Comparison {
     Engine(compare::engine::Options),
     /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop and dpdk-testpmd
     Wire(compare::wire::Options),
+    /// Answering requests with an echo handler, against a one-thread recvmmsg and sendmmsg server
+    Echo(compare::echo::Options),
+    /// Publishing to JetStream, against a plain async-nats publisher with the same window
+    Nats(compare::nats::Options),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +42,8 @@ fn run(command: Command) -> Result<()> {
         Command::Engine(options) => engine::run(&options),
         Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
         Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
+        Command::Compare(Comparison::Echo(options)) => compare::echo::run(&options),
+        Command::Compare(Comparison::Nats(options)) => compare::nats::run(&options),
     }
 }
 

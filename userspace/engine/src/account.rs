@@ -23,10 +23,12 @@ pub enum Reason {
     SpoolDamaged,
     /// The gateway stopped before it could leave.
     Shutdown,
+    /// It was damaged on its way to NATS or a handler.
+    BadChecksum,
 }
 
 impl Reason {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Inhibited,
         Self::Displaced,
         Self::Shed,
@@ -36,6 +38,7 @@ impl Reason {
         Self::SpoolFull,
         Self::SpoolDamaged,
         Self::Shutdown,
+        Self::BadChecksum,
     ];
 
     pub fn name(self) -> &'static str {
@@ -49,6 +52,7 @@ impl Reason {
             "spool_full",
             "spool_damaged",
             "shutdown",
+            "bad_checksum",
         ][self as usize]
     }
 }

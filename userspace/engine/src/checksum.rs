@@ -1,4 +1,4 @@
-//! UDP checksums that a sender left for a NIC to finish.
+//! Verifying checksums, and finishing those that a sender left for a NIC.
 
 use crate::packet::Packet;
 
@@ -50,5 +50,32 @@ pub fn finish_checksum(frame: &mut [u8]) {
     {
         let (at, checksum) = (packet.payload_start() - 2, !fold(sum(packet.datagram())));
         frame[at..at + 2].copy_from_slice(&if checksum == 0 { 0xffff } else { checksum }.to_ne_bytes());
+    }
+}
+
+/// Writes the sum that [`finish_checksum`] knows an unfinished checksum by.
+#[inline]
+pub(crate) fn leave_unfinished(frame: &mut [u8]) {
+    let packet = Packet::parse(frame).expect("the frame holds a datagram");
+    let (at, sum) = (packet.payload_start() - 2, fold(packet.pseudo_header()));
+    frame[at..at + 2].copy_from_slice(&sum.to_ne_bytes());
+}
+
+/// An IPv4 header's checksum, in memory order. That of a header with a right one in it is 0.
+#[inline]
+pub(crate) fn header_checksum(header: &[u8]) -> u16 {
+    !fold(sum(header))
+}
+
+impl<'a> Packet<'a> {
+    /// The datagram in a frame, unless the kernel would discard it for a checksum.
+    #[inline]
+    pub fn verified(frame: &'a [u8]) -> Option<Self> {
+        Self::parse(frame).ok().filter(|packet| {
+            let header = packet.v6 || header_checksum(&frame[packet.ip()..packet.payload_start() - 8]) == 0;
+            let right = || packet.is_unfinished() || fold(packet.pseudo_header() + sum(packet.datagram())) == 0xffff;
+            // Only IPv4 may go without.
+            header && if packet.stored_checksum() == 0 { !packet.v6 } else { right() }
+        })
     }
 }

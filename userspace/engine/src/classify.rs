@@ -42,6 +42,21 @@ impl Classifier {
         rank(&self.table, direction, &rules[..count], &mut self.hits, classes);
         count
     }
+
+    /// `unmatched` is the priority if no rule matches, in place of the usual one.
+    #[inline]
+    pub(crate) fn classify_one(
+        &mut self,
+        backend: usize,
+        direction: Direction,
+        packet: &Packet<'_>,
+        unmatched: Option<usize>,
+    ) -> Class {
+        let rule = self.table.first_match(packet, direction);
+        self.hits[rule] += 1;
+        let priority = unmatched.filter(|_| rule == self.table.rules()).unwrap_or(self.table.priority(rule, direction));
+        self.router.class_at(backend, direction, packet.terminal(direction)).with_priority(priority)
+    }
 }
 
 /// Gives each message its class, less the priority.

@@ -1,7 +1,10 @@
 //! One backend's chains, thresholds, arbiter, pace and account, with its own share of the pool.
 
 mod admit;
+mod ended;
 mod sweep;
+
+pub use ended::{Loss, long_reserve};
 
 use crate::account::{Account, Holder, Reason, Snapshot};
 use crate::arbiter::Arbiter;
@@ -14,6 +17,7 @@ use crate::pool::Frames;
 use crate::settings::{Settings, nanos};
 use crate::spooled::Spooled;
 use crate::thresholds::{self, Inhibit, Thresholds};
+use crate::tray::Tray;
 
 /// How often waiting messages are checked against `max_age`. One that is due to leave always is.
 const EXPIRY_INTERVAL: u64 = 50_000_000;
@@ -49,8 +53,14 @@ pub struct Engine {
     max_age: Vec<u64>,
     next_expiry: u64,
     paused: bool,
+    bridged: bool,
     spooled: Spooled,
     links: Links,
+    /// The frames held that follow the first of a long message, and room to put one together.
+    further: u32,
+    whole: Vec<u8>,
+    notes_losses: bool,
+    losses: Tray<Loss>,
 }
 
 impl Engine {
@@ -79,8 +89,13 @@ impl Engine {
             max_age: Vec::new(),
             next_expiry: 0,
             paused: false,
+            bridged: settings.backends[backend].bridged,
             spooled: Spooled::new(settings),
             links,
+            further: 0,
+            whole: Vec::new(),
+            notes_losses: false,
+            losses: Tray::default(),
         };
         engine.retune(settings);
         engine
@@ -125,7 +140,11 @@ impl Engine {
         let ready = self.sides[direction as usize].chains.ready();
         match direction {
             Direction::Receive if self.paused => 0,
-            Direction::Receive => (ready | self.spooled.returnable()) & !self.spooled.closing(),
+            Direction::Receive => {
+                let waiting = (ready | self.spooled.returnable()) & !self.spooled.closing();
+                // Without a pace, any number of lesser messages would fit between two batches of a backlog.
+                if self.bridged { waiting } else { waiting & !self.spooled.giving_way(waiting) }
+            }
             Direction::Transmit => ready,
         }
     }
@@ -230,6 +249,8 @@ impl Engine {
     }
 
     fn drop_held<M: Memory>(&mut self, frame: Frame, reason: Reason, frames: &mut Frames<M>) {
+        let frame = self.note_loss(frame, reason, frames);
+        self.release_further(&frame, frames);
         self.complete(self.links.view().of(&frame).class(), 1, Err(reason));
         frames.free(frame);
     }
@@ -346,7 +367,8 @@ impl Engine {
             backend: self.backend,
             frames: self.frames,
             idle: self.thresholds.idle(),
-            held: self.sides.iter().flat_map(|side| &side.counts).map(|counts| counts.held as u32).sum(),
+            held: self.further
+                + self.sides.iter().flat_map(|side| &side.counts).map(|counts| counts.held as u32).sum::<u32>(),
             paused: self.paused,
             accounts: priorities
                 .map(|priority| Direction::BOTH.map(|direction| account(priority, direction)))

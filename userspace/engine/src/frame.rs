@@ -36,7 +36,7 @@ impl Frame {
     }
 }
 
-/// An Ethernet frame of `len` bytes that starts `start` bytes into a frame of the pool.
+/// An Ethernet frame of `len` bytes that starts `start` bytes into a frame of the pool, or the first part of a long one.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Message {
@@ -64,13 +64,15 @@ pub trait Memory {
 }
 
 /// One frame's metadata. Only the frame's owner uses it: the fields are atomic so that workers can share the array,
-/// and the queue that hands a frame over orders the accesses. Four spare bytes can link a message's further frames.
+/// and the queue that hands a frame over orders the accesses.
 #[derive(Default)]
 pub(crate) struct Link {
     next: AtomicU32,
     class: AtomicU32,
     /// The length above the start.
     extent: AtomicU32,
+    /// The frame that a long message goes on in, plus one. It is 0 in every other frame, idle ones included.
+    further: AtomicU32,
     arrived: AtomicU64,
 }
 
@@ -89,6 +91,15 @@ impl Link {
     pub(crate) fn message(&self, frame: Frame) -> Message {
         let extent = self.extent.load(Relaxed);
         Message { frame, start: extent as u16, len: (extent >> 16) as u16 }
+    }
+
+    #[inline]
+    pub(crate) fn further(&self) -> Option<Frame> {
+        self.further.load(Relaxed).checked_sub(1).map(Frame)
+    }
+
+    pub(crate) fn set_further(&self, frame: Option<Frame>) {
+        self.further.store(frame.map_or(0, |frame| frame.lend() + 1), Relaxed);
     }
 }
 

@@ -11,6 +11,7 @@ mod checksum;
 mod class;
 mod classify;
 mod engine;
+mod envelope;
 mod frame;
 mod handoff;
 mod pace;
@@ -22,6 +23,7 @@ pub mod rules;
 pub mod settings;
 mod spooled;
 mod thresholds;
+mod tray;
 mod turns;
 mod worker;
 
@@ -29,13 +31,15 @@ pub use account::{Account, Holder, Reason, Snapshot, SourceAccount};
 pub use chains::QUANTUM;
 pub use checksum::finish_checksum;
 pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, members, set_of};
-pub use engine::Engine;
+pub use engine::{Engine, Loss, long_reserve};
+pub use envelope::{Envelope, LinkHeader, NO_LINK};
 pub use frame::{FRAME_SIZE, Frame, HEADROOM, MAX_MESSAGE, Memory, Message};
 pub use pace::Rate;
 pub use packet::{NoMessage, Packet};
 pub use pool::Frames;
 pub use route::{Passed, Router, Steer};
 pub use thresholds::{Inhibit, floor};
+pub use tray::Tray;
 pub use worker::{Layout, MAX_WORKERS, Worker};
 
 /// How many messages are received, or sent, at a time.

@@ -1,6 +1,7 @@
 //! The idle chain that all workers share, and each worker's cache in front of it.
 
-use crate::frame::{Chain, Frame, Links, Memory};
+use crate::class::Class;
+use crate::frame::{Chain, Frame, Links, MAX_MESSAGE, Memory, Message};
 use crossbeam_queue::ArrayQueue;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -87,6 +88,50 @@ impl<M: Memory> Frames<M> {
         while self.cache.len() > CACHE as usize {
             self.spill();
         }
+    }
+
+    /// Copies a message of any length into idle frames, and gives its first part.
+    #[inline]
+    pub(crate) fn store(&mut self, bytes: &[u8]) -> Option<Message> {
+        let (first, rest) = bytes.split_at(bytes.len().min(MAX_MESSAGE));
+        let frame = self.take()?;
+        let message = self.memory.write(frame, first);
+        // From the end, so that each part goes in right after the first.
+        for part in rest.chunks(MAX_MESSAGE).rev() {
+            let Some(frame) = self.take() else {
+                self.free_further(&message.frame);
+                self.free(message.frame);
+                return None;
+            };
+            let links = self.pool.links.view();
+            let frame = links.label(self.memory.write(frame, part), Class::default(), 0);
+            links.of(&frame).set_further(links.of(&message.frame).further());
+            links.of(&message.frame).set_further(Some(frame));
+        }
+        Some(message)
+    }
+
+    /// Appends the whole of a message, however many frames it has.
+    #[inline]
+    pub fn copy(&self, message: &Message, out: &mut Vec<u8>) {
+        let links = self.pool.links.view();
+        out.extend_from_slice(self.memory.message(message));
+        for frame in std::iter::successors(links.of(&message.frame).further(), |frame| links.of(frame).further()) {
+            out.extend_from_slice(self.memory.message(&links.of(&frame).message(frame)));
+        }
+    }
+
+    /// Frees the frames that follow a message's first, and says how many.
+    pub(crate) fn free_further(&mut self, first: &Frame) -> u32 {
+        let mut freed = 0;
+        while let Some(frame) = self.pool.links.view().of(first).further() {
+            let links = self.pool.links.view();
+            links.of(first).set_further(links.of(&frame).further());
+            links.of(&frame).set_further(None);
+            self.free(frame);
+            freed += 1;
+        }
+        freed
     }
 
     /// The idle frames in this cache, and those that no worker has cached.

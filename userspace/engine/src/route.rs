@@ -7,7 +7,7 @@ use crate::prefix::PrefixMap;
 use crate::settings::Settings;
 use ipnet::IpNet;
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// Why traffic for a backend went to the kernel unranked. The XDP program counts in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +121,17 @@ impl Router {
 
     #[inline]
     fn lookup(&self, packet: &Packet<'_>, direction: Direction) -> Option<usize> {
-        let backends = self.ports[usize::from(packet.backend_port(direction))] & self.to.get(packet.backend(direction));
+        self.backend_at((packet.backend(direction), packet.backend_port(direction)).into())
+    }
+
+    /// Whether `terminals.from` has this terminal.
+    pub fn serves(&self, terminal: IpAddr) -> bool {
+        self.from.get(terminal)
+    }
+
+    #[inline]
+    pub fn backend_at(&self, address: SocketAddr) -> Option<usize> {
+        let backends = self.ports[usize::from(address.port())] & self.to.get(address.ip());
         (backends != 0).then(|| backends.trailing_zeros() as usize)
     }
 
@@ -130,8 +140,13 @@ impl Router {
     pub(crate) fn class(&self, packet: &Packet<'_>, direction: Direction) -> Option<Class> {
         let terminal = packet.terminal(direction);
         let backend = if self.only_backend { 0 } else { self.lookup(packet, direction)? };
+        Some(self.class_at(backend, direction, terminal))
+    }
+
+    #[inline(always)]
+    pub(crate) fn class_at(&self, backend: usize, direction: Direction, terminal: IpAddr) -> Class {
         let group = if self.only_group { UNNAMED } else { self.groups.get(terminal).into() };
-        Some(Class::new(backend, direction, 0, group, self.bucket(terminal)))
+        Class::new(backend, direction, 0, group, self.bucket(terminal))
     }
 
     /// Terminals of one group that share a bucket share their turns.

@@ -80,6 +80,8 @@ impl Backlog {
 pub(crate) struct Spooled {
     pub(crate) policy: SweepPolicy,
     pub(crate) next_look: u64,
+    /// The longest message that the engine holds.
+    pub(crate) longest: usize,
     pub(crate) requests: VecDeque<(usize, Request)>,
     backlogs: Vec<Backlog>,
     buffers: Vec<Batch>,
@@ -88,6 +90,8 @@ pub(crate) struct Spooled {
     sweeping: u64,
     backlog: u64,
     returnable: u64,
+    /// Those that have been read from lately.
+    flowing: u64,
     closing: u64,
 }
 
@@ -105,6 +109,7 @@ impl Spooled {
         Self {
             policy: settings.sweep,
             next_look: 0,
+            longest: MAX_MESSAGE,
             requests: VecDeque::with_capacity(2 * buffers),
             backlogs,
             buffers: (0..buffers).map(|_| Batch::with_room()).collect(),
@@ -112,6 +117,7 @@ impl Spooled {
             sweeping,
             backlog: 0,
             returnable: 0,
+            flowing: 0,
             closing: 0,
         }
     }
@@ -192,6 +198,19 @@ impl Spooled {
         let backlog = &mut self.backlogs[priority];
         backlog.taken = backlog.taken.saturating_add(messages as u32);
         backlog.read |= messages > 0;
+        self.flowing |= u64::from(messages > 0) << priority;
+    }
+
+    /// A priority has not been read from for long, so others no longer wait for it.
+    pub(crate) fn note_unread(&mut self, priority: usize) {
+        self.flowing &= !(1 << priority);
+    }
+
+    /// The sweeping priorities that give way to a more urgent backlog, which is between two batches and so not `waiting`.
+    #[inline]
+    pub(crate) fn giving_way(&self, waiting: u64) -> u64 {
+        let between = self.backlog & self.flowing & !waiting;
+        self.sweeping & (between ^ between.wrapping_neg())
     }
 
     /// The messages dequeued since this was last asked.
@@ -258,7 +277,7 @@ impl Spooled {
         batch.push(record);
         backlog.last_batch[class.bucket()] = backlog.next_id;
         self.backlog |= 1 << class.priority();
-        if !batch.fits(MAX_MESSAGE) {
+        if !batch.fits(self.longest) {
             self.seal(class.priority());
         }
     }

@@ -1,5 +1,7 @@
 //! All that one worker does between its rings: classify, hand off, admit, dequeue and complete.
 
+mod ended;
+
 use crate::account::{Reason, Snapshot};
 use crate::class::{Class, Direction, members};
 use crate::classify::Classifier;
@@ -69,6 +71,8 @@ pub struct Worker<M> {
     pending: u64,
     unsent: u32,
     strays: u64,
+    /// The last arrival time, if each must differ.
+    last_stamp: Option<u64>,
 }
 
 impl<M: Memory> Worker<M> {
@@ -99,6 +103,7 @@ impl<M: Memory> Worker<M> {
             pending: 0,
             unsent: 0,
             strays: 0,
+            last_stamp: None,
         };
         (0..workers).map(worker).collect()
     }
@@ -130,6 +135,11 @@ impl<M: Memory> Worker<M> {
             if count == 0 {
                 self.strays += 1;
                 rest.by_ref().take(1).for_each(|stray| self.frames.free(stray.frame));
+            } else if self.last_stamp.is_some() {
+                for class in classes[..count].chunks(1) {
+                    let now = self.stamp(now);
+                    self.place(direction, &mut rest, class, now);
+                }
             } else if self.ways.len() == 1 {
                 self.place(direction, &mut rest, &classes[..count], now);
             } else {
@@ -237,11 +247,17 @@ impl<M: Memory> Worker<M> {
     }
 
     /// Ends the account of a dequeued message, delivered or dropped, and frees its frame.
-    pub fn complete(&mut self, frame: Frame, outcome: Result<(), Reason>) {
+    pub fn complete(&mut self, mut frame: Frame, outcome: Result<(), Reason>) {
+        let class = self.links.view().of(&frame).class();
+        let (engine, frames) = self.engine(class.backend()).expect("only owners dequeue");
+        if let (Err(reason), Direction::Transmit) = (outcome, class.direction()) {
+            frame = engine.note_loss(frame, reason, frames);
+        }
+        engine.release_further(&frame, frames);
         self.complete_all([frame], outcome);
     }
 
-    /// The same for many, which mostly come in runs of one priority.
+    /// The same for many that were sent on a wire, and so have one frame each. They mostly come in runs of one priority.
     #[inline]
     pub fn complete_all(&mut self, frames: impl IntoIterator<Item = Frame>, outcome: Result<(), Reason>) {
         let links = self.links.view();

@@ -1,13 +1,22 @@
 //! The config file, checked. `docs/config.md` describes it.
 
+mod builder;
 mod condition;
 mod file;
+#[cfg(feature = "nats")]
+mod nats;
 mod outlet;
 mod reload;
 mod resolve;
 mod rules;
 mod units;
 
+pub use builder::Builder;
+#[cfg(feature = "nats")]
+pub(crate) use nats::Login;
+#[cfg(feature = "nats")]
+pub use nats::Nats;
+pub use outlet::{Inlet, Outlet};
 pub use rules::Rules;
 pub(crate) use rules::Saved;
 pub use units::{parse_rate, show_rate};
@@ -30,8 +39,7 @@ pub struct Config {
     pub rules: Rules,
     /// Whether `settings.hash_key` was chosen, not drawn at random.
     pub fixed_hash_key: bool,
-    /// The terminals' interface.
-    pub interface: String,
+    pub inlet: Inlet,
     pub xdp_mode: XdpMode,
     /// By backend.
     pub outlets: Vec<Outlet>,
@@ -39,24 +47,10 @@ pub struct Config {
     pub ring: Option<u32>,
     pub cpus: Option<Vec<usize>>,
     pub busy_poll: bool,
-    pub socket: PathBuf,
+    /// The control socket. An application with a handler has none unless it names one.
+    pub socket: Option<PathBuf>,
     pub spool_directory: PathBuf,
     pub spool_size: u64,
-}
-
-/// Where a backend's messages go.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outlet {
-    /// Out of another port of the bridge.
-    Interface(String),
-    /// Into this host's own stack.
-    Local,
-}
-
-impl Outlet {
-    pub fn interface(&self) -> Option<&str> {
-        if let Self::Interface(name) = self { Some(name) } else { None }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,15 +77,29 @@ impl Fault {
     /// Names the file and line, and quotes the line with a mark under the place.
     fn explain(&self, origin: &str, text: &str) -> Error {
         const CONTEXT: usize = 60;
+        let text = &hide_logins(text);
         let (before, after) = text.split_at(text.floor_char_boundary(self.span.start));
         let (number, lead) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
         let column = lead.chars().count();
         let line =
             lead.chars().skip(column.saturating_sub(CONTEXT)).chain(after.lines().next().unwrap_or_default().chars());
         let line: String = line.take(2 * CONTEXT).collect();
-        let (message, line, indent) = (plain(&self.message), plain(&line), column.min(CONTEXT));
+        let (message, line, indent) = (plain(&hide_logins(&self.message)), plain(&line), column.min(CONTEXT));
         Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
     }
+}
+
+/// Puts stars, byte for byte, in place of what may be the user and password of a URL, even a mistyped one.
+fn hide_logins(text: &str) -> String {
+    let hide = |line: &str| {
+        let end = line.rfind('@').unwrap_or(0);
+        let value = || line[..end].find("nats").and_then(|key| Some(key + line[key..end].find('=')? + 1));
+        match line[..end].find("://").map(|scheme| scheme + 3).or_else(value) {
+            Some(start) => format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..]),
+            None => line.into(),
+        }
+    };
+    text.split_inclusive('\n').map(hide).collect()
 }
 
 /// Keeps a user's text from steering the terminal that shows it.
@@ -140,6 +148,11 @@ impl Config {
 
     pub fn backend_named(&self, name: &str) -> Result<usize> {
         position("backend", self.settings.backends.iter().map(|backend| &backend.name), name).map_err(Error::Failure)
+    }
+
+    /// The set of backends whose datagrams end in floodway.
+    pub(crate) fn terminated(&self) -> u64 {
+        floodway_engine::set_of(self.outlets.iter().map(Outlet::terminates))
     }
 
     pub fn sweeps(&self) -> bool {

@@ -5,10 +5,12 @@ mod links;
 mod netlink;
 mod sockets;
 mod tap;
+mod udp;
 
 pub(crate) use links::{Link, Links};
 pub(crate) use sockets::{Listener, Sockets, datagrams_read};
 pub(crate) use tap::Tap;
+pub(crate) use udp::UdpSocket;
 
 use crate::config::{Config, Outlet};
 use crate::{Error, Result};
@@ -39,7 +41,7 @@ fn word(name: &str) -> String {
 
 /// The interfaces of a config, each once, the terminals' first.
 pub(crate) fn interface_names(config: &Config) -> Vec<&str> {
-    let mut names = vec![config.interface.as_str()];
+    let mut names = Vec::from_iter(config.inlet.interface());
     for name in config.outlets.iter().filter_map(Outlet::interface) {
         if !names.contains(&name) {
             names.push(name);
@@ -58,7 +60,7 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
         }
     };
     let ports = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
-    if ports.len() == 1 {
+    if ports.len() < 2 {
         return Ok((ports, None));
     }
     let bridge_of =

@@ -83,12 +83,7 @@ impl Engine {
             return self.hold(frame, class);
         }
         self.sort();
-        let lesser = if priority == 0 { self.least_urgent_above_floor() } else { None };
-        let victim = match lesser {
-            Some(queue) => Some((Direction::Receive, queue)),
-            None => self.sides[direction as usize].chains.rival(class).map(|queue| (direction, queue)),
-        };
-        if let Some((direction, queue)) = victim {
+        if let Some((direction, queue)) = self.victim(class) {
             // The newcomer goes in first, so that the idle count never seems to have climbed to a release.
             self.hold(frame, class);
             return self.give_up(direction, queue, frames);
@@ -99,10 +94,26 @@ impl Engine {
             let own = self.sides[direction as usize].chains.find(class).expect("it holds the newcomer");
             return self.give_up(direction, own, frames);
         }
-        let side = &mut self.sides[direction as usize];
-        side.accounts[priority].dropped[Reason::Inhibited as usize] += 1;
-        side.chains.count_refused(class);
+        let frame = self.note_refusal(frame, class, frames);
         frames.free(frame);
+    }
+
+    /// The queue that gives way to a message of an inhibited class.
+    #[inline(always)]
+    pub(super) fn victim(&mut self, class: Class) -> Option<(Direction, u32)> {
+        let lesser = if class.priority() == 0 { self.least_urgent_above_floor() } else { None };
+        match lesser {
+            Some(queue) => Some((Direction::Receive, queue)),
+            None => self.sides[class.direction() as usize].chains.rival(class).map(|queue| (class.direction(), queue)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_refusal<M: Memory>(&mut self, frame: Frame, class: Class, frames: &Frames<M>) -> Frame {
+        let side = &mut self.sides[class.direction() as usize];
+        side.accounts[class.priority()].dropped[Reason::Inhibited as usize] += 1;
+        side.chains.count_refused(class);
+        if class.direction() == Direction::Transmit { self.note_loss(frame, Reason::Inhibited, frames) } else { frame }
     }
 
     /// The fullest receive queue of the least urgent priority that can spare a message.
@@ -118,7 +129,7 @@ impl Engine {
         self.sides[Direction::Receive as usize].counts[priority].held - u64::from(self.spooled.out(priority))
     }
 
-    fn give_up<M: Memory>(&mut self, direction: Direction, queue: u32, frames: &mut Frames<M>) {
+    pub(super) fn give_up<M: Memory>(&mut self, direction: Direction, queue: u32, frames: &mut Frames<M>) {
         if direction == Direction::Receive && self.sweep_oldest(queue, frames) {
             return;
         }

@@ -102,8 +102,16 @@ impl Engine {
         let frame = side.chains.pop(queue).expect("a queue in use holds a message");
         let link = self.links.view().of(&frame);
         let message = link.message(frame);
-        self.spooled.append(class, Record { arrived: link.arrived(), bytes: frames.memory.message(&message) });
+        let bytes = if link.further().is_none() {
+            frames.memory.message(&message)
+        } else {
+            self.whole.clear();
+            frames.copy(&message, &mut self.whole);
+            &self.whole
+        };
+        self.spooled.append(class, Record { arrived: link.arrived(), bytes });
         side.counts[class.priority()].held -= 1;
+        self.release_further(&message.frame, frames);
         self.thresholds.release(1);
         frames.free(message.frame);
         true
@@ -151,6 +159,9 @@ impl Engine {
             self.spooled.tend(priority, now);
             let idle = self.sides[RECEIVE].counts[priority].held == 0 && self.spooled.backlog() >> priority & 1 == 0;
             let unread = self.spooled.unread_for(priority, idle, now) >= UNREAD;
+            if unread {
+                self.spooled.note_unread(priority);
+            }
             if closing || (unread && due) {
                 self.send_back(priority, frames);
                 self.plan(priority, [u32::MAX; 2]);
@@ -177,19 +188,24 @@ impl Engine {
         let (class, chains) = (self.returned_class(priority), &self.sides[RECEIVE].chains);
         let waiting = chains.find(class).map_or(0, |queue| chains.queue(queue).chain.len());
         for _ in waiting as usize..crate::BATCH {
-            let full = self.thresholds.inhibits(priority, Direction::Receive)
-                && u64::from(self.spooled.out(priority)) >= self.floor;
-            let Some(frame) = (!full).then(|| frames.take()).flatten() else { return };
-            let Some(Record { arrived, bytes }) = self.spooled.next_record(priority) else { return frames.free(frame) };
-            let whole = bytes.len() <= MAX_MESSAGE;
-            let frame =
-                self.links.view().label(frames.memory.write(frame, if whole { bytes } else { &[] }), class, arrived);
-            if whole {
-                self.hold(frame, class);
+            // Long messages would take a floor's worth far beyond the share.
+            let floor = if self.further > 0 { 1 } else { self.floor };
+            let pressed = self.thresholds.inhibits(priority, Direction::Receive);
+            if pressed && u64::from(self.spooled.out(priority)) >= floor {
+                return;
+            }
+            // A record is taken only when there is a frame for it.
+            let Some(frame) = frames.take() else { return };
+            frames.free(frame);
+            let longest = self.spooled.longest;
+            let Some(Record { arrived, bytes }) = self.spooled.next_record(priority) else { return };
+            if let Some(message) = (bytes.len() <= longest).then(|| frames.store(bytes)).flatten() {
+                let further = bytes.len().saturating_sub(1) / MAX_MESSAGE;
+                self.hold_further(further as u32);
+                self.hold(self.links.view().label(message, class, arrived), class);
             } else {
                 self.sides[RECEIVE].accounts[priority].dropped[Reason::SendFailed as usize] += 1;
                 self.returned_left(priority);
-                frames.free(frame);
             }
         }
     }
@@ -205,11 +221,12 @@ impl Engine {
         {
             self.drop_held(frame, Reason::Shutdown, frames);
         }
-        let side = &mut self.sides[RECEIVE];
         while self.spooled.can_take_back(priority)
+            && let side = &mut self.sides[RECEIVE]
             && let Some(frame) = side.chains.find(class).and_then(|queue| side.chains.pop(queue))
         {
             side.counts[priority].held -= 1;
+            self.release_further(&frame, frames);
             self.thresholds.release(1);
             frames.free(frame);
             count += 1;

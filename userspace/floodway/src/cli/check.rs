@@ -1,7 +1,7 @@
 //! `floodway check`: the settings in effect, and what is worth knowing about the rules.
 
 use crate::output::{list, print, table};
-use floodway::config::{Outlet, show_rate};
+use floodway::config::{Inlet, Outlet, show_rate};
 use floodway::{Config, Result};
 use floodway_engine::rules::hidden_rules;
 use floodway_engine::settings::{Backend, any_address};
@@ -48,7 +48,10 @@ fn general(config: &Config) -> String {
     let mut lines = vec![
         format!(
             "terminals: on {}, from {}, rate {}",
-            config.interface,
+            match &config.inlet {
+                Inlet::Interface(name) => name.clone(),
+                Inlet::Listen(address) => format!("a socket at {address}"),
+            },
             networks(&settings.from),
             show_rate(settings.terminals_rate)
         ),
@@ -62,7 +65,7 @@ fn general(config: &Config) -> String {
             lower(&config.xdp_mode),
             lower(&settings.tie_break)
         ),
-        format!("control:   {}", config.socket.display()),
+        format!("control:   {}", config.socket.as_deref().unwrap_or(Path::new("no socket")).display()),
     ];
     if config.sweeps() {
         let (directory, most, policy) = (config.spool_directory.display(), size(config.spool_size), settings.sweep);
@@ -75,7 +78,17 @@ fn general(config: &Config) -> String {
 }
 
 fn backend(config: &Config, backend: &Backend, outlet: &Outlet) -> String {
-    let interface = outlet.interface().unwrap_or("this host");
+    let place = match outlet {
+        Outlet::Interface(interface) => format!("on {interface}"),
+        Outlet::Local => "on this host".into(),
+        #[cfg(feature = "nats")]
+        Outlet::Nats(nats) => {
+            let mut subjects = nats.subjects.clone();
+            subjects.dedup();
+            format!("NATS at {}, subjects {}, {} in flight", list(&nats.servers), list(subjects), nats.in_flight)
+        }
+        Outlet::Handler { in_flight } => format!("the application's handler, {in_flight} in flight"),
+    };
     let (priorities, Backend { name, frames, .. }) = (&config.settings.priorities, backend);
     let rows = priorities.iter().zip(&backend.inhibit).map(|(priority, inhibit)| {
         let [receive, transmit] = inhibit.map(|Inhibit { start, release }| format!("{start} / {release}"));
@@ -88,7 +101,7 @@ fn backend(config: &Config, backend: &Backend, outlet: &Outlet) -> String {
         [priority.name.clone(), receive, transmit, max_age, min_share, if priority.sweep { "yes" } else { "no" }.into()]
     });
     format!(
-        "backend {name}: on {interface}, UDP ports {} of {}, rate {}\n{frames} frames, with a floor of {} for each priority; inhibit as start / release, in idle frames\n{}",
+        "backend {name}: {place}, UDP ports {} of {}, rate {}\n{frames} frames, with a floor of {} for each priority; inhibit as start / release, in idle frames\n{}",
         list(&backend.ports),
         networks(&backend.to),
         show_rate(backend.rate),

@@ -44,7 +44,8 @@ pub(super) enum TieBreak {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terminals {
-    pub interface: Spanned<Name>,
+    pub interface: Option<Name>,
+    pub listen: Optional<String>,
     pub from: Option<Networks>,
     pub rate: Option<Pace>,
     #[serde(default)]
@@ -55,11 +56,20 @@ pub(super) struct Terminals {
 #[serde(deny_unknown_fields)]
 pub(super) struct Backend {
     pub name: Spanned<Name>,
-    pub udp_ports: Spanned<Vec<u16>>,
+    pub udp_ports: Optional<Vec<u16>>,
     pub to: Option<Networks>,
     pub interface: Optional<Name>,
     #[serde(default)]
     pub local: bool,
+    pub nats: Optional<String>,
+    pub subject: Optional<String>,
+    pub credentials: Optional<PathBuf>,
+    pub tls_ca: Optional<PathBuf>,
+    pub tls_cert: Optional<PathBuf>,
+    pub tls_key: Optional<PathBuf>,
+    #[serde(default)]
+    pub handler: bool,
+    pub in_flight: Optional<u32>,
     pub rate: Optional<Pace>,
     pub pool_share: Optional<Share>,
 }

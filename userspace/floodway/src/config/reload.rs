@@ -12,7 +12,7 @@ impl Config {
         let changes = [
             ("tie_break", ours.tie_break != theirs.tie_break),
             ("hash_key", new.fixed_hash_key && ours.hash_key != theirs.hash_key),
-            ("terminals.interface", self.interface != new.interface),
+            ("terminals.interface or terminals.listen", self.inlet != new.inlet),
             ("terminals.from", ours.from != theirs.from),
             ("terminals.xdp_mode", self.xdp_mode != new.xdp_mode),
             ("the list of backends", differ(&ours.backends, &theirs.backends, |backend| backend.name.clone())),

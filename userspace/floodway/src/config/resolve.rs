@@ -2,7 +2,7 @@
 
 use super::file::{self, File, Optional};
 use super::units::Name;
-use super::{Config, DEFAULT_SOCKET, Fault, Outlet, Rules, position};
+use super::{Config, DEFAULT_SOCKET, Fault, Inlet, Outlet, Rules, position};
 use floodway_engine::settings::{Backend, Priority, Settings, Source, SweepPolicy, TieBreak, any_address};
 use floodway_engine::{Inhibit, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, MAX_WORKERS, Rate};
 use ipnet::IpNet;
@@ -59,10 +59,10 @@ fn names<T>(
 
 pub(super) fn resolve(file: File) -> Result<Config> {
     let table = file.terminals.as_ref().ok_or_else(|| missing("a [terminals] table"))?;
-    let terminals = table.get_ref();
+    let (terminals, inlet) = (table.get_ref(), Inlet::resolve(table)?);
     let advice =
         "steered messages skip the host's firewall, so [terminals] needs `from`: the terminals' networks, or [\"any\"]";
-    let firewalled = file.backend.iter().all(|backend| backend.get_ref().local);
+    let firewalled = inlet.interface().is_none() || file.backend.iter().all(|backend| backend.get_ref().local);
     let from = terminals.from.as_ref().map(|from| from.0.clone()).or_else(|| firewalled.then(any_address));
     let from = from.ok_or_else(|| Fault::at(table, advice))?;
     let priority_names = names("priority", &file.priority, MAX_PRIORITIES, |priority| &priority.name)?;
@@ -72,7 +72,12 @@ pub(super) fn resolve(file: File) -> Result<Config> {
         }
         None => priority_names.len().checked_sub(1).ok_or_else(|| missing("at least one [[priority]]"))?,
     };
-    let (backends, outlets) = backends(&file, &terminals.interface.get_ref().0)?;
+    let (backends, outlets) = backends(&file, &inlet, &priority_names)?;
+    if let (Inlet::Listen(address), Some(listen)) = (&inlet, &terminals.listen) {
+        let served = backends.iter().any(|backend| backend.ports.contains(&address.port()));
+        ensure(served, listen, "no backend has this port; add it to `udp_ports`, or leave `udp_ports` out")?;
+    }
+    let embedded = outlets.iter().any(|outlet| matches!(outlet, Outlet::Handler { .. }));
     let settings = Settings {
         from,
         terminals_rate: terminals.rate.as_ref().map_or(Rate::Unlimited, |pace| pace.0),
@@ -110,13 +115,13 @@ pub(super) fn resolve(file: File) -> Result<Config> {
         settings,
         rules: Rules::resolve(&file.rule, &priority_names, default_priority)?,
         fixed_hash_key: file.hash_key.is_some(),
-        interface: terminals.interface.get_ref().0.clone(),
+        inlet,
         xdp_mode: terminals.xdp_mode,
         outlets,
         ring: within(&file.pool.ring, 256..=1 << 18)?,
         cpus: file.workers.cpus.map(Spanned::into_inner),
         busy_poll: file.workers.busy_poll.unwrap_or(true),
-        socket: file.control.socket.map_or(DEFAULT_SOCKET.into(), Spanned::into_inner),
+        socket: file.control.socket.map(Spanned::into_inner).or_else(|| (!embedded).then(|| DEFAULT_SOCKET.into())),
         spool_directory: file.sweep.directory.unwrap_or("/var/lib/floodway".into()),
         spool_size: file.sweep.max_size.map_or(10 << 30, |size| size.get_ref().0),
     })
@@ -168,7 +173,7 @@ fn overlap(some: &[IpNet], others: &[IpNet]) -> bool {
     some.iter().any(|net| covered(net, others)) || others.iter().any(|net| covered(net, some))
 }
 
-fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)> {
+fn backends(file: &File, inlet: &Inlet, priorities: &[String]) -> Result<(Vec<Backend>, Vec<Outlet>)> {
     let names = names("backend", &file.backend, MAX_BACKENDS, |backend| &backend.name)?;
     if names.is_empty() {
         return Err(missing("at least one [[backend]]"));
@@ -183,6 +188,8 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
     let (mut backends, mut outlets) = (Vec::<Backend>::new(), Vec::new());
     for (name, table) in names.into_iter().zip(&file.backend) {
         let file::Backend { udp_ports, to, pool_share, .. } = table.get_ref();
+        let default = if let Inlet::Listen(address) = inlet { vec![address.port()] } else { Vec::new() };
+        let udp_ports = &udp_ports.clone().unwrap_or(Spanned::new(table.span(), default));
         let (mut ports, mut to) =
             (udp_ports.get_ref().clone(), to.as_ref().map_or_else(any_address, |to| to.0.clone()));
         ports.sort_unstable();
@@ -190,7 +197,7 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
         ensure(
             ports.first().is_some_and(|&port| port > 0),
             udp_ports,
-            "list the backend's UDP ports, from 1 to 65535, like [514]",
+            "list the backend's UDP ports, from 1 to 65535, like `udp_ports = [514]`",
         )?;
         for other in backends.iter().filter(|other| overlap(&other.to, &to)) {
             if let Some(port) = ports.iter().find(|port| other.ports.binary_search(port).is_ok()) {
@@ -202,8 +209,8 @@ fn backends(file: &File, terminals: &str) -> Result<(Vec<Backend>, Vec<Outlet>)>
             }
         }
 
-        let (outlet, rate) = super::outlet::resolve(table, terminals, sweeps)?;
-        let bridged = outlet.interface().is_some();
+        let outlet = Outlet::resolve(table, inlet, priorities)?;
+        let (rate, bridged) = (outlet.rate(table, sweeps)?, outlet.interface().is_some());
         outlets.push(outlet);
 
         let share =

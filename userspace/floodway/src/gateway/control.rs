@@ -9,9 +9,11 @@ use crate::config::{Rules, Saved, show_rate};
 use crate::stats::{self, Stats};
 use crate::{Config, Error, Result};
 use floodway_engine::settings::Settings;
-use floodway_engine::{Direction, Rate, Reason, Snapshot};
+use floodway_engine::{Direction, Passed, Rate, Reason, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -67,7 +69,9 @@ pub struct Control {
 struct State {
     config: Config,
     plan: Plan,
-    steering: Steering,
+    /// None with `terminals.listen`, where the socket counts the strangers in its place.
+    steering: Option<Steering>,
+    strangers: Arc<AtomicU64>,
     /// For each rule and then for no rule, its hits under earlier tables.
     earlier_hits: Vec<u64>,
 }
@@ -80,29 +84,40 @@ impl Control {
     pub(super) fn new(
         config: Config,
         plan: Plan,
-        steering: Steering,
+        steering: Option<Steering>,
+        strangers: Arc<AtomicU64>,
         crew: Arc<Crew>,
         clock: Clock,
         ending: Ending,
     ) -> Self {
         let earlier_hits = vec![0; config.rules.list().len() + 1];
-        Self { state: Arc::new(Mutex::new(State { config, plan, steering, earlier_hits })), crew, clock, ending }
+        Self {
+            state: Arc::new(Mutex::new(State { config, plan, steering, strangers, earlier_hits })),
+            crew,
+            clock,
+            ending,
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
+    pub(super) fn attach(&self) -> Result<()> {
+        self.state().steering.as_mut().map_or(Ok(()), |steering| steering.plug_all(&self.crew))
+    }
+
     pub(super) fn detach(&self) {
-        self.state().steering.detach();
+        self.state().steering.iter_mut().for_each(Steering::detach);
     }
 
     /// It asks, and does not wait to be told: the kernel announces no change of queue count, and a lost carrier late.
     /// Says when to ask again, unless a worker suspects a link sooner.
     pub(super) fn follow_links(&self) -> Duration {
-        let steering = &mut self.state().steering;
-        steering.ports.iter().for_each(|port| drop(port.carrier.watcher.set(std::thread::current())));
-        steering.follow_links(&self.crew);
+        if let Some(steering) = &mut self.state().steering {
+            steering.ports.iter().for_each(|port| drop(port.carrier.watcher.set(std::thread::current())));
+            steering.follow_links(&self.crew);
+        }
         Duration::from_millis(100)
     }
 
@@ -113,7 +128,7 @@ impl Control {
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        let State { config, plan, steering, .. } = &*self.state();
+        let State { config, plan, steering, strangers, .. } = &*self.state();
         let answers = self.crew.ask_all(|worker| {
             (worker.core.snapshots(), worker.tally(), worker.core.frames.idle(), worker.stats.clone())
         })?;
@@ -133,12 +148,18 @@ impl Control {
                 snapshots.iter_mut().find(|engine| engine.backend == backend).expect("every backend has an engine");
             for (priority, accounts) in engine.accounts.iter_mut().enumerate() {
                 for direction in Direction::BOTH {
-                    accounts[direction as usize].add_lost(Reason::Shed, steering.shed(backend, direction, priority));
+                    let shed = steering.as_ref().map_or(0, |steering| steering.shed(backend, direction, priority));
+                    accounts[direction as usize].add_lost(Reason::Shed, shed);
                 }
             }
         }
-        let interfaces = steering.ports.iter().map(super::port::Port::stats).collect();
-        let stats = Stats::new(&config.settings, &snapshots, |why| steering.gauges().passed(why), self.clock.now());
+        let interfaces = steering.iter().flat_map(|steering| &steering.ports).map(super::port::Port::stats).collect();
+        let passed = |why| match steering {
+            Some(steering) => steering.gauges().passed(why),
+            None if why == Passed::Stranger => strangers.load(Relaxed),
+            None => 0,
+        };
+        let stats = Stats::new(&config.settings, &snapshots, passed, self.clock.now());
         Ok(Stats { kernel_dropped, workers, interfaces, pool, ..stats })
     }
 
@@ -148,7 +169,10 @@ impl Control {
         let mut hits = earlier_hits.clone();
         add(
             &mut hits,
-            self.crew.ask_all(|worker| worker.core.hits().to_vec())?.into_iter().chain([steering.program.hits()]),
+            self.crew
+                .ask_all(|worker| worker.core.hits().to_vec())?
+                .into_iter()
+                .chain(steering.iter().map(|steering| steering.program.hits())),
         );
         let rules = &config.rules;
         let row = |(at, hits): (usize, u64)| {
@@ -178,10 +202,11 @@ impl Control {
     /// Swaps the table, in XDP and in every worker. Each message is judged by the old one or the new one.
     fn install(&self, state: &mut State, rules: Rules) -> Result<()> {
         let table = Arc::new(rules.compile());
-        let shed = state.steering.program.set_table(&table).map_err(Error::cannot("give the rules to XDP"))?;
+        let shed = state.steering.as_mut().map(|steering| steering.program.set_table(&table)).transpose();
+        let shed = shed.map_err(Error::cannot("give the rules to XDP"))?;
         let ranked = self.crew.ask_all(move |worker| worker.core.set_table(table));
         // A worker that has hung takes the table when it recovers, so the edit stands either way.
-        add(&mut state.earlier_hits, ranked.clone().unwrap_or_default().into_iter().chain([shed]));
+        add(&mut state.earlier_hits, ranked.clone().unwrap_or_default().into_iter().chain(shed));
         let old = std::mem::replace(&mut state.config.rules, rules);
         let mut by_name: HashMap<Option<&str>, u64> = names(&old).zip(state.earlier_hits.drain(..)).collect();
         state.earlier_hits.extend(names(&state.config.rules).map(|name| by_name.remove(&name).unwrap_or(0)));

@@ -64,6 +64,17 @@ pub(super) trait Line: Send {
     /// The settings have changed.
     fn retune(&mut self, _settings: &Settings) {}
 
+    /// The gateway is stopping, so nothing new is to come in.
+    fn wind_down(&mut self) {}
+
+    /// Whether a stopping gateway should wait for something that another thread is working on.
+    fn is_waiting(&self) -> bool {
+        false
+    }
+
+    /// The gateway has waited long enough. Puts what is not delivered back in its chains, and takes no more.
+    fn recall(&mut self, _core: &mut Core) {}
+
     /// Lets go of its port's device. The kernel may still write to the frames that it was lent.
     fn close(&mut self) {}
 

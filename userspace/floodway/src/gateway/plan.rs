@@ -65,10 +65,18 @@ impl Plan {
             let passed =
                 ports.iter().zip(queues).filter(|(port, _)| members(port.backends).any(|member| member == index));
             let able = passed.map(|(port, &(_, transmit))| port.workers.min(transmit as usize)).min().unwrap_or(1);
+            // They share the ordinary sockets, which the first worker serves.
+            if config.outlets[index].terminates() {
+                return vec![0];
+            }
             turn += usize::from(!backend.spread);
             if backend.spread { (0..able).collect() } else { vec![(turn - 1) % able] }
         };
-        let reserve = |worker: usize| ports.iter().filter(|port| worker < port.workers).map(|port| port.reserve).sum();
+        let long = config.terminated().count_ones() * floodway_engine::long_reserve(&config.settings);
+        let reserve = |worker: usize| {
+            let rings = ports.iter().filter(|port| worker < port.workers).map(|port| port.reserve);
+            rings.sum::<u32>() + if worker == 0 { long } else { 0 }
+        };
         let owners = config.settings.backends.iter().enumerate().map(owners).collect();
         Self { layout: Layout { reserves: (0..cpus.len()).map(reserve).collect(), owners }, cpus, ports }
     }

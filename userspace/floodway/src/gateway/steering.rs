@@ -41,6 +41,7 @@ impl Steering {
         let load = || {
             let mut program =
                 Program::load(&config.settings, router, plan.ports.len() * MAX_QUEUES as usize, plan.cpus.len())?;
+            members(config.terminated()).for_each(|backend| program.set_fail_closed(backend));
             program.set_table(table).map(|_| program)
         };
         Ok(Self {

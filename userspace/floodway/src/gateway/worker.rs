@@ -6,7 +6,7 @@ use super::line::{Line, Need, Tally};
 use super::spool::Desk;
 use crate::memory::Core;
 use floodway_engine::settings::Settings;
-use floodway_engine::{BATCH, Direction, Engine, Message, members};
+use floodway_engine::{BATCH, Direction, Engine, Memory, Message, NO_LINK, members};
 use floodway_xdp::Gauges;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use std::time::Duration;
@@ -23,7 +23,7 @@ const NAP: u64 = 200_000;
 #[derive(Clone)]
 pub(super) struct Context {
     pub clock: Clock,
-    pub gauges: Gauges,
+    pub gauges: Option<Gauges>,
     pub spool: Option<Desk>,
     pub backends: usize,
 }
@@ -34,6 +34,14 @@ struct Exit {
     backend: usize,
     direction: Direction,
     line: usize,
+    /// Beside a wire, the line for what has no link address.
+    detour: Option<usize>,
+}
+
+impl Exit {
+    fn room(self, lines: &mut [Box<dyn Line>], now: u64) -> usize {
+        lines[self.line].room(now).min(self.detour.map_or(usize::MAX, |detour| lines[detour].room(now)))
+    }
 }
 
 pub(super) struct Worker {
@@ -46,6 +54,7 @@ pub(super) struct Worker {
     lines: Vec<Box<dyn Line>>,
     exits: Vec<Exit>,
     leaving: Vec<Message>,
+    aside: Vec<Message>,
     next_tick: u64,
     spin_until: u64,
     /// What the kernel dropped on lines that have been replaced.
@@ -66,6 +75,7 @@ impl Worker {
             lines,
             exits,
             leaving,
+            aside: Vec::with_capacity(BATCH),
             next_tick: 0,
             spin_until: 0,
             dropped_before: 0,
@@ -107,13 +117,18 @@ impl Worker {
     /// Sends at most one batch on each line.
     fn send(&mut self, now: u64) -> usize {
         let (mut sent, mut first) = (0, None);
-        for (at, &Exit { backend, direction, line }) in self.exits.iter().enumerate() {
-            let line = &mut self.lines[line];
-            self.core.dequeue(backend, direction, line.room(now), now, &mut self.leaving);
-            if !self.leaving.is_empty() {
-                (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
-                line.send(&mut self.core, &mut self.leaving);
+        for (at, &exit) in self.exits.iter().enumerate() {
+            self.core.dequeue(exit.backend, exit.direction, exit.room(&mut self.lines, now), now, &mut self.leaving);
+            if self.leaving.is_empty() {
+                continue;
             }
+            (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
+            if let Some(detour) = exit.detour {
+                let memory = &self.core.frames.memory;
+                self.aside.extend(self.leaving.extract_if(.., |message| NO_LINK.starts(memory.message(message))));
+                self.lines[detour].send(&mut self.core, &mut self.aside);
+            }
+            self.lines[exit.line].send(&mut self.core, &mut self.leaving);
         }
         // Engines that share a line or a pace take turns at going first.
         self.exits.rotate_left(first.map_or(0, |first| first + 1));
@@ -133,7 +148,7 @@ impl Worker {
 
     fn tick(&mut self, now: u64) {
         self.next_tick = now + TICK;
-        self.context.gauges.pulse(self.index, self.context.clock.monotonic(now));
+        self.context.gauges.iter().for_each(|gauges| gauges.pulse(self.index, self.context.clock.monotonic(now)));
         self.core.tick(now);
         self.tally();
         self.sweep();
@@ -151,9 +166,9 @@ impl Worker {
             Some(Need::Soon) => now,
             _ => self.next_tick,
         };
-        for &Exit { backend, direction, line } in &self.exits {
-            let due = self.core.engine(backend).and_then(|(engine, _)| engine.due(direction));
-            until = until.min(due.filter(|_| self.lines[line].room(now) > 0).unwrap_or(u64::MAX));
+        for &exit in &self.exits {
+            let due = self.core.engine(exit.backend).and_then(|(engine, _)| engine.due(exit.direction));
+            until = until.min(due.filter(|_| exit.room(&mut self.lines, now) > 0).unwrap_or(u64::MAX));
         }
         if self.core.handed_off() > 0 {
             until = now;
@@ -192,6 +207,19 @@ impl Worker {
         drained
     }
 
+    pub(super) fn wind_down(&mut self) {
+        self.lines.iter_mut().for_each(|line| line.wind_down());
+        self.core.each_engine(|engine, _| engine.close());
+    }
+
+    pub(super) fn has_delivered(&mut self) -> bool {
+        self.is_drained(Engine::has_delivered) && !self.lines.iter().any(|line| line.is_waiting())
+    }
+
+    pub(super) fn recall(&mut self) {
+        self.lines.iter_mut().for_each(|line| line.recall(&mut self.core));
+    }
+
     /// Closes a port's lines, which XDP no longer steers to, after taking what they have received.
     pub(super) fn unplug(&mut self, port: usize) {
         for line in self.lines.iter_mut().filter(|line| line.port() == Some(port)) {
@@ -217,12 +245,19 @@ impl Worker {
     fn find_exits(&mut self) {
         self.exits.clear();
         for backend in (0..self.context.backends).filter(|&backend| self.core.engine(backend).is_some()) {
-            let line = |direction| self.lines.iter().position(|line| line.carries(backend, direction));
-            self.exits.extend(
-                Direction::BOTH
-                    .into_iter()
-                    .filter_map(|direction| Some(Exit { backend, direction, line: line(direction)? })),
-            );
+            for direction in Direction::BOTH {
+                let [wire, other] = [true, false].map(|wired| {
+                    self.lines
+                        .iter()
+                        .position(|line| line.port().is_some() == wired && line.carries(backend, direction))
+                });
+                self.exits.extend(wire.or(other).map(|line| Exit {
+                    backend,
+                    direction,
+                    line,
+                    detour: wire.and(other),
+                }));
+            }
         }
     }
 }

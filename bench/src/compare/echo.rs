@@ -1,0 +1,132 @@
+//! `compare echo`: an echo handler against a plain UDP server. Each has one core, and a load comes from another.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::net::UdpSocket;
+use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use floodway::{Config, Gateway, Message};
+use floodway_testbed::{BRIDGE, Class, GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, pin};
+use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, recvmmsg, sendmmsg, setsockopt, sockopt};
+
+use super::{in_turn, print_rates};
+use crate::peers::Cpus;
+
+const PORT: u16 = 514;
+const BATCH: usize = 64;
+const WARM_UP: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The handler's `in_flight`
+    #[arg(long, default_value = "4096")]
+    in_flight: u32,
+    /// The length of a run
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Runs of each server
+    #[arg(long, default_value = "5")]
+    runs: NonZeroUsize,
+    /// Cores for the load and the server [default: the first and the last]
+    #[arg(long, value_name = "LOAD,SERVER")]
+    cpus: Option<Cpus>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
+    let rates = in_turn(&[true, false], options.runs, |&floodway| {
+        let testbed = host()?;
+        if floodway {
+            let _gateway = handler(&testbed, cpus.forwarder, options.in_flight)?;
+            measure(&testbed, cpus.load, options.duration)
+        } else {
+            let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
+            let server = Task::spawn(Some(cpus.forwarder), move |stop| serve(&socket, stop));
+            measure(&testbed, cpus.load, options.duration).and_then(|rate| server.stop().map(|()| rate))
+        }
+    })?;
+    print_rates(&["floodway", "recvmmsg and sendmmsg"], &rates, "answers", options.json);
+    Ok(())
+}
+
+/// One interface, without a bridge in the plain server's way.
+fn host() -> Result<Testbed> {
+    let testbed = Testbed::new()?;
+    testbed.gateway.ip(&format!("link delete {BRIDGE}"))?;
+    testbed.gateway.ip(&format!("link set {TO_TERMINALS} address 02:00:00:00:00:fe"))?;
+    testbed.gateway.ip(&format!("address add {}/24 dev {TO_TERMINALS}", GATEWAY.v4))?;
+    testbed.gateway.ip(&format!("neighbour add {} lladdr 02:00:00:00:00:01 dev {TO_TERMINALS}", TERMINAL.v4))?;
+    Ok(testbed)
+}
+
+/// All its threads inherit the one core.
+fn handler(testbed: &Testbed, cpu: usize, in_flight: u32) -> Result<Gateway> {
+    let config = Config::builder().interface(TO_TERMINALS, ["any"]).handler("echo").udp_ports([PORT]);
+    let config = config.set("backend.in_flight", in_flight).priority("all").build()?;
+    // A reply that fails is missing from the count.
+    let echo = |message: Message| _ = message.reply(message.payload());
+    testbed.gateway.enter(|| pin(cpu).and_then(|()| Ok(Gateway::with_handler(config, echo)?)))
+}
+
+fn serve(socket: &UdpSocket, stop: &AtomicBool) -> Result<()> {
+    socket.set_read_timeout(Some(Duration::from_millis(50)))?;
+    setsockopt(socket, sockopt::RcvBufForce, &(4 << 20))?;
+    let [mut incoming, mut outgoing] = [(); 2].map(|()| MultiHeaders::<SockaddrIn>::preallocate(BATCH, None));
+    let (mut buffers, mut lengths, mut senders) = (vec![[0; 2048]; BATCH], Vec::new(), Vec::new());
+    while !stop.load(Ordering::Relaxed) {
+        let mut slices: Vec<_> = buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
+        let Ok(requests) = recvmmsg(socket.as_raw_fd(), &mut incoming, &mut slices, MsgFlags::MSG_WAITFORONE, None)
+        else {
+            continue;
+        };
+        for request in requests {
+            lengths.push(request.bytes);
+            senders.push(request.address);
+        }
+        let replies: Vec<_> =
+            buffers.iter().zip(lengths.drain(..)).map(|(buffer, len)| [IoSlice::new(&buffer[..len])]).collect();
+        sendmmsg(socket.as_raw_fd(), &mut outgoing, &replies, &senders, [], MsgFlags::empty())?;
+        senders.clear();
+    }
+    Ok(())
+}
+
+/// Answers a second.
+fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
+    let (terminals, interface) = (&testbed.terminals.namespace, testbed.terminals.interface);
+    let (client, mut answer) = (terminals.enter(|| UdpSocket::bind((TERMINAL.v4, 0)))?, [0; 8]);
+    client.set_read_timeout(Some(Duration::from_secs(5)))?;
+    client.send_to(b"probe", (GATEWAY.v4, PORT))?;
+    let len = client.recv(&mut answer).context("the server does not answer")?;
+    ensure!(&answer[..len] == b"probe", "the server's answer is no echo");
+
+    // Answers now stop at the terminals' first check, so the server's core does not pay for the terminals' stack.
+    terminals.ip(&format!("link set {interface} address 02:00:00:00:02:01"))?;
+    let answers = || {
+        let table = terminals.enter(|| std::fs::read_to_string("/proc/thread-self/net/dev"))?;
+        let row = table.lines().find_map(|row| row.trim_start().strip_prefix(interface)?.split_whitespace().nth(2));
+        anyhow::Ok((row.context("the terminals' interface has no counters")?.parse::<f64>()?, Instant::now()))
+    };
+    let load = Load {
+        cpu: Some(cpu),
+        to: Some(GATEWAY),
+        duration: duration + 4 * WARM_UP,
+        ..Load::new([Class::new(0, "echo")])
+    };
+    let load = load.start(&testbed.terminals)?;
+    std::thread::sleep(WARM_UP);
+    let (before, began) = answers()?;
+    std::thread::sleep(duration);
+    let (after, ended) = answers()?;
+    let (rate, offered) = ((after - before) / (ended - began).as_secs_f64(), load.stop()?.rate());
+    if rate > 0.9 * offered {
+        eprintln!("warning: the generator was the limit, at {offered:.0} requests a second");
+    }
+    Ok(rate)
+}

@@ -1,0 +1,91 @@
+//! A NATS backend's settings.
+
+use super::resolve::{Result, ensure};
+use super::{Fault, file};
+use std::path::PathBuf;
+use toml::Spanned;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nats {
+    /// URLs, without any user or password.
+    pub servers: Vec<String>,
+    /// By priority.
+    pub subjects: Vec<String>,
+    pub in_flight: u32,
+    pub(crate) login: Option<Login>,
+    pub(crate) tls_ca: Option<PathBuf>,
+    /// The client's certificate and key.
+    pub(crate) tls_identity: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Login {
+    Token(String),
+    Password { user: String, password: String },
+    File(PathBuf),
+}
+
+impl std::fmt::Debug for Login {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// Parts a URL from the login in it.
+fn split(url: &str) -> Option<(String, Option<Login>)> {
+    let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (scheme, rest) = url.trim().split_once("://").filter(|(scheme, _)| ["nats", "tls"].contains(scheme))?;
+    let (login, host) = rest.rsplit_once('@').map_or((None, rest), |(login, host)| (Some(login), host));
+    let login = login.map(|login| match login.split_once(':') {
+        Some((user, password)) => Login::Password { user: decode(user), password: decode(password) },
+        None => Login::Token(decode(login)),
+    });
+    let server = format!("{scheme}://{host}");
+    (!host.is_empty() && server.parse::<async_nats::ServerAddr>().is_ok()).then_some((server, login))
+}
+
+impl Nats {
+    pub(super) fn resolve(
+        table: &file::Backend,
+        urls: &Spanned<String>,
+        priorities: &[String],
+        in_flight: u32,
+    ) -> Result<Self> {
+        let advice =
+            "write a URL like \"nats://host:4222\" or \"tls://user:password@host\", or several with commas between";
+        let parts: Option<(Vec<_>, Vec<_>)> = urls.get_ref().split(',').map(split).collect();
+        let (servers, logins) = parts.ok_or_else(|| Fault::at(urls, advice))?;
+        let file = table.credentials.as_ref().map(|path| Login::File(path.get_ref().clone()));
+        let mut logins = logins.into_iter().flatten().chain(file);
+        let login = logins.next();
+        ensure(
+            logins.all(|other| Some(other) == login),
+            urls,
+            "give one login for all servers: in a URL, or in `credentials`",
+        )?;
+
+        let pattern = table.subject.as_ref().map_or("floodway.{priority}", |subject| subject.get_ref());
+        let subject = |priority: &String| {
+            let subject = pattern.replace("{backend}", &table.name.get_ref().0).replace("{priority}", priority);
+            let is_token = |token: &str| {
+                !token.is_empty()
+                    && !token.contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
+            };
+            let advice = format!(
+                "{subject:?} is no subject to publish to; use words between dots, without spaces or wildcards, in `subject` and in the names that {{priority}} and {{backend}} stand for"
+            );
+            let is_valid = subject.len() <= 1024 && subject.split('.').all(is_token);
+            ensure(is_valid, table.subject.as_ref().unwrap_or(urls), advice).map(|()| subject)
+        };
+        let path = |path: &file::Optional<PathBuf>| path.clone().map(Spanned::into_inner);
+        ensure(table.tls_cert.is_some() == table.tls_key.is_some(), urls, "give `tls_cert` and `tls_key` together")?;
+        Ok(Self {
+            servers,
+            subjects: priorities.iter().map(subject).collect::<Result<_>>()?,
+            in_flight,
+            login,
+            tls_ca: path(&table.tls_ca),
+            tls_identity: path(&table.tls_cert).zip(path(&table.tls_key)),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! An application's own code as a backend.
+
+mod message;
+mod sender;
+
+pub use floodway_engine::{Direction, Reason};
+pub use message::{Lost, Message};
+pub use sender::{SendError, Sender};
+
+use crate::Control;
+use crate::gateway::Inbox;
+use floodway_engine::Packet;
+
+/// Takes a backend's messages, most urgent first, on a thread of its own. A closure that takes a [`Message`] is one.
+///
+/// However slow it is, reception goes on: messages wait, and are refused or swept by priority. If it panics, the
+/// gateway ends, and [`Gateway::wait`](crate::Gateway::wait) gives an error.
+pub trait Handler: Send + 'static {
+    /// Called once, before any message. `control` edits rules and discards; `sender` sends unasked.
+    fn start(&mut self, _control: Control, _sender: Sender) {}
+
+    /// The message counts against `in_flight` until it is dropped, here or later on any thread.
+    fn handle(&mut self, message: Message);
+
+    /// Tells of a request that expired, was displaced or was discarded while it waited, and of anything that the
+    /// handler sent which was refused or dropped. Requests that were refused on arrival are only counted.
+    fn lost(&mut self, _lost: Lost<'_>) {}
+}
+
+impl<F: FnMut(Message) + Send + 'static> Handler for F {
+    fn handle(&mut self, message: Message) {
+        self(message);
+    }
+}
+
+/// A handler's thread.
+pub(crate) fn run(mut handler: Box<dyn Handler>, sender: Sender, control: Control) {
+    handler.start(control, sender.clone());
+    let (hatch, mut taken) = (sender.hatch(), Inbox::default());
+    hatch.set_open(true);
+    while pollster::block_on(std::future::poll_fn(|context| hatch.poll_take(context, &mut taken))) {
+        for (loss, frame) in taken.losses.iter() {
+            Packet::verified(frame).into_iter().for_each(|packet| handler.lost(Lost::new(loss, &packet, &sender)));
+        }
+        for (&label, frame) in taken.messages.iter().take_while(|_| !hatch.is_closed()) {
+            match Packet::verified(frame) {
+                Some(packet) => handler.handle(Message::new(label, &packet, sender.clone())),
+                None => hatch.post(|outbox| outbox.done.push((label.ticket, Err(Reason::BadChecksum)))),
+            }
+        }
+    }
+}
