@@ -128,6 +128,7 @@ mod tests {
 
             // IPv6 protects nothing of its header but the addresses.
             let at = random.usize(if round % 2 == 0 { 18 } else { 26 }..frame.len().min(90));
+            let mut frame = frame.clone();
             frame[at] ^= 1 << random.u8(..8);
             assert!(Packet::verified(&frame).is_none(), "round {round}, byte {at}");
         }

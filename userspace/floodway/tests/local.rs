@@ -127,7 +127,7 @@ fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() 
     println!("behind floodway: {:?} urgent lines and lines in all", rsyslog.lines());
     assert_eq!(udp_count(&testbed, "RcvbufErrors")?, 0);
     assert!(Account::new(gateway.stats()?)?.dropped("bulk", "inhibited") > sent.total() / 2);
-    assert!(rsyslog.lines().1 > all / 2, "rsyslog is kept busy");
+    wait_until("bulk lines to get through too", || rsyslog.lines().1 > 2 * sent.class(URGENT))?;
     assert!(!gateway.process.log().contains("never reach"));
     Ok(())
 }

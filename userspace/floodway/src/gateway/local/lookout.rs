@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 /// Nanoseconds for which a look is trusted. A listener that ends loses no more than this much traffic.
-const TRUST: u64 = 5_000_000;
+const TRUST: u64 = 20_000_000;
 /// Pauses between looks: when the listener has run dry while messages wait, when it is at work, when there is none,
 /// and when there are no messages.
 const EAGER: Duration = Duration::from_micros(50);
@@ -143,7 +143,7 @@ impl Lookout {
 
     fn follow_link(&mut self, now: u64) {
         if now >= self.next_link {
-            self.next_link = now + 2 * TRUST;
+            self.next_link = now + TRUST / 2;
             let same = |link: &Link| (link.index, link.mac) == (self.target.index, self.target.mac);
             match self.links.named(&self.target.name) {
                 Ok(link) if same(&link) || self.tap.aim(&self.links, &link).is_ok() => self.target = link,

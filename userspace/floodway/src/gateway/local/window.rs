@@ -37,7 +37,10 @@ impl Window {
         let last = std::mem::replace(&mut self.last, look);
         // Signed, because what was sent during one look seems to come from nowhere, and to be read at the next.
         let read = (last.unread + look.sent - last.sent) as f64 - look.unread as f64;
-        self.read = (self.read * (-((look.time - last.time) as f64) / MEMORY).exp() + read).max(0.0);
+        // A listener that has read all it got was waiting for us. A late look must not make it seem slow.
+        let elapsed = (look.time - last.time) as f64;
+        let elapsed = if look.unread == 0 && read > 0.0 { elapsed.min(AHEAD / 4.0) } else { elapsed };
+        self.read = (self.read * (-elapsed / MEMORY).exp() + read).max(0.0);
         ((self.read * AHEAD / MEMORY) as u64).max(LEAST).min(look.buffer / 2).saturating_sub(look.unread)
     }
 }
