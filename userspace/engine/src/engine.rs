@@ -334,9 +334,14 @@ impl Engine {
         self.monitor(now, frames);
     }
 
-    /// For each direction, the set of priorities that are inhibited.
-    pub fn inhibited(&self) -> [u64; 2] {
-        self.thresholds.inhibited()
+    /// By priority and direction, the messages that inhibit has cost. Much cheaper than a snapshot.
+    pub fn refused(&self) -> Vec<[u64; 2]> {
+        let refused = |account: &Account| {
+            account.dropped[Reason::Inhibited as usize] + account.dropped[Reason::Displaced as usize]
+        };
+        (0..self.max_age.len())
+            .map(|priority| self.sides.each_ref().map(|side| refused(&side.accounts[priority])))
+            .collect()
     }
 
     pub fn snapshot<M: Memory>(&mut self, frames: &Frames<M>) -> Snapshot {

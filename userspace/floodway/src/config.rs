@@ -155,6 +155,12 @@ impl Config {
         floodway_engine::set_of(self.outlets.iter().map(Outlet::terminates))
     }
 
+    /// The files and folders that a gateway with this config uses.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let own = [self.path.as_ref(), self.socket.as_ref(), self.sweeps().then_some(&self.spool_directory)];
+        own.into_iter().flatten().chain(self.outlets.iter().flat_map(Outlet::files))
+    }
+
     pub fn sweeps(&self) -> bool {
         self.settings.priorities.iter().any(|priority| priority.sweep)
     }

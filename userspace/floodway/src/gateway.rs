@@ -3,10 +3,12 @@
 mod clock;
 mod control;
 mod crew;
+mod doctor;
 mod handover;
 mod hatch;
 mod line;
 mod local;
+mod news;
 mod ordinary;
 mod outlets;
 mod plan;
@@ -18,6 +20,7 @@ mod wire;
 mod worker;
 
 pub use control::{Control, RuleEdit, RuleHits};
+pub use doctor::{Finding, Verdict, doctor};
 pub(crate) use hatch::{Hatch, Inbox, Label};
 
 use crate::config::Outlet;
@@ -56,7 +59,7 @@ pub struct Gateway {
 struct Running {
     server: Option<Server>,
     outlets: Outlets,
-    watch: Watch,
+    watches: [Watch; 2],
     crew: Arc<Crew>,
     spool: Option<Spool>,
 }
@@ -121,9 +124,12 @@ impl Gateway {
         let wired = outlets.start(&crew, &control, &ending).and_then(|()| control.attach());
         match wired.and_then(|()| socket.map(|socket| Server::start(&socket, control.clone())).transpose()) {
             Ok(server) => {
-                let watching = control.clone();
-                let watch = Watch::start("links", move || watching.follow_links());
-                Ok(Self { running: Some(Running { server, outlets, watch, crew, spool }), control, ending })
+                let (links, reporter, mut news) = (control.clone(), control.clone(), news::News::default());
+                let watches = [
+                    Watch::start("links", move || links.follow_links()),
+                    Watch::start("news", move || reporter.report(&mut news)),
+                ];
+                Ok(Self { running: Some(Running { server, outlets, watches, crew, spool }), control, ending })
             }
             Err(error) => {
                 control.detach();
@@ -152,17 +158,18 @@ impl Gateway {
     }
 
     fn shut_down(&mut self) -> Result<Stats> {
-        let Some(Running { server, outlets, watch, crew, spool }) = self.running.take() else {
+        let Some(Running { server, outlets, watches, crew, spool }) = self.running.take() else {
             return Ok(Stats::default());
         };
         let started = Instant::now();
-        drop(watch);
-        // First, so that the kernel never redirects into a socket that is closing.
-        self.control.detach();
+        drop(watches);
+        self.control.stop_steering();
         let failed = matches!(self.ending.get(), Some(Err(_)));
         let stats = drain(&crew, started, if failed { FAILED_DEADLINE } else { DELIVERY_DEADLINE })
             .and_then(|()| self.control.stats());
         drop(server);
+        // Not sooner, as some drivers send only while a program is attached; not later, as the sockets close next.
+        self.control.detach();
         crew.dismiss();
         outlets.join();
         if let Some(spool) = spool {

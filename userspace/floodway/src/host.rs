@@ -1,12 +1,17 @@
 //! The host: its interfaces, and whether it can run a config.
 
+mod capabilities;
 mod ethtool;
+mod features;
 mod links;
 mod netlink;
 mod sockets;
 mod tap;
 mod udp;
 
+pub use capabilities::keep_needed_capabilities;
+pub(crate) use capabilities::{keep_no_capabilities, privileges};
+pub(crate) use features::xdp_features;
 pub(crate) use links::{Link, Links};
 pub(crate) use sockets::{Listener, Sockets, datagrams_read};
 pub(crate) use tap::Tap;
@@ -14,7 +19,6 @@ pub(crate) use udp::UdpSocket;
 
 use crate::config::{Config, Outlet};
 use crate::{Error, Result};
-use caps::{CapSet, Capability};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Something that keeps the gateway from running here.
@@ -35,7 +39,7 @@ fn problem<T>(cause: impl Into<String>, remedy: impl Into<String>) -> Result<T, 
 }
 
 /// A name as one word of a shell command.
-fn word(name: &str) -> String {
+pub(crate) fn word(name: &str) -> String {
     shlex::try_quote(name).map_or_else(|_| format!("{name:?}"), Into::into)
 }
 
@@ -96,28 +100,12 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
     Ok((ports, Some(bridge)))
 }
 
-fn has(capability: Capability) -> bool {
-    caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
-}
-
-pub(crate) fn privileges() -> Result<(), Problem> {
-    use Capability::{CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW, CAP_PERFMON, CAP_SYS_ADMIN};
-    let granted = |capability| has(capability) || (matches!(capability, CAP_BPF | CAP_PERFMON) && has(CAP_SYS_ADMIN));
-    let lacking: Vec<_> =
-        [CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF, CAP_PERFMON].into_iter().filter(|&needed| !granted(needed)).collect();
-    if lacking.is_empty() {
-        return Ok(());
-    }
-    problem(
-        format!("steering traffic takes privileges, and this process lacks {lacking:?}"),
-        "run it as root, or grant it those",
-    )
-}
-
 /// The kernel locks the whole pool in memory. Raises the soft limit if that helps.
 pub(crate) fn memlock(bytes: u64) -> Result<(), Problem> {
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap_or_default();
-    if has(Capability::CAP_IPC_LOCK) || (hard >= bytes && setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard).is_ok()) {
+    if capabilities::has(caps::Capability::CAP_IPC_LOCK)
+        || (hard >= bytes && setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard).is_ok())
+    {
         return Ok(());
     }
     let cause = format!(

@@ -24,5 +24,6 @@ pub mod stats;
 
 pub use config::Config;
 pub use error::{Error, Result};
-pub use gateway::{Control, Gateway, RuleEdit, RuleHits};
+pub use gateway::{Control, Finding, Gateway, RuleEdit, RuleHits, Verdict, doctor};
 pub use handler::{Handler, Message};
+pub use host::keep_needed_capabilities;

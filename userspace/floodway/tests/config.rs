@@ -136,7 +136,8 @@ fn mistakes_are_named_with_their_line_and_remedy() {
 
 #[test]
 fn each_limit_is_reached_and_not_passed() {
-    let limits: [(usize, &dyn Fn(usize) -> String, &str); 4] = [
+    type Table<'a> = &'a dyn Fn(usize) -> String;
+    let limits: [(usize, Table, &str); 4] = [
         (
             15,
             &|at| format!("[[backend]]\nname = 'b{at}'\nudp_ports = [{}]\ninterface = 'eth2'\nrate = '1/s'\n", at + 1),

@@ -18,7 +18,9 @@ pub fn hidden_rules(rules: &[Rule]) -> Vec<(usize, usize)> {
     let mut hidden = Vec::new();
     for (at, rule) in lowered.iter().enumerate() {
         let alike = filed.iter().filter_map(|(&word, by_value)| by_value.get(&rule.value_of(word)?));
-        let hiders = alike.chain([&unfiled]).filter_map(|list| list.iter().find(|&&earlier| rule.implies_all(&lowered[earlier])));
+        let hiders = alike
+            .chain([&unfiled])
+            .filter_map(|list| list.iter().find(|&&earlier| rule.implies_all(&lowered[earlier])));
         if let Some(&hider) = hiders.min() {
             hidden.push((at, hider));
             continue;
@@ -76,7 +78,8 @@ impl<'a> Lowered<'a> {
 
     fn implies(&self, test: &Test) -> bool {
         let range = test.low..=test.high;
-        let within = |own: &Test| own.word.mask == test.word.mask && range.contains(&own.low) && range.contains(&own.high);
+        let within =
+            |own: &Test| own.word.mask == test.word.mask && range.contains(&own.low) && range.contains(&own.high);
         self.value_of(test.word).is_some_and(|value| range.contains(&value))
             || self.required().any(|own| covers(own.word, test.word) && within(own))
     }

@@ -2,8 +2,10 @@
 
 mod capture;
 mod check;
+mod doctor;
 mod init;
 mod live;
+mod log;
 mod output;
 mod replay;
 mod run;
@@ -35,6 +37,8 @@ enum Command {
     Init { preset: init::Preset },
     /// Validate a config, and print the settings in effect
     Check { config: PathBuf },
+    /// Check this host against a config, and print the command that mends each problem
+    Doctor { config: PathBuf },
     /// Run the gateway until SIGTERM or Ctrl-C; SIGHUP reloads
     Run { config: PathBuf },
     /// Run a capture through the engine, on its own clock and without root
@@ -56,6 +60,7 @@ fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
     match command {
         Command::Init { preset } => output::print(preset.text()),
         Command::Check { config } => check::run(&config),
+        Command::Doctor { config } => doctor::run(&config),
         Command::Run { config } => run::run(&config),
         Command::Replay(options) => replay::run(&options),
         Command::Live(command) => command.run(&socket),

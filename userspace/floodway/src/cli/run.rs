@@ -4,16 +4,11 @@ use floodway::stats::{Flow, Stats};
 use floodway::{Config, Error, Gateway, Result};
 use nix::sys::signal::{SigSet, Signal};
 use std::path::Path;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    // The NATS client would report every attempt to reconnect. The gateway says each trouble once.
-    log.finish()
-        .with(Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF))
-        .init();
+    crate::log::start();
+    floodway::keep_needed_capabilities(&config)?;
     // Blocked before any thread starts, so that all inherit it and only the one below takes them.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     signals.thread_block().map_err(Error::cannot("block signals"))?;

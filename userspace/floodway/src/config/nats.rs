@@ -45,6 +45,14 @@ fn split(url: &str) -> Option<(String, Option<Login>)> {
 }
 
 impl Nats {
+    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let login = if let Some(Login::File(path)) = &self.login { Some(path) } else { None };
+        login
+            .into_iter()
+            .chain(&self.tls_ca)
+            .chain(self.tls_identity.iter().flat_map(|(certificate, key)| [certificate, key]))
+    }
+
     pub(super) fn resolve(
         table: &file::Backend,
         urls: &Spanned<String>,

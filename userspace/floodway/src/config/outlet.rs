@@ -54,6 +54,14 @@ impl Outlet {
         if let Self::Interface(name) = self { Some(name) } else { None }
     }
 
+    pub(super) fn files(&self) -> Vec<&std::path::PathBuf> {
+        match self {
+            #[cfg(feature = "nats")]
+            Self::Nats(nats) => nats.files().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether datagrams end in floodway, which then owns the backend's ports.
     pub fn terminates(&self) -> bool {
         !matches!(self, Self::Interface(_) | Self::Local)

@@ -3,6 +3,7 @@
 use super::Ending;
 use super::clock::Clock;
 use super::crew::Crew;
+use super::news::News;
 use super::plan::Plan;
 use super::steering::Steering;
 use crate::config::{Rules, Saved, show_rate};
@@ -105,6 +106,32 @@ impl Control {
 
     pub(super) fn attach(&self) -> Result<()> {
         self.state().steering.as_mut().map_or(Ok(()), |steering| steering.plug_all(&self.crew))
+    }
+
+    pub(super) fn stop_steering(&self) {
+        self.state().steering.iter_mut().for_each(Steering::stop);
+    }
+
+    /// Logs what has begun or ended since the last time, and says when to look again.
+    pub(super) fn report(&self, news: &mut News) -> Duration {
+        // Asked before the state is locked, so that a hung worker holds up no command.
+        let engines = self.crew.ask_all(|worker| {
+            let mut engines = Vec::new();
+            worker
+                .core
+                .each_engine(|engine, _| engines.push((engine.backend(), engine.refused(), engine.swept_priorities())));
+            engines
+        });
+        if let Ok(engines) = engines {
+            let State { config, steering, .. } = &*self.state();
+            let shed = |backend, priority| {
+                let of =
+                    |steering: &Steering| Direction::BOTH.map(|direction| steering.shed(backend, direction, priority));
+                steering.iter().flat_map(of).sum()
+            };
+            news.review(&config.settings, &engines.concat(), shed);
+        }
+        Duration::from_millis(250)
     }
 
     pub(super) fn detach(&self) {

@@ -99,6 +99,7 @@ impl Crew {
         for (index, ((core, post), &cpu)) in cores.into_iter().zip(posts).zip(cpus).enumerate() {
             let (worker, ending) = (Worker::new(index, core, post, context.clone()), ending.clone());
             let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+                crate::host::keep_no_capabilities();
                 if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
                     tracing::warn!("worker {index} could not be pinned to CPU {cpu}");
                 }

@@ -31,6 +31,8 @@ pub(super) struct Port {
     /// The device as it was last seen, and its RX queues.
     pub link: Link,
     pub queues: u32,
+    /// The most that it has had, whose counts all still stand.
+    pub most_queues: u32,
     pub carrier: Arc<Carrier>,
     pub attachment: Option<(Attachment, Mode)>,
     zero_copy: bool,
@@ -44,6 +46,7 @@ impl Port {
             number,
             link: Link::default(),
             queues: 0,
+            most_queues: 0,
             carrier: Arc::default(),
             attachment: None,
             zero_copy: false,
@@ -174,7 +177,7 @@ impl Port {
     }
 }
 
-fn fits_a_frame(mtu: u32) -> bool {
+pub(super) fn fits_a_frame(mtu: u32) -> bool {
     mtu <= MAX_MESSAGE as u32 - FRAMING
 }
 

@@ -70,7 +70,11 @@ impl Steering {
         sockets.into_iter().enumerate().rev().try_for_each(|(port, sockets)| self.plug(port, sockets, crew))
     }
 
-    /// Stops steering. Traffic goes on across the bridge.
+    /// From now on traffic goes across the bridge.
+    pub(super) fn stop(&mut self) {
+        (0..self.ports.len()).for_each(|port| self.program.set_port(port, 0, 0, 0, 0));
+    }
+
     pub(super) fn detach(&mut self) {
         self.ports.iter_mut().for_each(|port| port.attachment = None);
     }
@@ -101,7 +105,7 @@ impl Steering {
                 "{name:?} now has too few queues for {needed} workers; add queues with `ethtool -L`, or restart floodway"
             )));
         }
-        port.queues = receive;
+        (port.queues, port.most_queues) = (receive, receive.clamp(port.most_queues, MAX_QUEUES));
         port.bind(&self.umem, other, self.busy_poll)
     }
 
@@ -201,7 +205,7 @@ impl Steering {
     /// What XDP has shed of a backend's messages.
     pub(super) fn shed(&self, backend: usize, direction: Direction, priority: usize) -> u64 {
         let ports = self.ports.iter().filter(|port| arriving(port.number) == direction);
-        let queues = ports.flat_map(|port| (0..MAX_QUEUES).map(|queue| port.queue_number(queue)));
+        let queues = ports.flat_map(|port| (0..port.most_queues).map(|queue| port.queue_number(queue)));
         queues.map(|queue| self.gauges().shed(queue, backend, priority)).sum()
     }
 }

@@ -124,6 +124,12 @@ impl Link {
         Ok(SwitchedOff(device, bits))
     }
 
+    /// Those of the named offloads that are on.
+    pub(crate) fn offloads_among(&self, names: &[&str]) -> io::Result<Vec<String>> {
+        let on = Device::new(self)?.features()?.into_iter().map(|feature| feature.name);
+        Ok(on.filter(|name| names.contains(&name.as_str())).collect())
+    }
+
     /// Whether a frame may reach XDP with its tag beside it. On a veth that is the other end's choice.
     pub(crate) fn strips_tags(&self) -> io::Result<bool> {
         let device = Device::new(self)?;

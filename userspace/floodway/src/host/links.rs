@@ -4,7 +4,7 @@ use super::{ethtool, netlink};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
-    BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, XdpAttached,
 };
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use std::io;
@@ -18,6 +18,7 @@ pub(crate) struct Link {
     pub mtu: u32,
     /// It is up, and so is its cable.
     pub carrier: bool,
+    pub has_xdp: bool,
     pub controller: Option<u32>,
     /// Its settings, if it is a bridge.
     pub bridge: Option<Bridge>,
@@ -38,6 +39,10 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::Address(mac) => link.mac = mac.try_into().unwrap_or_default(),
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Xdp(xdp) => {
+                    link.has_xdp =
+                        xdp.iter().any(|part| matches!(part, LinkXdp::Attached(mode) if *mode != XdpAttached::None))
+                }
                 LinkAttribute::Controller(index) => link.controller = Some(index),
                 LinkAttribute::LinkInfo(infos) => {
                     link.bridge = infos.into_iter().find_map(|info| match info {

@@ -1,0 +1,211 @@
+//! Whether this host can run a config, and run it well. It changes nothing, and `run` makes the same fatal checks.
+
+use super::plan::Plan;
+use super::port::fits_a_frame;
+use crate::host::{self, Link, Links, Problem, word};
+use crate::remote::Server;
+use crate::{Config, Error, Result};
+use bytesize::ByteSize;
+use floodway_engine::{FRAME_SIZE, Router};
+use floodway_xdp::Program;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::unistd::{AccessFlags, eaccess};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Good,
+    /// The gateway runs, but slower or less safely than it could.
+    Warning,
+    /// The gateway would not start.
+    Fatal,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub topic: String,
+    pub verdict: Verdict,
+    /// What was found and, unless that is good, what mends it.
+    pub text: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn note(&mut self, topic: &str, verdict: Verdict, text: impl ToString) {
+        self.0.push(Finding { topic: topic.into(), verdict, text: text.to_string() });
+    }
+
+    /// Notes a check that `run` makes, and gives its value if it passed.
+    fn require<T>(
+        &mut self,
+        topic: &str,
+        check: Result<T, impl Into<Error>>,
+        good: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        match check {
+            Ok(value) => {
+                self.note(topic, Verdict::Good, good(&value));
+                return Some(value);
+            }
+            Err(error) => self.note(topic, Verdict::Fatal, error.into()),
+        }
+        None
+    }
+
+    /// Notes the first of the `troubles` that applies, or else what is `good`.
+    fn advise(&mut self, topic: &str, troubles: impl IntoIterator<Item = (bool, String)>, good: String) {
+        match troubles.into_iter().find(|(applies, _)| *applies) {
+            Some((_, advice)) => self.note(topic, Verdict::Warning, advice),
+            None => self.note(topic, Verdict::Good, good),
+        }
+    }
+}
+
+/// Checks this host against a config.
+pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
+    let (mut findings, names) = (Findings::default(), host::interface_names(config));
+    let links = Links::open().map_err(Error::cannot("open a netlink socket"))?;
+    let all = links.all().map_err(Error::cannot("list the interfaces"))?;
+    let mut bridged = true;
+    if !names.is_empty() {
+        let privileged = findings.require("privileges", host::privileges(), |()| "enough to steer traffic".into());
+        kernel(&mut findings, config, privileged.is_some());
+        let plain = |(_, bridge): &(_, Option<&Link>)| {
+            bridge.map_or("none is needed".into(), |bridge| format!("{:?} is a plain bridge of {names:?}", bridge.name))
+        };
+        bridged = findings.require("bridge", host::bridged(&all, &names), plain).is_some();
+    }
+    let ports: Vec<&Link> = names.iter().filter_map(|name| all.iter().find(|link| link.name == *name)).collect();
+    let cpus = |plan: &Plan| format!("on CPUs {:?}", plan.cpus);
+    let plan = bridged.then(|| findings.require("workers", Plan::new(config, &links), cpus)).flatten();
+    if let Some(plan) = plan.filter(|plan| !plan.ports.is_empty()) {
+        let bytes = u64::from(plan.layout.frames(&config.settings)) * FRAME_SIZE as u64;
+        findings.require("memlock", host::memlock(bytes), |()| format!("the pool's {} can be locked", ByteSize(bytes)));
+        queues(&mut findings, config, &links, &plan);
+    }
+    ports.iter().for_each(|link| interface(&mut findings, link, &ports));
+    if let Some(socket) = &config.socket {
+        findings.require("control socket", Server::check_free(socket), |()| format!("{} is free", socket.display()));
+    }
+    if config.sweeps() {
+        spool(&mut findings, config);
+    }
+    Ok(findings.0)
+}
+
+/// Loading the program is the test that counts, as distributions backport features.
+fn kernel(findings: &mut Findings, config: &Config, privileged: bool) {
+    let release = nix::sys::utsname::uname().map_or_else(|_| "?".into(), |name| name.release().display().to_string());
+    if !privileged {
+        return findings.note(
+            "kernel",
+            Verdict::Warning,
+            format!("Linux {release} was not tried, which takes privileges; floodway needs 6.1 or later"),
+        );
+    }
+    let loaded = Program::load(&config.settings, &Router::new(&config.settings), 1, 1);
+    let refusal =
+        |error| Error::Failure(format!("Linux {release} refuses the XDP program: {error}; use Linux 6.1 or later"));
+    findings.require("kernel", loaded.map_err(refusal), |_| format!("Linux {release} takes the XDP program"));
+}
+
+fn queues(findings: &mut Findings, config: &Config, links: &Links, plan: &Plan) {
+    let (name, workers) = (&plan.ports[0].name, plan.cpus.len());
+    let queues = links.queues(name).map_or(1, |(receive, _)| receive as usize);
+    let listed = config.cpus.as_ref().map_or(workers, Vec::len);
+    let mend = |count: usize| format!("ethtool -L {} combined {count}", word(name));
+    let troubles = [
+        (
+            listed > queues,
+            format!(
+                "{listed} CPUs are listed, but {name:?} has queues for {queues}; add queues with: {}",
+                mend(listed)
+            ),
+        ),
+        (
+            queues > 2 * workers,
+            format!(
+                "{name:?} has {queues} queues for {workers} workers, which makes each ring shallower; use: {}",
+                mend(workers)
+            ),
+        ),
+    ];
+    findings.advise("queues", troubles, format!("{queues} on {name:?}, for {workers} workers"));
+}
+
+fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
+    let (name, mtu, topic) = (word(&link.name), link.mtu, |about: &str| format!("{} {about}", link.name));
+    if link.has_xdp {
+        let taken = Problem {
+            cause: "an XDP program is attached, and floodway displaces none".into(),
+            remedy: "stop what loaded it; find it with: bpftool net".into(),
+        };
+        findings.note(&topic("XDP"), Verdict::Fatal, Error::from(taken));
+    }
+    let down = format!("no carrier, so messages would wait; check the cable, and run: ip link set {name} up");
+    findings.advise(&topic("link"), [(!link.carrier, down)], "up".into());
+
+    let features = host::xdp_features(link.index).ok();
+    let (native, zero_copy) = features.map_or((true, false), |features| (features.native, features.zero_copy));
+    let good = match features {
+        Some(_) if zero_copy => "native XDP and zero-copy",
+        Some(_) => "native XDP, in copy mode",
+        None => "this kernel does not say what it can do; `floodway run` logs the mode that it gets",
+    };
+    let generic =
+        format!("no native XDP, so the slower generic mode is used; see which driver it is with: ethtool -i {name}");
+    findings.advise(&topic("driver"), [(!native, generic)], good.into());
+
+    let largest = ports.iter().map(|port| port.mtu).max().unwrap_or(mtu);
+    let troubles = [
+        (
+            mtu < largest,
+            format!(
+                "{mtu}, so longer frames from the other side are lost; raise it with: ip link set {name} mtu {largest}"
+            ),
+        ),
+        (
+            !fits_a_frame(mtu),
+            format!(
+                "{mtu}, which rules out zero-copy and lets jumbo messages pass unranked; if none are sent, use: ip link set {name} mtu 1500"
+            ),
+        ),
+    ];
+    findings.advise(&topic("MTU"), troubles, mtu.to_string());
+
+    let merging =
+        link.offloads_among(&["rx-lro", "rx-gro-hw", "rx-udp-gro-forwarding", "rx-gro-list"]).unwrap_or_default();
+    let advice = format!(
+        "{merging:?} can merge frames before XDP sees them; use: ethtool -K {name} {} off",
+        merging.join(" off ")
+    );
+    findings.advise(&topic("offloads"), [(!merging.is_empty(), advice)], "none merges frames".into());
+}
+
+fn spool(findings: &mut Findings, config: &Config) {
+    let (directory, most) = (&config.spool_directory, ByteSize(config.spool_size));
+    let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
+    let disk = eaccess(nearest, AccessFlags::W_OK | AccessFlags::X_OK).and_then(|()| statfs(nearest));
+    let Some(disk) = disk.ok().filter(|_| nearest.is_dir()) else {
+        let remedy = format!(
+            "choose another `sweep.directory`, or run: sudo install -d -m 700 -o \"$USER\" {}",
+            word(&directory.to_string_lossy())
+        );
+        return findings.note(
+            "spool",
+            Verdict::Fatal,
+            format!("{nearest:?} is no folder that this user can write; {remedy}"),
+        );
+    };
+    let held: u64 = floodway_spool::list(directory).unwrap_or_default().iter().map(|queue| queue.bytes).sum();
+    let room = ByteSize(held + disk.blocks_available() * disk.block_size() as u64);
+    let troubles = [
+        (
+            disk.filesystem_type() == TMPFS_MAGIC,
+            format!("{directory:?} is in memory, so a reboot would lose it; put `sweep.directory` on a disk"),
+        ),
+        (room < most, format!("its disk has room for {room}, less than {most}; free some, or lower `sweep.max_size`")),
+    ];
+    findings.advise("spool", troubles, format!("room for {most} in {directory:?}"));
+}
