@@ -7,7 +7,7 @@ use crate::prefix::PrefixMap;
 use crate::settings::Settings;
 use ipnet::IpNet;
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 /// Why traffic for a backend went to the kernel unranked. The XDP program counts in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl Router {
 
     #[inline]
     fn lookup(&self, packet: &Packet<'_>, direction: Direction) -> Option<usize> {
-        self.backend_at((packet.backend(direction), packet.backend_port(direction)).into())
+        self.backend_at(packet.backend(direction), packet.backend_port(direction))
     }
 
     /// Whether `terminals.from` has this terminal.
@@ -130,8 +130,8 @@ impl Router {
     }
 
     #[inline]
-    pub fn backend_at(&self, address: SocketAddr) -> Option<usize> {
-        let backends = self.ports[usize::from(address.port())] & self.to.get(address.ip());
+    pub fn backend_at(&self, address: IpAddr, port: u16) -> Option<usize> {
+        let backends = self.ports[usize::from(port)] & self.to.get(address);
         (backends != 0).then(|| backends.trailing_zeros() as usize)
     }
 

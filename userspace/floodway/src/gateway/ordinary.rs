@@ -83,7 +83,10 @@ impl Ordinary {
     fn read(&mut self, socket: usize, most: u32, core: &mut Core, now: u64) -> u32 {
         for count in 0..most {
             let Some((envelope, len)) = self.sockets[socket].receive(&mut self.payload) else { return count };
-            let backend = core.router().backend_at(envelope.to).filter(|backend| self.backends >> backend & 1 != 0);
+            let backend = core
+                .router()
+                .backend_at(envelope.to.ip(), envelope.to.port())
+                .filter(|backend| self.backends >> backend & 1 != 0);
             match backend {
                 Some(_) if !core.router().serves(envelope.from.ip()) => drop(self.strangers.fetch_add(1, Relaxed)),
                 Some(backend) => {
