@@ -49,6 +49,8 @@ pub struct Config {
     pub busy_poll: bool,
     /// The control socket. An application with a handler has none unless it names one.
     pub socket: Option<PathBuf>,
+    /// Where `floodway run` serves Prometheus metrics. The library leaves that to its application.
+    pub metrics: Option<std::net::SocketAddr>,
     pub spool_directory: PathBuf,
     pub spool_size: u64,
 }

@@ -65,12 +65,15 @@ pub struct Flow {
 }
 
 /// Time spent waiting in the gateway, since it started.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Wait {
     pub p50_us: f64,
     pub p99_us: f64,
     pub p999_us: f64,
     pub max_us: f64,
+    pub sum_us: f64,
+    /// For each of [`Wait::bounds`], the waits up to it and above the one before. Empty buckets are left out.
+    pub buckets: BTreeMap<u64, u64>,
 }
 
 /// A group of terminals, in the receive direction.
@@ -132,13 +135,32 @@ pub struct Pool {
     pub holding_messages: u32,
 }
 
+impl Wait {
+    /// Where buckets end, in microseconds: nine to a decade, from 10 µs to beyond the longest wait that is recorded.
+    pub fn bounds() -> impl Iterator<Item = u64> {
+        (0..11).flat_map(|decade| [10, 15, 20, 25, 30, 40, 50, 60, 80].map(|step| step * 10_u64.pow(decade)))
+    }
+
+    fn new(Account { waited, .. }: &Account) -> Self {
+        let (mut sum_us, mut buckets, mut bounds) = (0.0, BTreeMap::new(), Self::bounds().peekable());
+        for step in waited.iter_recorded() {
+            let micros = waited.median_equivalent(step.value_iterated_to()) as f64 / 1e3;
+            while bounds.next_if(|&bound| (bound as f64) < micros).is_some() {}
+            *buckets.entry(*bounds.peek().unwrap_or(&u64::MAX)).or_default() += step.count_at_value();
+            sum_us += micros * step.count_at_value() as f64;
+        }
+        let [p50_us, p99_us, p999_us, max_us] =
+            [0.5, 0.99, 0.999, 1.0].map(|at| waited.value_at_quantile(at) as f64 / 1e3);
+        Self { p50_us, p99_us, p999_us, max_us, sum_us, buckets }
+    }
+}
+
 impl Flow {
     pub fn dropped_in_all(&self) -> u64 {
         self.dropped.values().sum()
     }
 
     fn new(account: &Account, inhibit: Inhibit, now: u64) -> Self {
-        let micros = |quantile| account.waited.value_at_quantile(quantile) as f64 / 1e3;
         Self {
             offered: account.offered,
             delivered: account.delivered,
@@ -148,7 +170,7 @@ impl Flow {
             inhibited: account.inhibited,
             inhibit_start: inhibit.start,
             inhibit_release: inhibit.release,
-            wait: Wait { p50_us: micros(0.5), p99_us: micros(0.99), p999_us: micros(0.999), max_us: micros(1.0) },
+            wait: Wait::new(account),
             swept_age_seconds: account.oldest_swept.map(|oldest| now.saturating_sub(oldest) as f64 / 1e9),
         }
     }
@@ -171,6 +193,11 @@ impl Stats {
 }
 
 impl Backend {
+    /// The age of its oldest message in the spool, in seconds.
+    pub fn swept_age(&self) -> Option<f64> {
+        self.priorities.iter().filter_map(|priority| priority.receive.swept_age_seconds).reduce(f64::max)
+    }
+
     fn new(settings: &Settings, index: usize, engines: &[&Snapshot], now: u64) -> Self {
         let (backend, name_of) =
             (&settings.backends[index], |priority: usize| settings.priorities[priority].name.clone());

@@ -67,6 +67,7 @@ fn general(config: &Config) -> String {
         ),
         format!("control:   {}", config.socket.as_deref().unwrap_or(Path::new("no socket")).display()),
     ];
+    lines.extend(config.metrics.map(|address| format!("metrics:   http://{address}/metrics")));
     if config.sweeps() {
         let (directory, most, policy) = (config.spool_directory.display(), size(config.spool_size), settings.sweep);
         lines.push(format!(

@@ -13,6 +13,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Watch the running gateway, on one screen
+    Top,
     /// List or edit the rules in force
     #[command(subcommand)]
     Rule(Rule),
@@ -83,6 +85,7 @@ impl Command {
     pub fn run(self, socket: &Path) -> Result<()> {
         let request = match self {
             Self::Stats { json } => return crate::show::stats(&Request::Stats.send::<Stats>(socket)?, json),
+            Self::Top => return crate::top::run(socket),
             Self::Rule(Rule::List { json }) => return list_rules(Request::Rules.send(socket)?, json),
             Self::Discard { priority, of: Backend { backend } } => {
                 let discarded: u64 = Request::Discard { backend, priority }.send(socket)?;

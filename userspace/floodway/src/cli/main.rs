@@ -6,13 +6,16 @@ mod doctor;
 mod init;
 mod live;
 mod log;
+mod metrics;
 mod output;
 mod replay;
 mod run;
+mod service;
 mod show;
 mod spool;
+mod top;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use floodway::{Error, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -48,6 +51,10 @@ enum Command {
     /// Look into a spool
     #[command(subcommand)]
     Spool(spool::Command),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { directory: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -65,5 +72,13 @@ fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
         Command::Replay(options) => replay::run(&options),
         Command::Live(command) => command.run(&socket),
         Command::Spool(command) => command.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "floodway", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
+        Command::Man { directory } => std::fs::create_dir_all(&directory)
+            .and_then(|()| clap_mangen::generate_to(Arguments::command(), &directory))
+            .map_err(Error::cannot(format!("write man pages into {}", directory.display()))),
     }
 }

@@ -1,5 +1,6 @@
 //! `floodway run`.
 
+use crate::{metrics, service};
 use floodway::stats::{Flow, Stats};
 use floodway::{Config, Error, Gateway, Result};
 use nix::sys::signal::{SigSet, Signal};
@@ -8,11 +9,17 @@ use std::path::Path;
 pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     crate::log::start();
+    // First: a port that is taken leaves the host untouched, and a low one takes a capability.
+    let metrics = config.metrics.map(|address| metrics::Port::open(address, &config)).transpose()?;
     floodway::keep_needed_capabilities(&config)?;
     // Blocked before any thread starts, so that all inherit it and only the one below takes them.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     signals.thread_block().map_err(Error::cannot("block signals"))?;
     let gateway = Gateway::start(config)?;
+    if let Some(port) = metrics {
+        port.serve(gateway.control());
+    }
+    service::ready(gateway.control());
     let control = gateway.control();
     std::thread::spawn(move || {
         while signals.wait() == Ok(Signal::SIGHUP) {
@@ -21,6 +28,7 @@ pub fn run(path: &Path) -> Result<()> {
             }
         }
         tracing::info!("stopping");
+        service::stopping();
         control.stop();
     });
     report(&gateway.wait()?);

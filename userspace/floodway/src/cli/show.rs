@@ -45,9 +45,8 @@ fn backend(backend: &Backend) -> Vec<String> {
         "{name}: rate {rate}{}, {idle} of {frames} frames idle\n",
         if backend.paused { ", paused" } else { "" }
     );
-    let received = || backend.priorities.iter().map(|priority| &priority.receive);
-    if let Some(age) = received().filter_map(|flow| flow.swept_age_seconds).reduce(f64::max) {
-        let swept: u64 = received().map(|flow| flow.swept).sum();
+    if let Some(age) = backend.swept_age() {
+        let swept: u64 = backend.priorities.iter().map(|priority| priority.receive.swept).sum();
         let drain = backend.drain_seconds.map_or(String::new(), |drain| format!(", {} to drain", seconds(drain)));
         text += &format!("backlog on disk: {swept} messages, the oldest {} old{drain}\n", seconds(age));
     }

@@ -2,7 +2,7 @@
 
 use super::XdpMode;
 use super::condition::Written;
-use super::units::{Amount, Name, Networks, Pace, Share, Size, Time};
+use super::units::{Address, Amount, Name, Networks, Pace, Share, Size, Time};
 use serde::Deserialize;
 use std::path::PathBuf;
 use toml::Spanned;
@@ -92,6 +92,7 @@ pub(super) struct Workers {
 #[serde(deny_unknown_fields)]
 pub(super) struct Control {
     pub socket: Optional<PathBuf>,
+    pub metrics: Option<Address>,
 }
 
 #[derive(Default, Deserialize)]

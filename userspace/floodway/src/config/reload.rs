@@ -24,6 +24,7 @@ impl Config {
             ("workers.cpus", self.cpus != new.cpus),
             ("workers.busy_poll", self.busy_poll != new.busy_poll),
             ("control.socket", self.socket != new.socket),
+            ("control.metrics", self.metrics != new.metrics),
             ("sweep.directory", self.spool_directory != new.spool_directory),
             ("sweep.max_size", self.spool_size != new.spool_size),
             ("the list of priorities", differ(&ours.priorities, &theirs.priorities, |priority| priority.name.clone())),

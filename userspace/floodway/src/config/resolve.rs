@@ -122,6 +122,7 @@ pub(super) fn resolve(file: File) -> Result<Config> {
         cpus: file.workers.cpus.map(Spanned::into_inner),
         busy_poll: file.workers.busy_poll.unwrap_or(true),
         socket: file.control.socket.map(Spanned::into_inner).or_else(|| (!embedded).then(|| DEFAULT_SOCKET.into())),
+        metrics: file.control.metrics.map(|address| address.0),
         spool_directory: file.sweep.directory.unwrap_or("/var/lib/floodway".into()),
         spool_size: file.sweep.max_size.map_or(10 << 30, |size| size.get_ref().0),
     })

@@ -123,6 +123,12 @@ from_value!(Time, |value| match humantime::parse_duration(&text(value)) {
     _ => Err(format!("{value} is not a length of time; write one above zero with its unit, like \"2s\" or \"100ms\"")),
 });
 
+pub(super) struct Address(pub std::net::SocketAddr);
+from_value!(Address, |value| match text(value).parse::<std::net::SocketAddr>() {
+    Ok(address) if address.port() != 0 => Ok(Address(address)),
+    _ => Err(format!("{value} is not an address with a port; write it like \"127.0.0.1:9464\" or \"[::]:9464\"")),
+});
+
 /// The name of a backend, priority, source, rule or interface.
 pub(super) struct Name(pub String);
 from_value!(Name, |value| name(value.as_str().ok_or("a name is text in quotes")?).map(Name));

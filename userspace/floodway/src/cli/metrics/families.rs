@@ -1,0 +1,184 @@
+//! The account as Prometheus metrics. `docs/monitoring.md` lists them.
+
+use floodway::stats::{Backend, Flow, Interface, Stats, Wait, Worker};
+use floodway::{Error, Result};
+use floodway_engine::{Passed, Reason};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+use std::fmt;
+
+/// The histogram's bounds, in microseconds. Each is one of [`Wait::bounds`], so that the counts are exact.
+const BUCKETS: [u64; 17] = [
+    10,
+    30,
+    100,
+    300,
+    1_000,
+    3_000,
+    10_000,
+    30_000,
+    100_000,
+    300_000,
+    1_000_000,
+    3_000_000,
+    10_000_000,
+    30_000_000,
+    100_000_000,
+    300_000_000,
+    3_000_000_000,
+];
+
+type Labels = Vec<(&'static str, String)>;
+/// A metric's name, type and help, and how to read it from one of the things that have it.
+type Family<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
+
+const FLOWS: [Family<Flow>; 7] = [
+    ("messages_offered", Counter, "Messages that were ranked.", |flow| flow.offered as f64),
+    ("messages_delivered", Counter, "Messages that were sent on.", |flow| flow.delivered as f64),
+    ("messages_queued", Gauge, "Messages in memory.", |flow| flow.queued as f64),
+    ("messages_swept", Gauge, "Messages that are only on disk.", |flow| flow.swept as f64),
+    ("inhibited", Gauge, "1 while new messages are refused frames.", |flow| flow.inhibited.into()),
+    ("inhibit_start_frames", Gauge, "Idle frames at which inhibit starts.", |flow| flow.inhibit_start.into()),
+    ("inhibit_release_frames", Gauge, "Idle frames at which it is released.", |flow| flow.inhibit_release.into()),
+];
+const BACKENDS: [Family<Backend>; 4] = [
+    ("backend_frames", Gauge, "A backend's share of the pool.", |backend| backend.frames.into()),
+    ("backend_idle_frames", Gauge, "The idle part of that share.", |backend| backend.idle.into()),
+    ("backend_paused", Gauge, "1 while a backend is paused.", |backend| backend.paused.into()),
+    ("spool_age_seconds", Gauge, "Age of the oldest message on disk.", |backend| backend.swept_age().unwrap_or(0.0)),
+];
+const SOURCES: [Family<floodway::stats::Source>; 3] = [
+    ("source_waiting_messages", Gauge, "A source's messages that wait.", |source| source.waiting as f64),
+    ("source_served_messages", Counter, "Messages that left in its turns.", |source| source.served as f64),
+    ("source_refused_messages", Counter, "Its messages refused or displaced.", |source| source.refused as f64),
+];
+const WORKERS: [Family<Worker>; 4] = [
+    ("worker_busy_seconds", Counter, "Time spent on messages, not spinning or asleep.", |worker| worker.busy_seconds),
+    ("worker_received_messages", Counter, "Messages from a worker's own queues.", |worker| worker.received as f64),
+    ("worker_collected_messages", Counter, "Messages from other workers.", |worker| worker.collected as f64),
+    ("worker_sent_messages", Counter, "Messages that a worker sent.", |worker| worker.sent as f64),
+];
+const INTERFACES: [Family<Interface>; 4] = [
+    ("interface_carrier", Gauge, "1 while the link is up.", |interface| interface.carrier.into()),
+    ("interface_queues", Gauge, "The interface's queues.", |interface| interface.queues.into()),
+    ("interface_zero_copy", Gauge, "1 if frames are not copied.", |interface| interface.zero_copy.into()),
+    ("interface_busy_polling", Gauge, "1 if workers poll the driver.", |interface| interface.busy_polling.into()),
+];
+
+/// `spool` is its size and the limit to that, in bytes.
+pub fn page(stats: Stats, spool: Option<(u64, u64)>) -> Result<String> {
+    let (mut registry, mut page) = (Registry::with_prefix("floodway"), String::new());
+    registry.register_collector(Box::new(Snapshot { stats, spool }));
+    prometheus_text::encode(&mut page, &registry).map_err(Error::cannot("write the metrics"))?;
+    Ok(page)
+}
+
+#[derive(Debug)]
+struct Snapshot {
+    stats: Stats,
+    spool: Option<(u64, u64)>,
+}
+
+fn with(labels: &[(&'static str, String)], name: &'static str, value: impl ToString) -> Labels {
+    [labels, &[(name, value.to_string())]].concat()
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn family(
+        &mut self,
+        name: &str,
+        kind: MetricType,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        samples.into_iter().try_for_each(|(labels, value)| match kind {
+            Counter => family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, f64>(&value, None),
+            _ => family.encode_family(&labels)?.encode_gauge(&value),
+        })
+    }
+
+    fn families<T>(&mut self, families: &[Family<T>], things: &[(Labels, &T)]) -> fmt::Result {
+        families.iter().try_for_each(|&(name, kind, help, read)| {
+            self.family(name, kind, help, things.iter().map(|(labels, thing)| (labels.clone(), read(thing))))
+        })
+    }
+
+    fn flows(&mut self, flows: &[(Labels, &Flow)]) -> fmt::Result {
+        self.families(&FLOWS, flows)?;
+        // Zeros too: Prometheus sees no increase in a series that starts with the first drop.
+        let drops = flows.iter().flat_map(|(labels, flow)| {
+            Reason::ALL
+                .map(|why| (with(labels, "reason", why.name()), *flow.dropped.get(why.name()).unwrap_or(&0) as f64))
+        });
+        self.family("messages_dropped", Counter, "Messages that were dropped.", drops)?;
+        let mut family = self.0.encode_descriptor("wait_seconds", "Time spent in the gateway.", None, Histogram)?;
+        flows.iter().try_for_each(|(labels, Flow { wait, .. })| {
+            let (sum, count) = (wait.sum_us / 1e6, wait.buckets.values().sum());
+            family.encode_family(labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets(wait), None)
+        })
+    }
+}
+
+fn buckets(wait: &Wait) -> Vec<(f64, u64)> {
+    let bounds = BUCKETS.iter().map(|&bound| bound as f64 / 1e6).chain([f64::INFINITY]);
+    let mut buckets: Vec<_> = bounds.map(|bound| (bound, 0)).collect();
+    for (&fine, count) in &wait.buckets {
+        buckets[BUCKETS.partition_point(|&bound| bound < fine)].1 += count;
+    }
+    buckets
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let (Self { stats, spool }, mut page) = (self, Page(encoder));
+        let backends: Vec<_> = stats.backends.iter().map(|it| (with(&[], "backend", &it.name), it)).collect();
+        let (mut flows, mut ranks, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        for (labels, backend) in &backends {
+            for (rank, priority) in backend.priorities.iter().enumerate() {
+                let labels = with(labels, "priority", &priority.name);
+                flows.push((with(&labels, "direction", "receive"), &priority.receive));
+                flows.push((with(&labels, "direction", "transmit"), &priority.transmit));
+                ranks.push((labels, rank as f64));
+            }
+            let named = backend.sources.iter().map(|it| (with(labels, "source", it.name.as_deref().unwrap_or("")), it));
+            sources.extend(named);
+        }
+        page.flows(&flows)?;
+        page.family("priority_rank", Gauge, "A priority's place; 0 is the most urgent.", ranks)?;
+        page.families(&BACKENDS, &backends)?;
+        page.families(&SOURCES, &sources)?;
+
+        let passed = Passed::ALL
+            .map(|why| (with(&[], "reason", why.name()), *stats.passed.get(why.name()).unwrap_or(&0) as f64));
+        page.family("messages_passed", Counter, "Messages left to the kernel, unranked.", passed)?;
+        let lost = [(Vec::new(), stats.kernel_dropped as f64)];
+        page.family("kernel_dropped_messages", Counter, "Messages lost before they could be ranked.", lost)?;
+        if let Some((bytes, max_bytes)) = *spool {
+            page.family("spool_size_bytes", Gauge, "The size of the spool's files.", [(Vec::new(), bytes as f64)])?;
+            page.family("spool_max_size_bytes", Gauge, "The limit to that size.", [(Vec::new(), max_bytes as f64)])?;
+        }
+
+        let workers = stats.workers.iter().enumerate();
+        let workers = workers.map(|(index, worker)| (with(&with(&[], "worker", index), "cpu", worker.cpu), worker));
+        page.families(&WORKERS, &workers.collect::<Vec<_>>())?;
+        let interfaces: Vec<_> = stats.interfaces.iter().map(|it| (with(&[], "interface", &it.name), it)).collect();
+        page.families(&INTERFACES, &interfaces)?;
+        let modes = interfaces.iter().flat_map(|(labels, interface)| {
+            let actual = interface.xdp_mode.as_deref().unwrap_or("detached");
+            ["native", "generic", "detached"].map(|mode| (with(labels, "mode", mode), (mode == actual).into()))
+        });
+        page.family("interface_xdp_mode", Gauge, "1 for the mode that XDP is in.", modes)?;
+        let version = [(with(&[], "version", env!("CARGO_PKG_VERSION")), 1.0)];
+        page.family("build_info", Gauge, "Always 1.", version)
+    }
+}
+
+#[test]
+fn every_bucket_ends_where_one_of_the_account_does() {
+    assert!(BUCKETS.iter().all(|&bucket| Wait::bounds().any(|bound| bound == bucket)));
+}
