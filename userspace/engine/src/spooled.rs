@@ -40,6 +40,8 @@ struct Backlog {
     /// Messages of the first batch that are in frames, and where in its body the next one starts, if that is known.
     out: u32,
     cursor: Option<usize>,
+    /// The first of its messages that was put back at a stop.
+    unfinished: Option<u32>,
     /// How far delivery has come, as last told to the spool and as it confirmed.
     told: (u64, u32),
     confirmed: (u64, u32),
@@ -62,6 +64,12 @@ impl Backlog {
     /// Every batch before this one is done.
     fn first_id(&self) -> u64 {
         self.list.front().map_or(self.next_id, |batch| batch.summary.id)
+    }
+
+    /// How many messages at the start of the first batch have all left. A backend may finish them in any order.
+    fn surely_taken(&self) -> u32 {
+        let first = self.list.front().filter(|_| self.out == 0);
+        first.map_or(0, |batch| batch.summary.taken.min(self.unfinished.unwrap_or(u32::MAX)))
     }
 
     fn find(&mut self, id: u64) -> Option<&mut Swept> {
@@ -155,10 +163,10 @@ impl Spooled {
     /// Whether the spool knows how far delivery came, and has or refuses everything else, `held` frames included.
     pub(crate) fn is_settled(&self, priority: usize, held: u64) -> bool {
         let backlog = &self.backlogs[priority];
-        let position = (backlog.first_id(), backlog.list.front().map_or(0, |batch| batch.summary.taken));
+        let position = (backlog.first_id(), backlog.surely_taken());
         let writing = backlog.open.is_some() || backlog.list.iter().any(|batch| batch.lent && !batch.synced);
         let written = held == 0 && backlog.list.iter().all(|batch| batch.synced);
-        backlog.confirmed == position && backlog.out == 0 && !writing && (written || backlog.refusing)
+        backlog.confirmed >= position && backlog.out == 0 && !writing && (written || backlog.refusing)
     }
 
     /// The ids of the batches that are not on disk.
@@ -389,9 +397,17 @@ impl Spooled {
     pub(crate) fn take_back(&mut self, priority: usize, count: u32) {
         let backlog = &mut self.backlogs[priority];
         (backlog.out, backlog.cursor) = (backlog.out - count, None);
-        let taken = backlog.list.front().map_or(0, |batch| batch.summary.taken);
+        let taken = backlog.surely_taken();
         self.tell(priority, taken);
         self.settle(priority);
+    }
+
+    /// A message of the first batch was dequeued and not finished, though later ones may have been.
+    pub(crate) fn note_unfinished(&mut self, priority: usize, record: Record<'_>) {
+        let backlog = &mut self.backlogs[priority];
+        let body = backlog.list.front().and_then(|batch| batch.body.as_ref());
+        let index = body.and_then(|body| body.records().position(|other| other == record)).unwrap_or(0) as u32;
+        backlog.unfinished = Some(backlog.unfinished.map_or(index, |earlier| earlier.min(index)));
     }
 
     /// A returned message has left. Says whether it was its batch's last.
@@ -428,7 +444,7 @@ impl Spooled {
         let backlog = &mut self.backlogs[priority];
         let first = backlog.first_id();
         while let Some(done) = backlog.list.pop_front_if(|batch| batch.summary.taken == batch.summary.messages) {
-            backlog.cursor = None;
+            (backlog.cursor, backlog.unfinished) = (None, None);
             if let Some(body) = done.body {
                 *(if done.synced { &mut backlog.reading } else { &mut backlog.writing }) -= 1;
                 self.buffers.push(body);

@@ -278,6 +278,23 @@ fn long_messages_are_charged_swept_and_returned_in_order_across_a_restart() -> R
 }
 
 #[test]
+fn a_returned_message_that_is_unfinished_at_a_stop_comes_again() -> Result<()> {
+    let (testbed, spool) = (Testbed::new()?, TempDir::new()?);
+    let config = config().set("priority.sweep", true).set("sweep.directory", spool.path().to_str().unwrap());
+    let rig = Rig::start(&testbed, config.clone())?;
+    rig.control.set_paused(None, true)?;
+    [b"0", b"1", b"2", b"3"].into_iter().try_for_each(|request| rig.send(request))?;
+    rig.gateway.stop()?;
+
+    let rig = Rig::start(&testbed, config.clone())?;
+    let [_, unfinished, ..] = [(); 4].map(|()| Some(rig.next()).filter(|message| message.payload() == b"1"));
+    rig.gateway.stop()?;
+    assert!(unfinished.is_some());
+    assert_eq!(Rig::start(&testbed, config)?.next().payload(), b"1");
+    Ok(())
+}
+
+#[test]
 fn neither_damaged_messages_nor_strangers_reach_a_handler() -> Result<()> {
     let testbed = Testbed::new()?;
     let (rig, terminals) = (Rig::start(&testbed, config())?, &testbed.terminals.namespace);

@@ -3,8 +3,8 @@
 
 use super::Engine;
 use crate::account::Reason;
-use crate::batch::MAX_RECORD;
-use crate::class::{Class, Direction};
+use crate::batch::{MAX_RECORD, Record};
+use crate::class::{Class, Direction, RETURNED};
 use crate::frame::{Frame, MAX_MESSAGE, Memory};
 use crate::pool::Frames;
 use crate::settings::Settings;
@@ -98,10 +98,16 @@ impl Engine {
     }
 
     /// Takes back a message that was dequeued, behind those that its source has waiting.
-    pub(crate) fn put_back(&mut self, frame: Frame) {
-        let class = self.links.view().of(&frame).class();
+    pub(crate) fn put_back<M: Memory>(&mut self, frame: Frame, frames: &Frames<M>) {
+        let link = self.links.view().of(&frame);
+        let (class, message) = (link.class(), link.message(frame));
+        if class.group() == RETURNED {
+            self.whole.clear();
+            frames.copy(&message, &mut self.whole);
+            self.spooled.note_unfinished(class.priority(), Record { arrived: link.arrived(), bytes: &self.whole });
+        }
         let chains = &mut self.sides[class.direction() as usize].chains;
         chains.sort();
-        chains.push(frame, class, || self.spooled.is_ahead_of(class));
+        chains.push(message.frame, class, || self.spooled.is_ahead_of(class));
     }
 }

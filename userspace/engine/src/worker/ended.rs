@@ -40,6 +40,7 @@ impl<M: Memory> Worker<M> {
     /// Returns a dequeued message to its chain, so that a closing engine sweeps it or counts it.
     pub fn put_back(&mut self, frame: Frame) {
         let backend = self.links.view().of(&frame).class().backend();
-        self.engine(backend).expect("only owners dequeue").0.put_back(frame);
+        let (engine, frames) = self.engine(backend).expect("only owners dequeue");
+        engine.put_back(frame, frames);
     }
 }
