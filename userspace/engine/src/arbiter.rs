@@ -25,6 +25,10 @@ impl Arbiter {
         arbiter
     }
 
+    pub(crate) fn has_shares(&self) -> bool {
+        self.sharing != 0
+    }
+
     pub(crate) fn set_shares(&mut self, priorities: &[Priority]) {
         self.sharing = set_of(priorities.iter().map(|priority| priority.min_share > 0.0));
         self.shares = priorities.iter().map(|priority| Share { fraction: priority.min_share, owed: 0.0 }).collect();

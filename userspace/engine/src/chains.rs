@@ -139,6 +139,13 @@ impl Chains {
         self.ready
     }
 
+    /// Whether `room` messages are all that wait, as far as is known without counting queues.
+    #[inline]
+    pub(crate) fn all_fit(&self, room: usize) -> bool {
+        self.ready == 0
+            && members(self.any_unsorted).map(|priority| self.unsorted[priority].len() as usize).sum::<usize>() <= room
+    }
+
     /// Appends a message of a priority that is not [contended](Self::contended) and has no tails.
     #[inline(always)]
     pub(crate) fn push_unsorted(&mut self, frame: Frame, priority: usize, links: LinksView<'_>) {

@@ -53,6 +53,7 @@ pub struct Engine {
     max_age: Vec<u64>,
     next_expiry: u64,
     paused: bool,
+    held_back: u64,
     bridged: bool,
     spooled: Spooled,
     links: Links,
@@ -89,6 +90,7 @@ impl Engine {
             max_age: Vec::new(),
             next_expiry: 0,
             paused: false,
+            held_back: 0,
             bridged: settings.backends[backend].bridged,
             spooled: Spooled::new(settings),
             links,
@@ -141,7 +143,7 @@ impl Engine {
         match direction {
             Direction::Receive if self.paused => 0,
             Direction::Receive => {
-                let waiting = (ready | self.spooled.returnable()) & !self.spooled.closing();
+                let waiting = (ready | self.spooled.returnable()) & !self.held_back & !self.spooled.closing();
                 // Without a pace, any number of lesser messages would fit between two batches of a backlog.
                 if self.bridged { waiting } else { waiting & !self.spooled.giving_way(waiting) }
             }
@@ -166,15 +168,22 @@ impl Engine {
         let (mut waiting, side, first) = (self.waiting(direction), direction as usize, out.len());
         if waiting != 0 {
             let (budget, mut spent, mut stuck) = (self.sides[side].arbiter.pace.budget(now), 0, 0);
+            // Shares, like turns, matter only when some messages must stay behind.
+            let Side { chains, arbiter, .. } = &self.sides[side];
+            let all_leave = arbiter.has_shares()
+                && self.spooled.backlog() == 0
+                && chains.all_fit(arbiter.pace.surely_within(budget.max(0)).min(room));
+            let rivals = |waiting: u64| if all_leave { waiting & waiting.wrapping_neg() } else { waiting };
             while out.len() < first + room
-                && let Some((priority, units)) = self.sides[side].arbiter.choose(waiting & !stuck, budget - spent)
+                && let Some((priority, units)) =
+                    self.sides[side].arbiter.choose(rivals(waiting & !stuck), budget - spent)
             {
                 if direction == Direction::Receive && self.spooled.returnable() >> priority & 1 != 0 {
                     self.bring_back(priority, frames);
                 }
                 stuck |= !self.sides[side].chains.ready() & 1 << priority;
                 let used = self.serve(direction, priority, (units, first + room), now, frames, out);
-                self.sides[side].arbiter.served(priority, used, waiting);
+                self.sides[side].arbiter.served(priority, used, rivals(waiting));
                 (spent, waiting) = (spent + used, self.waiting(direction));
             }
             self.sides[side].arbiter.pace.spend(spent, out.len() - first, now);

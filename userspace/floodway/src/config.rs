@@ -91,9 +91,14 @@ impl Fault {
     }
 }
 
-/// Puts stars, byte for byte, in place of what may be the user and password of a URL, even a mistyped one.
+/// Puts stars, byte for byte, in place of what may be a login: in a URL, even a mistyped one, or under a guessed key.
 fn hide_logins(text: &str) -> String {
     let hide = |line: &str| {
+        if let Some((key, value)) = line.split_once('=')
+            && ["pass", "token", "secret", "seed", "jwt"].iter().any(|word| key.to_lowercase().contains(word))
+        {
+            return format!("{key}={}{}", "*".repeat(value.trim_end().len()), &value[value.trim_end().len()..]);
+        }
         let end = line.rfind('@').unwrap_or(0);
         let value = || line[..end].find("nats").and_then(|key| Some(key + line[key..end].find('=')? + 1));
         match line[..end].find("://").map(|scheme| scheme + 3).or_else(value) {

@@ -8,8 +8,11 @@ pub use message::{Lost, Message};
 pub use sender::{SendError, Sender};
 
 use crate::Control;
-use crate::gateway::Inbox;
-use floodway_engine::Packet;
+use crate::gateway::{Inbox, Label};
+use floodway_engine::{Packet, Tray};
+
+/// So that news of a flood's losses does not keep urgent messages waiting.
+const LOSSES_IN_A_ROW: u32 = 16;
 
 /// Takes a backend's messages, most urgent first, on a thread of its own. A closure that takes a [`Message`] is one.
 ///
@@ -38,14 +41,21 @@ pub(crate) fn run(mut handler: Box<dyn Handler>, sender: Sender, control: Contro
     handler.start(control, sender.clone());
     let (hatch, mut taken) = (sender.hatch(), Inbox::default());
     hatch.set_open(true);
-    while pollster::block_on(std::future::poll_fn(|context| hatch.poll_take(context, &mut taken))) {
-        for (loss, frame) in taken.losses.iter() {
-            Packet::verified(frame).into_iter().for_each(|packet| handler.lost(Lost::new(loss, &packet, &sender)));
-        }
-        for (&label, frame) in taken.messages.iter().take_while(|_| !hatch.is_closed()) {
+    let handle = |handler: &mut dyn Handler, messages: &Tray<Label>| {
+        for (&label, frame) in messages.iter().take_while(|_| !hatch.is_closed()) {
             match Packet::verified(frame) {
                 Some(packet) => handler.handle(Message::new(label, &packet, sender.clone())),
                 None => hatch.post(|outbox| outbox.done.push((label.ticket, Err(Reason::BadChecksum)))),
+            }
+        }
+    };
+    while pollster::block_on(std::future::poll_fn(|context| hatch.poll_take(context, &mut taken))) {
+        handle(&mut *handler, &taken.messages);
+        for (at, (loss, frame)) in (1..).zip(taken.losses.iter()) {
+            Packet::verified(frame).into_iter().for_each(|packet| handler.lost(Lost::new(loss, &packet, &sender)));
+            if at % LOSSES_IN_A_ROW == 0 {
+                hatch.take_messages(&mut taken.messages);
+                handle(&mut *handler, &taken.messages);
             }
         }
     }

@@ -87,7 +87,7 @@ impl Session {
                     if !open {
                         return;
                     }
-                    let first = self.window.end();
+                    let first = self.window.next();
                     taken.messages.iter().for_each(|(&label, frame)| self.window.push(label, frame));
                     self.publish(first).await;
                 }
@@ -96,8 +96,8 @@ impl Session {
                     [ack].into_iter().chain(more).for_each(|ack| self.note(&ack));
                 }
             }
-            if self.window.has_done() {
-                self.hatch.post(|outbox| outbox.done.extend(std::iter::from_fn(|| self.window.pop_done())));
+            if !self.window.done.is_empty() {
+                self.hatch.post(|outbox| outbox.done.append(&mut self.window.done));
             }
         }
     }
@@ -112,6 +112,7 @@ impl Session {
             self.complaints.raise("does not acknowledge messages");
         }
         self.publish(0).await;
+        self.hatch.stuck.store(self.window.stuck(), Relaxed);
         self.hatch.set_open(connected);
     }
 
@@ -124,30 +125,36 @@ impl Session {
         {
             return;
         }
-        for (number, pending) in self.window.due(first, now) {
+        let mut failed = Vec::new();
+        for (&number, pending) in self.window.due(first, now) {
             let (subject, reply) = (self.subjects[pending.priority()].clone(), format!("{}.{number}", self.inbox));
             pending.sent(now + PATIENCE);
             let published =
                 self.client.publish_with_reply_and_headers(subject, reply, pending.headers(), pending.payload());
             if let Err(error) = published.await {
                 self.complaints.warn(&format!("cannot take a message, which is dropped: {error}"));
-                pending.end(Err(Reason::SendFailed));
+                failed.push(number);
             }
         }
+        failed.into_iter().for_each(|number| self.window.end(number, Err(Reason::SendFailed)));
     }
 
     fn note(&mut self, ack: &async_nats::Message) {
         let number = ack.subject.rsplit('.').next().and_then(|number| number.parse().ok());
-        let Some(pending) = number.and_then(|number| self.window.get(number)) else { return };
+        let Some((number, pending)) = number.and_then(|number| Some((number, self.window.get(number)?))) else {
+            return;
+        };
         let trouble = match serde_json::from_slice::<Response<PublishAck>>(&ack.payload) {
             Ok(Response::Ok(_)) => {
-                self.complaints.settle();
-                return pending.end(Ok(()));
+                if self.hatch.stuck.load(Relaxed) & !(1 << pending.priority()) == 0 {
+                    self.complaints.settle();
+                }
+                return self.window.end(number, Ok(()));
             }
             // No retry can mend this, and the message would hold up all others.
             Ok(Response::Err { error }) if error.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM => {
                 self.complaints.warn(&format!("refuses a message, which is dropped: {error}"));
-                return pending.end(Err(Reason::SendFailed));
+                return self.window.end(number, Err(Reason::SendFailed));
             }
             Ok(Response::Err { error }) => format!("refuses messages: {error}"),
             Err(_) if ack.status == Some(StatusCode::NO_RESPONDERS) => {

@@ -129,6 +129,8 @@ fn mistakes_are_named_with_their_line_and_remedy() {
     ] {
         refused(&format!("{GOOD}{more}"), line, cause);
     }
+    let guessed = Config::parse(&GOOD.replace("udp_ports", "password = 'hunter2'\nudp_ports")).unwrap_err().to_string();
+    assert!(guessed.contains("unknown field `password`") && !guessed.contains("hunter2"), "{guessed}");
     refused(&format!("{}sweep = true", GOOD.replace("50000/s", "unlimited")), 9, "set a rate");
     let utf16: Vec<u8> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(matches!(check(&utf16), (78, message) if message.contains("save the file as UTF-8")));

@@ -295,6 +295,22 @@ fn a_returned_message_that_is_unfinished_at_a_stop_comes_again() -> Result<()> {
 }
 
 #[test]
+fn an_ipv6_datagram_from_an_ipv4_mapped_sender_is_a_stranger_s() -> Result<()> {
+    let testbed = Testbed::new()?;
+    let (rig, mut frame) = (Rig::start(&testbed, config())?, Vec::new());
+    let headers = etherparse::PacketBuilder::ethernet2(TERMINAL.mac, GATEWAY.mac);
+    headers
+        .ipv6(TERMINAL.v4.to_ipv6_mapped().octets(), GATEWAY.v6.octets(), 64)
+        .udp(9, PORT)
+        .write(&mut frame, b"mapped")?;
+    floodway_testbed::Tap::open(&testbed.terminals.namespace, testbed.terminals.interface)?.send(&frame)?;
+    wait_until("the frame", || rig.account().passed("outside_from") > 0)?;
+    rig.send(&[1; 8192])?;
+    assert_eq!(rig.next().payload().len(), 8192);
+    Ok(())
+}
+
+#[test]
 fn neither_damaged_messages_nor_strangers_reach_a_handler() -> Result<()> {
     let testbed = Testbed::new()?;
     let (rig, terminals) = (Rig::start(&testbed, config())?, &testbed.terminals.namespace);

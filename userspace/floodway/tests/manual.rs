@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 /// What an example of only some tables is taken to stand in.
 const TERMINALS: &str = "[terminals]\ninterface = 'eth1'\nfrom = ['any']\n";
 const BACKEND: &str = "[[backend]]\nname = 'collector'\nudp_ports = [514]\ninterface = 'eth2'\nrate = '1000/s'\n";
+const HANDLER: &str = "[[backend]]\nname = 'application'\nhandler = true\n";
 const PRIORITIES: &str = "[[priority]]\nname = 'urgent'\n[[priority]]\nname = 'bulk'\n";
 
 fn pages() -> Vec<(PathBuf, String)> {
@@ -29,6 +30,8 @@ fn every_config_example_is_valid() {
             let missing = [TERMINALS, BACKEND, PRIORITIES]
                 .into_iter()
                 .filter(|part| !example.contains(part.lines().next().unwrap()));
+            let missing =
+                missing.map(|part| if part == BACKEND && example.contains("listen =") { HANDLER } else { part });
             let text = format!("{example}\n{}", missing.collect::<String>());
             Config::parse(&text).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
             examples += 1;

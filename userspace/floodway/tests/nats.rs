@@ -142,6 +142,26 @@ fn each_message_is_stored_once_though_the_server_is_killed_for_ten_seconds() -> 
 }
 
 #[test]
+fn a_priority_that_the_broker_refuses_holds_up_no_other() -> Result<()> {
+    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let _server = server(&testbed.gateway, directory.path(), 0, "")?;
+    let create = |priority: &str| {
+        let config = stream::Config {
+            name: priority.into(),
+            subjects: vec![format!("floodway.{priority}")],
+            ..Default::default()
+        };
+        with_jetstream(&testbed.gateway, URL, async |js| Ok(js.create_stream(config).await.map(drop)?))
+    };
+    create("urgent")?;
+    let gateway = gateway(&testbed, URL, &directory.path().join("spool"))?;
+    load(0, 2000, 1).run(&testbed.terminals)?;
+    wait_for_delivery(&gateway, 200)?;
+    create("bulk")?;
+    wait_for_delivery(&gateway, 2000)
+}
+
+#[test]
 fn what_is_in_flight_at_a_stop_is_kept_and_stored_once() -> Result<()> {
     let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
     let (mut server, spool) = (server(&testbed.gateway, directory.path(), 0, "")?, directory.path().join("spool"));

@@ -39,6 +39,11 @@ impl Engine {
         self.notes_losses = true;
     }
 
+    /// Sends the backend nothing of this set of priorities, until another is given.
+    pub fn hold_back(&mut self, priorities: u64) {
+        self.held_back = priorities;
+    }
+
     pub fn losses(&mut self) -> &mut Tray<Loss> {
         &mut self.losses
     }

@@ -103,7 +103,14 @@ impl Table {
                 }),
             };
             if unsure {
-                for at in members(set_of(lists[..packets.len()].iter().map(|&list| list != 0))) {
+                let unsure = set_of(lists[..packets.len()].iter().map(|&list| list != 0));
+                if !self.needles.is_empty() {
+                    // Reading a byte of every cache line first lets the misses overlap, which the searches would not.
+                    let lines = members(unsure)
+                        .map(|at| packets[at].payload().iter().step_by(64).fold(0, |any, byte| any | byte));
+                    std::hint::black_box(lines.fold(0, |any, byte| any | byte));
+                }
+                for at in members(unsure) {
                     best[at] = self.first_candidate(lists[at] as usize, best[at], &packets[at], direction);
                 }
             }

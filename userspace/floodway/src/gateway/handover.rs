@@ -3,7 +3,7 @@
 use super::hatch::{Hatch, Label, Outbox};
 use super::line::{Line, Need};
 use crate::memory::Core;
-use floodway_engine::{BATCH, Direction, Frame, Message, Tray};
+use floodway_engine::{BATCH, Direction, Frame, MAX_PRIORITIES, Message, Tray, members};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +16,10 @@ pub(super) struct Handover {
     /// By ticket, the messages that the other thread has a copy of.
     lent: Vec<Option<Frame>>,
     tickets: Vec<u32>,
+    in_flight: u32,
+    /// By priority, how many are lent, and the priorities that the engine knows to be stuck.
+    out: [u32; MAX_PRIORITIES],
+    stuck: u64,
     /// Copies that are not through the hatch yet.
     staged: Tray<Label>,
     /// Bytes of lost messages that are not through it either.
@@ -25,9 +29,12 @@ pub(super) struct Handover {
 
 impl Handover {
     pub(super) fn new(backend: usize, in_flight: u32, hatch: Arc<Hatch>) -> Self {
-        let (lent, tickets) = ((0..in_flight).map(|_| None).collect(), (0..in_flight).collect());
-        let (staged, unheard, taken) = Default::default();
-        Self { backend, hatch, lent, tickets, staged, unheard, taken }
+        let (lent, tickets, staged, unheard, taken, stuck) = Default::default();
+        Self { backend, hatch, lent, tickets, in_flight, out: [0; MAX_PRIORITIES], stuck, staged, unheard, taken }
+    }
+
+    fn lent_out(&self) -> u32 {
+        (self.lent.len() - self.tickets.len()) as u32
     }
 }
 
@@ -45,6 +52,7 @@ impl Line for Handover {
         }
         for (ticket, outcome) in self.taken.done.drain(..) {
             if let Some(frame) = self.lent[ticket as usize].take() {
+                self.out[core.label(&frame).0] -= 1;
                 core.complete(frame, outcome);
                 self.tickets.push(ticket);
             }
@@ -53,6 +61,8 @@ impl Line for Handover {
             core.offer(self.backend, Direction::Transmit, frame, Some(priority), now);
         }
         self.taken.sends.clear();
+        self.stuck = self.hatch.stuck.load(Relaxed);
+        core.engine(self.backend).expect("the line is its owner's").0.hold_back(self.stuck);
         0
     }
 
@@ -61,14 +71,19 @@ impl Line for Handover {
     }
 
     fn room(&mut self, _: u64) -> usize {
-        if self.hatch.open.load(Relaxed) { self.tickets.len().min(BATCH) } else { 0 }
+        let moving = self.lent_out() - members(self.stuck).map(|priority| self.out[priority]).sum::<u32>();
+        if self.hatch.open.load(Relaxed) { BATCH.min(self.in_flight.saturating_sub(moving) as usize) } else { 0 }
     }
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
         messages.iter().for_each(|message| core.frames.memory.prefetch(message));
         for message in messages.drain(..) {
-            let ticket = self.tickets.pop().expect("there was room");
+            let ticket = self.tickets.pop().unwrap_or_else(|| {
+                self.lent.push(None);
+                self.lent.len() as u32 - 1
+            });
             let (priority, arrived) = core.label(&message.frame);
+            self.out[priority] += 1;
             self.staged.push(Label { ticket, priority, arrived }, |bytes| core.frames.copy(&message, bytes));
             self.lent[ticket as usize] = Some(message.frame);
         }
@@ -100,12 +115,12 @@ impl Line for Handover {
     }
 
     fn is_waiting(&self) -> bool {
-        self.hatch.open.load(Relaxed) && (self.tickets.len() < self.lent.len() || self.hatch.posted.load(Relaxed))
+        self.hatch.open.load(Relaxed) && (self.lent_out() > 0 || self.hatch.posted.load(Relaxed))
     }
 
     fn recall(&mut self, core: &mut Core) {
         self.hatch.close();
-        self.tickets.clear();
+        self.in_flight = 0;
         let mut lent: Vec<Frame> = self.lent.iter_mut().filter_map(Option::take).collect();
         lent.sort_by_key(|frame| core.label(frame).1);
         lent.into_iter().for_each(|frame| core.put_back(frame));

@@ -5,8 +5,8 @@
 
 use super::crew::Bell;
 use floodway_engine::{Loss, Reason, Tray};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
@@ -43,6 +43,8 @@ pub(crate) struct Hatch {
     pub(super) posted: AtomicBool,
     /// The other side can take messages.
     pub(super) open: AtomicBool,
+    /// The set of priorities that it is stuck on. They get no more, and what they have does not count as in flight.
+    pub(crate) stuck: AtomicU64,
     closed: AtomicBool,
     bell: Bell,
 }
@@ -53,8 +55,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Hatch {
     pub(super) fn new(bell: Bell) -> Self {
-        let (inbox, outbox, posted, open, closed) = Default::default();
-        Self { inbox, outbox, posted, open, closed, bell }
+        let (inbox, outbox, posted, open, stuck, closed) = Default::default();
+        Self { inbox, outbox, posted, open, stuck, closed, bell }
     }
 
     /// Says whether the worker is to hand over messages. At first it does not.
@@ -85,6 +87,12 @@ impl Hatch {
         }
         std::mem::swap(inbox, taken);
         Poll::Ready(!self.is_closed())
+    }
+
+    /// Replaces `messages` with any that have come since.
+    pub(crate) fn take_messages(&self, messages: &mut Tray<Label>) {
+        messages.clear();
+        messages.take_from(&mut lock(&self.inbox).messages);
     }
 
     /// Adds to the outbox, from any thread.

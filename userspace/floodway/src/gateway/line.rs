@@ -65,7 +65,7 @@ pub(super) trait Line: Send {
     fn retune(&mut self, _settings: &Settings) {}
 
     /// The gateway is stopping, so nothing new is to come in.
-    fn wind_down(&mut self) {}
+    fn wind_down(&mut self, _core: &mut Core, _now: u64) {}
 
     /// Whether a stopping gateway should wait for something that another thread is working on.
     fn is_waiting(&self) -> bool {

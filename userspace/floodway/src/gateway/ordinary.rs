@@ -17,9 +17,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 /// Nanoseconds between looks at sockets that were empty, beside a wire that carries nearly everything.
 const GLANCE: u64 = 50_000;
+/// How long a full send buffer may hold up all that is sent. Messages for terminals that do not answer ARP keep it
+/// full for seconds.
+const FULL_PATIENCE: Duration = Duration::from_millis(5);
+/// More than a socket's buffer holds.
+const LAST_READ: u32 = 1 << 15;
 
 pub(super) struct Ordinary {
     backends: u64,
@@ -33,6 +39,7 @@ pub(super) struct Ordinary {
     payload: Box<[u8]>,
     frame: Vec<u8>,
     unsent: VecDeque<Message>,
+    full_since: Option<Instant>,
 }
 
 impl Ordinary {
@@ -76,6 +83,7 @@ impl Ordinary {
             payload: vec![0; 1 << 16].into(),
             frame: Vec::with_capacity(floodway_engine::batch::MAX_RECORD),
             unsent: VecDeque::with_capacity(BATCH),
+            full_since: None,
         })
     }
 
@@ -87,8 +95,10 @@ impl Ordinary {
                 .router()
                 .backend_at(envelope.to.ip(), envelope.to.port())
                 .filter(|backend| self.backends >> backend & 1 != 0);
+            // An IPv6 datagram can claim an IPv4-mapped sender.
+            let served = core.router().serves(envelope.from.ip()) && envelope.from.is_ipv4() == envelope.to.is_ipv4();
             match backend {
-                Some(_) if !core.router().serves(envelope.from.ip()) => drop(self.strangers.fetch_add(1, Relaxed)),
+                Some(_) if !served => drop(self.strangers.fetch_add(1, Relaxed)),
                 Some(backend) => {
                     self.frame.clear();
                     envelope.wrap(&NO_LINK, 0, &self.payload[..len], &mut self.frame);
@@ -135,8 +145,15 @@ impl Line for Ordinary {
             let Envelope { from, to, .. } = packet.envelope();
             let socket = self.sockets.binary_search_by_key(&from.port(), |socket| socket.address.port());
             match socket.map(|socket| self.sockets[socket].send(from.ip(), to, packet.payload())) {
-                Ok(Err(Errno::EAGAIN)) => return self.unsent.push_front(message),
-                Ok(Ok(())) => core.complete(message.frame, Ok(())),
+                Ok(Err(Errno::EAGAIN))
+                    if self.full_since.get_or_insert_with(Instant::now).elapsed() < FULL_PATIENCE =>
+                {
+                    return self.unsent.push_front(message);
+                }
+                Ok(Ok(())) => {
+                    self.full_since = None;
+                    core.complete(message.frame, Ok(()));
+                }
                 _ => core.complete(message.frame, Err(Reason::SendFailed)),
             }
         }
@@ -151,10 +168,13 @@ impl Line for Ordinary {
     }
 
     fn tick(&mut self, _: &mut Core) -> Tally {
-        Tally { kernel_dropped: self.sockets.iter().map(|socket| u64::from(socket.overflowed)).sum(), lent: 0 }
+        Tally { kernel_dropped: self.sockets.iter().map(|socket| u64::from(socket.overflowed())).sum(), lent: 0 }
     }
 
-    fn wind_down(&mut self) {
+    fn wind_down(&mut self, core: &mut Core, now: u64) {
+        for socket in 0..self.sockets.len() {
+            self.read(socket, LAST_READ, core, now);
+        }
         self.next_look = u64::MAX;
     }
 

@@ -24,6 +24,9 @@ pub(super) struct Attachment {
     changes: Vec<Box<dyn Send>>,
 }
 
+/// Its index, MTU and queue counts.
+type DeviceState = (u32, u32, Option<(u32, u32)>);
+
 pub(super) struct Port {
     pub plan: PortPlan,
     /// Its place among the ports.
@@ -35,6 +38,8 @@ pub(super) struct Port {
     pub most_queues: u32,
     pub carrier: Arc<Carrier>,
     pub attachment: Option<(Attachment, Mode)>,
+    /// When it last could not be wired again, and what the device was like.
+    pub failed: Option<(std::time::Instant, DeviceState)>,
     zero_copy: bool,
     busy_polling: bool,
 }
@@ -49,6 +54,7 @@ impl Port {
             most_queues: 0,
             carrier: Arc::default(),
             attachment: None,
+            failed: None,
             zero_copy: false,
             busy_polling: false,
         }

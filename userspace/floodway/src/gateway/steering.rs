@@ -15,6 +15,10 @@ use floodway_engine::{Direction, FRAME_SIZE, Layout, Router, members};
 use floodway_xdp::{Gauges, Program};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Attaching resets some NICs, so a device that could not be served, and has not changed, is left alone this long.
+const RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Steering {
     pub program: Program,
@@ -191,10 +195,15 @@ impl Steering {
     /// Gives a port new sockets, after its device has returned or its queues have changed.
     fn rewire(&mut self, number: usize, crew: &Crew) -> Result<()> {
         let link = self.survey()?.swap_remove(number);
+        let state = (link.index, link.mtu, self.links.queues(&link.name).ok());
+        if self.ports[number].failed.is_some_and(|(when, failed)| failed == state && when.elapsed() < RETRY) {
+            return Ok(());
+        }
         self.program.set_port(number, 0, 0, 0, 0);
         self.ports[number].attachment = None;
         crew.ask_all(move |worker| worker.unplug(number))?;
         let plugged = self.open(number, link, None).and_then(|sockets| self.plug(number, sockets, crew));
+        self.ports[number].failed = plugged.is_err().then(|| (Instant::now(), state));
         match plugged {
             Ok(()) => self.complaint.clear(),
             Err(_) => (self.ports[number].attachment, self.ports[number].link.carrier) = (None, false),

@@ -208,7 +208,7 @@ impl Worker {
     }
 
     pub(super) fn wind_down(&mut self) {
-        self.lines.iter_mut().for_each(|line| line.wind_down());
+        self.lines.iter_mut().for_each(|line| line.wind_down(&mut self.core, self.context.clock.now()));
         self.core.each_engine(|engine, _| engine.close());
     }
 

@@ -17,8 +17,6 @@ pub(crate) struct UdpSocket {
     pub address: SocketAddr,
     /// The interface on which link-local terminals were last seen.
     scope: u32,
-    /// Datagrams that found its buffer full.
-    pub overflowed: u32,
 }
 
 impl UdpSocket {
@@ -34,11 +32,29 @@ impl UdpSocket {
             setsockopt(&fd, sockopt::Ipv4PacketInfo, &true)?;
         }
         setsockopt(&fd, sockopt::IpRecvTos, &true)?;
-        setsockopt(&fd, sockopt::RxqOvfl, &1)?;
-        // Without privileges, as much as net.core.rmem_max allows.
+        // Without privileges, as much as net.core.rmem_max and wmem_max allow.
         setsockopt(&fd, sockopt::RcvBufForce, &BUFFER).or_else(|_| setsockopt(&fd, sockopt::RcvBuf, &BUFFER))?;
+        setsockopt(&fd, sockopt::SndBufForce, &BUFFER).or_else(|_| setsockopt(&fd, sockopt::SndBuf, &BUFFER))?;
         socket::bind(fd.as_raw_fd(), &SockaddrStorage::from(address))?;
-        Ok(Self { fd, address, scope, overflowed: 0 })
+        Ok(Self { fd, address, scope })
+    }
+
+    /// Datagrams that found its buffer full.
+    #[allow(unsafe_code)]
+    pub(crate) fn overflowed(&self) -> u32 {
+        let mut counts = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+        let mut len = size_of_val(&counts) as libc::socklen_t;
+        // SAFETY: the pointer and length describe `counts`. It cannot fail on an open socket.
+        unsafe {
+            libc::getsockopt(
+                self.fd.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_MEMINFO,
+                counts.as_mut_ptr().cast(),
+                &raw mut len,
+            )
+        };
+        counts[libc::SK_MEMINFO_DROPS as usize]
     }
 
     /// The next datagram's addresses and length, if one waits.
@@ -57,7 +73,6 @@ impl UdpSocket {
                 }
                 ControlMessageOwned::Ipv4Tos(tos) => class = tos,
                 ControlMessageOwned::Ipv6TClass(tclass) => class = tclass as u8,
-                ControlMessageOwned::RxqOvfl(overflowed) => self.overflowed = overflowed,
                 _ => {}
             }
         }

@@ -5,7 +5,7 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName};
 use bytes::Bytes;
 use floodway_engine::{Packet, Reason};
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -18,7 +18,6 @@ enum State {
     /// With the time at which it is sent again.
     Sent(Instant),
     Refused(Instant),
-    Done(Result<(), Reason>),
 }
 
 pub(super) struct Pending {
@@ -26,6 +25,8 @@ pub(super) struct Pending {
     terminal: SocketAddr,
     payload: Bytes,
     state: State,
+    /// It has been refused, or gone unanswered.
+    troubled: bool,
 }
 
 impl Pending {
@@ -49,77 +50,67 @@ impl Pending {
     }
 
     pub(super) fn sent(&mut self, retry: Instant) {
+        self.troubled |= !matches!(self.state, State::Unsent);
         self.state = State::Sent(retry);
     }
 
     pub(super) fn refused(&mut self, retry: Instant) {
-        self.state = State::Refused(retry);
-    }
-
-    pub(super) fn end(&mut self, outcome: Result<(), Reason>) {
-        self.state = State::Done(outcome);
-    }
-
-    fn is_done(&self) -> bool {
-        matches!(self.state, State::Done(_))
+        (self.state, self.troubled) = (State::Refused(retry), true);
     }
 }
 
-/// Messages are numbered as they enter, and leave in that order, because the spool remembers only how many left.
+/// Messages are numbered as they enter, and published in that order.
 #[derive(Default)]
 pub(super) struct Window {
-    first: u64,
-    pending: VecDeque<Pending>,
+    next: u64,
+    pending: BTreeMap<u64, Pending>,
+    /// Tickets and outcomes that the worker has yet to get.
+    pub done: Vec<(u32, Result<(), Reason>)>,
 }
 
 impl Window {
     /// The number that the next message gets.
-    pub(super) fn end(&self) -> u64 {
-        self.first + self.pending.len() as u64
+    pub(super) fn next(&self) -> u64 {
+        self.next
     }
 
     pub(super) fn push(&mut self, label: Label, frame: &[u8]) {
-        let (terminal, payload, state) = match Packet::verified(frame) {
-            Some(packet) => (packet.envelope().from, Bytes::copy_from_slice(packet.payload()), State::Unsent),
-            None => (([0; 4], 0).into(), Bytes::new(), State::Done(Err(Reason::BadChecksum))),
+        let Some(packet) = Packet::verified(frame) else {
+            return self.done.push((label.ticket, Err(Reason::BadChecksum)));
         };
-        self.pending.push_back(Pending { label, terminal, payload, state });
+        let (terminal, payload) = (packet.envelope().from, Bytes::copy_from_slice(packet.payload()));
+        self.pending.insert(self.next, Pending { label, terminal, payload, state: State::Unsent, troubled: false });
+        self.next += 1;
     }
 
     /// A message that still needs an answer.
     pub(super) fn get(&mut self, number: u64) -> Option<&mut Pending> {
-        self.pending.get_mut(number.checked_sub(self.first)? as usize).filter(|pending| !pending.is_done())
+        self.pending.get_mut(&number)
+    }
+
+    pub(super) fn end(&mut self, number: u64, outcome: Result<(), Reason>) {
+        self.done.extend(self.pending.remove(&number).map(|pending| (pending.label.ticket, outcome)));
     }
 
     /// The messages from number `first` on that are to be sent now.
-    pub(super) fn due(&mut self, first: u64, now: Instant) -> impl Iterator<Item = (u64, &mut Pending)> {
-        let first = first.max(self.first);
-        (first..).zip(self.pending.range_mut((first - self.first) as usize..)).filter(move |(_, pending)| match pending
-            .state
-        {
+    pub(super) fn due(&mut self, first: u64, now: Instant) -> impl Iterator<Item = (&u64, &mut Pending)> {
+        self.pending.range_mut(first..).filter(move |(_, pending)| match pending.state {
             State::Unsent => true,
             State::Sent(retry) | State::Refused(retry) => retry <= now,
-            State::Done(_) => false,
         })
     }
 
     pub(super) fn is_unanswered(&self, now: Instant) -> bool {
-        self.pending.iter().any(|pending| matches!(pending.state, State::Sent(retry) if retry <= now))
+        self.pending.values().any(|pending| matches!(pending.state, State::Sent(retry) if retry <= now))
+    }
+
+    /// The set of priorities with a message that the broker does not take.
+    pub(super) fn stuck(&self) -> u64 {
+        self.pending.values().fold(0, |set, pending| set | u64::from(pending.troubled) << pending.priority())
     }
 
     /// No answer will come by an earlier connection.
     pub(super) fn restart(&mut self) {
-        self.pending.iter_mut().filter(|pending| !pending.is_done()).for_each(|pending| pending.state = State::Unsent);
-    }
-
-    pub(super) fn has_done(&self) -> bool {
-        self.pending.front().is_some_and(Pending::is_done)
-    }
-
-    /// The oldest message's ticket and outcome, if it has one.
-    pub(super) fn pop_done(&mut self) -> Option<(u32, Result<(), Reason>)> {
-        let State::Done(outcome) = self.pending.front()?.state else { return None };
-        self.first += 1;
-        Some((self.pending.pop_front()?.label.ticket, outcome))
+        self.pending.values_mut().for_each(|pending| pending.state = State::Unsent);
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Window {
     last: Look,
     /// What the listener has read, fading with age.
     read: f64,
+    /// Looks in a row with nothing sent since the one before.
+    silent: u32,
 }
 
 impl Window {
@@ -41,7 +43,11 @@ impl Window {
         let elapsed = (look.time - last.time) as f64;
         let elapsed = if look.unread == 0 && read > 0.0 { elapsed.min(AHEAD / 4.0) } else { elapsed };
         self.read = (self.read * (-elapsed / MEMORY).exp() + read).max(0.0);
-        ((self.read * AHEAD / MEMORY) as u64).max(LEAST).min(look.buffer / 2).saturating_sub(look.unread)
+        self.silent = if look.sent == last.sent { self.silent.saturating_add(1) } else { 0 };
+        let room = ((self.read * AHEAD / MEMORY) as u64).max(LEAST).min(look.buffer / 2).saturating_sub(look.unread);
+        // Sockets that fill while we send nothing have unranked traffic, which must not shut the ranked out.
+        let crowded = self.silent > 1 && read < 0.0 && look.unread < look.buffer / 4 * 3;
+        if crowded { room.max(LEAST) } else { room }
     }
 }
 
@@ -75,6 +81,18 @@ mod tests {
             let (read, most) = flood(speed, 1_000_000);
             assert_eq!(read, 100 * speed);
             assert!(most <= 5 * speed, "{most} unread at {speed} a millisecond");
+        }
+    }
+
+    #[test]
+    fn unranked_traffic_shuts_the_gate_only_when_it_fills_the_socket() {
+        for (foreign, passes) in [(300, true), (900, false)] {
+            let (mut window, mut look) = (Window::default(), Look { buffer: 1000 * charge(0), ..Look::default() });
+            for millisecond in 0..100 {
+                (look.time, look.unread) = (millisecond * 1_000_000, (foreign + millisecond % 2) * charge(0));
+                look.sent += window.room(look);
+            }
+            assert_eq!(look.sent / charge(0) >= 100, passes, "{foreign}");
         }
     }
 
