@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
     let backend_rate = u64::from(options.backend_rate);
     // Just below the backend's rate, so that its socket's queue, where nothing overtakes, stays empty.
     let pace = backend_rate * 95 / 100;
-    let setting = Setting { cpu: cpus.forwarder, pace: Some(pace), port: PORT, rules: Rules::Config(RULES.into()) };
+    let setting = Setting { pace: Some(pace), port: PORT, ..Setting::new(cpus.forwarder, Rules::Config(RULES.into())) };
     let classes = (0..).zip(MIX).map(|(id, (_, key, weight))| Class { weight, port: PORT, ..Class::new(id, key) });
     let load = Load {
         rate: Some(OVERLOAD * backend_rate),

@@ -2,8 +2,11 @@
 
 pub mod compare;
 pub mod demo;
+pub mod disk;
 pub mod engine;
 mod messages;
 pub mod peers;
 mod report;
+mod spool;
+pub mod time;
 mod traffic;

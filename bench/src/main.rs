@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use floodway_bench::{compare, demo, engine};
+use floodway_bench::{compare, demo, disk, engine, time};
 
 /// Load tests for floodway, and comparisons with its peers
 #[derive(Parser)]
@@ -12,6 +12,8 @@ enum Command {
     Demo(demo::Options),
     /// Measure the engine in memory, from parsing to completion
     Engine(engine::Options),
+    /// Measure what rule edits, idling, backlogs and neighbours cost a running gateway
+    Time(time::Options),
     /// Measure floodway and its peers in turn
     #[command(subcommand)]
     Compare(Comparison),
@@ -21,12 +23,16 @@ enum Command {
 enum Comparison {
     /// Classifying and queueing in memory on one core, against DPDK's rte_acl and rte_sched
     Engine(compare::engine::Options),
-    /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop and dpdk-testpmd
+    /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop, dpdk-testpmd, HTB and nginx
     Wire(compare::wire::Options),
     /// Answering requests with an echo handler, against a one-thread recvmmsg and sendmmsg server
     Echo(compare::echo::Options),
     /// Publishing to JetStream, against a plain async-nats publisher with the same window
     Nats(compare::nats::Options),
+    /// Taking messages to disk, against rsyslog's disk-assisted queue and the disk's own speed
+    Sweep(compare::sweep::Options),
+    /// The engine, the wire at 60 and 1514 bytes, and sweeping, one after another
+    All(compare::all::Options),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +46,9 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(options) => demo::run(&options),
         Command::Engine(options) => engine::run(&options),
+        Command::Time(options) => time::run(&options),
+        Command::Compare(Comparison::All(options)) => compare::all::run(&options),
+        Command::Compare(Comparison::Sweep(options)) => compare::sweep::run(&options),
         Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
         Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
         Command::Compare(Comparison::Echo(options)) => compare::echo::run(&options),
@@ -54,6 +63,7 @@ fn scratch_directory() -> Result<tempfile::TempDir> {
     tempfile::env::override_temp_dir(&path).expect("nothing else sets the temporary directory");
     ctrlc::set_handler(move || {
         let _ = std::fs::remove_dir_all(&path);
+        disk::remove_folders();
         std::process::exit(130);
     })?;
     Ok(directory)

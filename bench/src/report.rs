@@ -1,5 +1,8 @@
 //! Medians with their spread, and tables.
 
+use std::time::Instant;
+
+use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
@@ -19,6 +22,40 @@ impl Spread {
         let (&min, &max, count) = (samples.first()?, samples.last()?, samples.len());
         Some(Self { median: samples[(count - 1) / 2].midpoint(samples[count / 2]), min, max })
     }
+}
+
+/// The result of `work`, and the seconds that it took.
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let start = Instant::now();
+    Ok((work()?, start.elapsed().as_secs_f64()))
+}
+
+/// A named figure over several runs.
+#[derive(Serialize)]
+pub struct Figure {
+    name: String,
+    unit: &'static str,
+    samples: usize,
+    #[serde(flatten)]
+    spread: Option<Spread>,
+}
+
+impl Figure {
+    pub fn new(name: impl Into<String>, unit: &'static str, samples: impl IntoIterator<Item = f64>) -> Self {
+        let samples: Vec<f64> = samples.into_iter().collect();
+        Self { name: name.into(), unit, samples: samples.len(), spread: Spread::of(samples) }
+    }
+}
+
+pub fn print_figures(figures: &[Figure], json: bool) {
+    if json {
+        return println!("{}", serde_json::json!({"figures": figures}));
+    }
+    let rows = figures.iter().map(|&Figure { ref name, unit, samples, spread }| {
+        let decimals = if spread.is_some_and(|spread| spread.median < 100.0) { 2 } else { 0 };
+        [name.clone(), cell(spread, 1.0, decimals), unit.into(), samples.to_string()]
+    });
+    println!("{}", table(["", "median (least to most)", "unit", "samples"], rows));
 }
 
 /// "median (min to max)", each multiplied by `scale`.

@@ -10,14 +10,22 @@ use floodway_testbed::Class;
 use crate::peers::floodway::Rules;
 
 pub const URGENT: u8 = 0;
-const BULK: u8 = 1;
+pub const BULK: u8 = 1;
 
 /// Ethernet, IPv4 and UDP.
-const HEADERS_SIZE: usize = 42;
+pub const HEADERS_SIZE: usize = 42;
 /// The range set aside for benchmarks: those for documentation are too small for thousands of terminals.
 const FIRST_TERMINAL: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 
-const ONE_KEY: &str = r#"
+pub const LOG_SIZE: usize = 200;
+
+/// The usual two priorities, of which the second sweeps.
+pub const SWEEPING: &str = r#"
+priority = [{ name = "urgent" }, { name = "bulk", sweep = true }]
+rule = [{ name = "alarm", priority = "urgent", match = [{ offset = 0, text = "ALARM" }] }]
+"#;
+
+pub const ONE_KEY: &str = r#"
 priority = [{ name = "urgent" }, { name = "bulk" }]
 rule = [{ name = "alarm", priority = "urgent", match = [{ offset = 0, text = "ALARM   " }] }]
 "#;
@@ -89,6 +97,17 @@ impl Traffic {
             (None, None) => Rules::Config(ONE_KEY.into()),
         })
     }
+}
+
+/// The start of the urgent payload: 8 bytes, or as many as tell it from the other.
+pub fn key([urgent, bulk]: &[Class; 2]) -> Vec<u8> {
+    let shared = urgent.prefix.iter().zip(&bulk.prefix).take_while(|(ours, theirs)| ours == theirs).count();
+    urgent.prefix.iter().copied().take(8.max(shared + 1)).collect()
+}
+
+/// Syslog messages of 200 bytes from 64 terminals, for whatever goes to disk.
+pub fn logs() -> Class {
+    Class { size: LOG_SIZE, first_terminal: FIRST_TERMINAL.into(), terminals: 64, ..Class::new(BULK, syslog(14)) }
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -15,7 +15,7 @@ fn bench(arguments: &str) -> Result<String> {
 
 #[test]
 fn peers_forward_without_the_bridge() -> Result<()> {
-    let setting = Setting { cpu: Cpus::choose()?.forwarder, pace: None, port: 514, rules: Rules::Preset("syslog") };
+    let setting = Setting::new(Cpus::choose()?.forwarder, Rules::Preset("syslog"));
     for peer in [Peer::Bare, Peer::Testpmd] {
         let testbed = Testbed::new()?;
         testbed.gateway.ip(&format!("link set {TO_BACKEND} nomaster"))?;

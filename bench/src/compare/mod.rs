@@ -1,8 +1,10 @@
 //! floodway and its peers, measured in turn: a machine's speed drifts, but ratios within a round hold.
 
+pub mod all;
 pub mod echo;
 pub mod engine;
 pub mod nats;
+pub mod sweep;
 pub mod wire;
 
 use std::num::NonZeroUsize;

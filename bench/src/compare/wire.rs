@@ -8,9 +8,10 @@ use floodway_testbed::{Load, Sink, Testbed};
 use serde::Serialize;
 
 use super::{in_turn, ratio};
+use crate::disk::Disk;
 use crate::peers::{Cpus, Peer, Setting};
 use crate::report::{Spread, cell, table};
-use crate::traffic::{Traffic, URGENT};
+use crate::traffic::{self, HEADERS_SIZE, Traffic, URGENT};
 
 /// The delivered rate leaves out this much of a run's start.
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -20,14 +21,14 @@ const GRACE: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub struct Options {
     /// The forwarders to measure
-    #[arg(long, value_delimiter = ',', default_value = "floodway,bare,testpmd")]
+    #[arg(long, value_delimiter = ',', default_value = "floodway,bare,testpmd,htb,nginx")]
     peers: Vec<Peer>,
     #[command(flatten)]
     traffic: Traffic,
     /// Messages a second to offer [default: ten times --pace, or flat out]
     #[arg(long)]
     rate: Option<NonZeroU64>,
-    /// floodway's pace in messages a second; the other peers have none [default: unlimited]
+    /// The pace of floodway and HTB in messages a second; the other peers have none [default: unlimited]
     #[arg(long)]
     pace: Option<NonZeroU64>,
     /// The length of a run
@@ -39,6 +40,8 @@ pub struct Options {
     /// Cores for the load and the forwarder [default: the first and the last]
     #[arg(long, value_name = "LOAD,FORWARDER")]
     cpus: Option<Cpus>,
+    #[command(flatten)]
+    disk: Disk,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -93,14 +96,23 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(options.duration >= 2 * WARM_UP, "--duration must be at least {:?}", 2 * WARM_UP);
     let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
     let pace = options.pace.map(NonZeroU64::get);
+    let classes = options.traffic.classes()?;
+    let setting = Setting {
+        cpu: cpus.forwarder,
+        pace,
+        port: classes[0].port,
+        rules: options.traffic.rules()?,
+        key: traffic::key(&classes),
+        frame_size: HEADERS_SIZE + classes[0].size,
+        disk: options.disk.clone(),
+    };
     let load = Load {
         rate: options.rate.map(NonZeroU64::get).or(pace.map(|pace| pace.saturating_mul(10))),
         duration: options.duration,
         count: u32::MAX.into(),
         cpu: Some(cpus.load),
-        ..Load::new(options.traffic.classes()?)
+        ..Load::new(classes)
     };
-    let setting = Setting { cpu: cpus.forwarder, pace, port: load.classes[0].port, rules: options.traffic.rules()? };
     let runs = in_turn(&options.peers, options.runs, |&peer| {
         measure(peer, &setting, &load).with_context(|| format!("cannot measure {peer}"))
     })?;
@@ -119,7 +131,7 @@ fn measure(peer: Peer, setting: &Setting, load: &Load) -> Result<Run> {
     let testbed = Testbed::new()?;
     let sink = Sink::start_on(&testbed.backend, load.cpu)?;
     let forwarder = peer.start(&testbed, setting)?;
-    let sent = load.clone().run(&testbed.terminals)?;
+    let sent = Load { to: peer.proxy(), ..load.clone() }.run(&testbed.terminals)?;
     std::thread::sleep(GRACE);
     let received = sink.finish()?;
     forwarder.stop()?;

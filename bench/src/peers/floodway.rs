@@ -1,40 +1,90 @@
 //! floodway itself, as users run it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use floodway_testbed::{Gateway, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
-use toml::Table;
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+use toml::{Table, Value};
 
 use super::{Forwarder, Setting};
 
-/// Where the priorities and rules come from. Interfaces, backends, workers and control there are ignored.
+/// Where the priorities and rules come from. Interfaces, backends, workers, control and the spool's
+/// folder there are ignored.
 pub enum Rules {
     /// A name for `floodway init`.
     Preset(&'static str),
     Config(String),
 }
 
-pub(super) fn start(testbed: &Testbed, setting: &Setting) -> Result<Gateway> {
-    let binary = std::env::current_exe()?.with_file_name("floodway");
-    ensure!(binary.exists(), "{} is missing: run `cargo build --release`", binary.display());
-    Gateway::start(&binary, &testbed.gateway, &config(&binary, setting)?)
+/// Stands in for "unlimited", which a config that sweeps may not have. No veth comes near it.
+const OUT_OF_REACH: u64 = 100_000_000;
+
+pub struct Floodway {
+    pub gateway: Gateway,
+    config: String,
+    _spool: Option<TempDir>,
 }
 
-impl Forwarder for Gateway {
-    fn stop(mut self: Box<Self>) -> Result<()> {
-        self.process.ensure_running()
+impl Floodway {
+    pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
+        Self::start_with(testbed, setting, Table::new())
+    }
+
+    /// The keys of `overrides` replace those of the usual config.
+    pub fn start_with(testbed: &Testbed, setting: &Setting, overrides: Table) -> Result<Self> {
+        let binary = binary()?;
+        let (mut config, spool) = config(&binary, setting)?;
+        config.extend(overrides);
+        let config = config.to_string();
+        Ok(Self { gateway: Gateway::start(binary, &testbed.gateway, &config)?, config, _spool: spool })
+    }
+
+    /// Stops it with SIGTERM, and starts it again on the same spool.
+    pub fn restart(&mut self, testbed: &Testbed) -> Result<()> {
+        let process = &mut self.gateway.process;
+        process.signal(Signal::SIGTERM)?;
+        ensure!(process.wait()?.success(), "floodway did not stop cleanly:\n{}", process.log());
+        self.gateway = Gateway::start(binary()?, &testbed.gateway, &self.config)?;
+        Ok(())
     }
 }
 
-fn config(binary: &Path, &Setting { cpu, pace, port, ref rules }: &Setting) -> Result<String> {
+impl Forwarder for Floodway {
+    fn stop(mut self: Box<Self>) -> Result<()> {
+        self.gateway.process.ensure_running()
+    }
+}
+
+fn binary() -> Result<PathBuf> {
+    let binary = std::env::current_exe()?.with_file_name("floodway");
+    ensure!(binary.exists(), "{} is missing: run `cargo build --release`", binary.display());
+    Ok(binary)
+}
+
+/// The config, and a fresh folder for its spool if it sweeps.
+fn config(
+    binary: &Path,
+    &Setting { cpu, pace, port, ref rules, ref disk, .. }: &Setting,
+) -> Result<(Table, Option<TempDir>)> {
     let rules = match rules {
         Rules::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
         Rules::Config(text) => text,
     };
     let mut config: Table = rules.parse().context("the config is not valid TOML")?;
-    let rate = pace.map_or("unlimited".into(), |pace| format!("{pace}/s"));
+    let mut priorities = config.get("priority").and_then(Value::as_array).into_iter().flatten();
+    let sweeps = priorities.any(|priority| priority.get("sweep") == Some(&Value::Boolean(true)));
+    let spool = sweeps.then(|| disk.folder()).transpose()?;
+    if let Some(spool) = &spool {
+        let sweep = config.entry("sweep").or_insert(Table::new().into());
+        let sweep = sweep.as_table_mut().context("`sweep` in the config is not a table")?;
+        sweep.insert("directory".into(), Value::try_from(spool.path().join("spool"))?);
+    } else {
+        config.remove("sweep");
+    }
+    let rate = pace.or(sweeps.then_some(OUT_OF_REACH)).map_or("unlimited".into(), |pace| format!("{pace}/s"));
     let cpu = u32::try_from(cpu)?;
     config.remove("control");
     config.extend(toml::toml! {
@@ -42,7 +92,7 @@ fn config(binary: &Path, &Setting { cpu, pace, port, ref rules }: &Setting) -> R
         backend = [{ name = "backend", interface = TO_BACKEND, udp_ports = [port], rate = rate }]
         workers = { cpus = [cpu] }
     });
-    Ok(config.to_string())
+    Ok((config, spool))
 }
 
 #[cfg(test)]
@@ -55,16 +105,17 @@ mod tests {
             terminals = { interface = "eth1" }
             backend = [{ interface = "eth2" }, { local = true }]
             control = { metrics = "127.0.0.1:9464" }
+            sweep = { directory = "/var/lib/floodway" }
             priority = [{ name = "first" }, { name = "last" }]
         "#;
-        let setting = Setting { cpu: 3, pace: Some(500), port: 5060, rules: Rules::Config(theirs.into()) };
+        let setting = Setting { pace: Some(500), port: 5060, ..Setting::new(3, Rules::Config(theirs.into())) };
         let expected = toml::toml! {
             terminals = { interface = "to-terminals", from = ["any"] }
             backend = [{ name = "backend", interface = "to-backend", udp_ports = [5060], rate = "500/s" }]
             workers = { cpus = [3] }
             priority = [{ name = "first" }, { name = "last" }]
         };
-        assert_eq!(config(Path::new("floodway"), &setting)?.parse::<Table>()?, expected);
+        assert_eq!(config(Path::new("floodway"), &setting)?.0, expected);
         Ok(())
     }
 }

@@ -3,6 +3,9 @@
 pub mod acl_sched;
 mod bare;
 pub mod floodway;
+mod htb;
+mod nginx;
+pub mod rsyslog;
 mod testpmd;
 
 use std::fmt;
@@ -11,7 +14,9 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use core_affinity::CoreId;
-use floodway_testbed::Testbed;
+use floodway_testbed::{GATEWAY, Host, Testbed};
+
+use crate::disk::Disk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,16 +27,27 @@ pub enum Peer {
     Bare,
     /// dpdk-testpmd's io forwarding on the af_xdp driver
     Testpmd,
+    /// The bridge, with tc's HTB and a u32 filter for the urgent key
+    Htb,
+    /// nginx's UDP proxy, which has no priorities
+    Nginx,
 }
 
 impl Peer {
     /// Returns once the peer forwards from the terminals to the backend.
     pub fn start(self, testbed: &Testbed, setting: &Setting) -> Result<Box<dyn Forwarder>> {
         Ok(match self {
-            Self::Floodway => Box::new(floodway::start(testbed, setting)?),
+            Self::Floodway => Box::new(floodway::Floodway::start(testbed, setting)?),
             Self::Bare => Box::new(bare::Bare::start(testbed, setting.cpu)?),
             Self::Testpmd => Box::new(testpmd::Testpmd::start(testbed, setting.cpu)?),
+            Self::Htb => Box::new(htb::Htb::start(testbed, setting)?),
+            Self::Nginx => Box::new(nginx::Nginx::start(testbed, setting)?),
         })
+    }
+
+    /// Whom terminals must address, if not the backend.
+    pub fn proxy(self) -> Option<Host> {
+        (self == Self::Nginx).then_some(GATEWAY)
     }
 }
 
@@ -48,6 +64,18 @@ pub struct Setting {
     pub pace: Option<u64>,
     pub port: u16,
     pub rules: floodway::Rules,
+    /// What urgent payloads start with, for a peer that cannot read the rules.
+    pub key: Vec<u8>,
+    /// For a peer whose pace is in bytes.
+    pub frame_size: usize,
+    pub disk: Disk,
+}
+
+impl Setting {
+    /// Without a pace, for the smallest frames to port 514.
+    pub fn new(cpu: usize, rules: floodway::Rules) -> Self {
+        Self { cpu, pace: None, port: 514, rules, key: b"ALARM".into(), frame_size: 60, disk: Disk::default() }
+    }
 }
 
 /// A running peer. Dropping it stops it too.

@@ -1,4 +1,4 @@
-//! Measures the spool against the disk under it: `speed DIRECTORY [GIB]`. It cleans up after itself.
+//! The spool alone, and the disk under it.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -6,13 +6,16 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use floodway_engine::batch::{BATCH_BYTES, Batch, Record, Report, Request};
 use floodway_spool::{Found, Queue, Spool};
 use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
 
-/// A 200-byte payload with its Ethernet, IPv4 and UDP headers.
-const RECORD: usize = 242;
+use crate::disk::Disk;
+use crate::report::timed;
+use crate::traffic::{HEADERS_SIZE, LOG_SIZE};
+
+const RECORD: usize = HEADERS_SIZE + LOG_SIZE;
 const BUFFERS: u64 = 64;
 const READS_AHEAD: u64 = 2;
 
@@ -28,6 +31,11 @@ impl Run {
         let max_size = batches * (BATCH_BYTES as u64 + 1024);
         let (spool, found) = Spool::open(directory, max_size, &queues, move |_, report| drop(sender.send(report)))?;
         Ok((Self { spool, reports }, found))
+    }
+
+    fn close(self) -> Result<()> {
+        self.spool.close(Instant::now() + Duration::from_secs(60))?;
+        Ok(())
     }
 
     fn submit(&self, request: Request) -> Result<()> {
@@ -51,7 +59,7 @@ impl Run {
             }
             self.submit(Request::Write(batch))?;
         }
-        (0..BUFFERS).try_for_each(|_| synced().map(drop))?;
+        (0..BUFFERS.min(batches)).try_for_each(|_| synced().map(drop))?;
         Ok(messages)
     }
 
@@ -83,11 +91,6 @@ impl Run {
     }
 }
 
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
-    let start = Instant::now();
-    Ok((work()?, start.elapsed().as_secs_f64()))
-}
-
 /// Drops the files under a path from the page cache.
 fn chill(path: &Path) -> Result<()> {
     if path.is_dir() {
@@ -109,26 +112,56 @@ fn disk_speed(path: &Path, mib: u64) -> Result<[f64; 2]> {
     Ok([write, read].map(|seconds| (mib << 20) as f64 / seconds))
 }
 
-fn main() -> Result<()> {
-    let mut arguments = std::env::args().skip(1);
-    let home = tempfile::tempdir_in(arguments.next().context("usage: speed DIRECTORY [GIB]")?)?;
-    let gib = arguments.next().map_or(Ok(2), |it| it.parse::<std::num::NonZeroU64>().map(u64::from))?;
-    let (directory, batches) = (home.path().join("spool"), (gib << 30) / BATCH_BYTES as u64);
-    let disk = disk_speed(&home.path().join("plain"), gib.min(2) << 10)?;
+/// One round. Pairs are for writing and for reading.
+pub struct Speed {
+    pub messages: u64,
+    pub messages_per_second: [f64; 2],
+    pub bytes_per_second: [f64; 2],
+    pub disk_bytes_per_second: [f64; 2],
+}
 
-    let (run, _) = Run::open(&directory, batches)?;
-    let (written, write) = timed(|| run.write(batches))?;
-    run.spool.close(Instant::now() + Duration::from_secs(60))?;
-    chill(&directory)?;
-    let ((run, found), start) = timed(|| Run::open(&directory, batches))?;
+/// Writes `mib` MiB and reads them back from a cold cache, as a plain file and then as a spool.
+pub fn speed(disk: &Disk, mib: u64) -> Result<Speed> {
+    let folder = disk.folder()?;
+    let disk_bytes_per_second = disk_speed(&folder.path().join("plain"), mib)?;
+    let (directory, batches) = (folder.path().join("spool"), batches_in(mib));
+    let (messages, write) = fill(&directory, batches)?;
+    let (run, _) = open_cold(&directory, batches)?;
     let (returned, read) = timed(|| run.read(batches))?;
-    ensure!(returned == written && found.backlogs[0].batches.len() as u64 == batches, "messages are missing");
+    ensure!(returned == messages, "{returned} of {messages} messages came back");
+    run.close()?;
+    let per_second = |amount: u64| [write, read].map(|seconds| amount as f64 / seconds);
+    Ok(Speed {
+        messages,
+        messages_per_second: per_second(messages),
+        bytes_per_second: per_second(mib << 20),
+        disk_bytes_per_second,
+    })
+}
 
-    println!("start with {gib} GiB: {:.0} ms", start * 1e3);
-    for (name, seconds, disk) in [("write", write, disk[0]), ("read", read, disk[1])] {
-        let (messages, bytes) = (written as f64 / seconds / 1e6, (gib << 30) as f64 / seconds);
-        let (share, bytes, disk) = (100.0 * bytes / disk, bytes / 1e6, disk / 1e6);
-        println!("{name}: {messages:.2} M messages/s, {bytes:.0} MB/s, {share:.0}% of the disk's {disk:.0} MB/s");
-    }
-    Ok(())
+/// The seconds that each of `runs` openings of one spool of `mib` MiB takes, from a cold cache.
+pub fn start_up(disk: &Disk, mib: u64, runs: usize) -> Result<Vec<f64>> {
+    let folder = disk.folder()?;
+    let (directory, batches) = (folder.path().join("spool"), batches_in(mib));
+    fill(&directory, batches)?;
+    let open = |_| open_cold(&directory, batches).and_then(|(run, seconds)| run.close().map(|()| seconds));
+    (0..runs).map(open).collect()
+}
+
+fn batches_in(mib: u64) -> u64 {
+    (mib << 20) / BATCH_BYTES as u64
+}
+
+/// Returns the messages, and the seconds until all were synced.
+fn fill(directory: &Path, batches: u64) -> Result<(u64, f64)> {
+    let (run, _) = Run::open(directory, batches)?;
+    let written = timed(|| run.write(batches))?;
+    run.close().map(|()| written)
+}
+
+fn open_cold(directory: &Path, batches: u64) -> Result<(Run, f64)> {
+    chill(directory)?;
+    let ((run, found), seconds) = timed(|| Run::open(directory, batches))?;
+    ensure!(found.backlogs[0].batches.len() as u64 == batches, "batches are missing from the spool");
+    Ok((run, seconds))
 }

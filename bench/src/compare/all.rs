@@ -1,0 +1,59 @@
+//! `compare all`: every comparison in turn. Each has a process of its own, since some pin theirs to a core.
+
+use std::num::NonZeroUsize;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
+
+use crate::disk::Disk;
+
+/// The arguments after `compare`, those that `--quick` adds, and whether it takes `--spool-directory`.
+const COMPARISONS: [(&str, &str, bool); 4] = [
+    ("engine", "--rules=16", false),
+    ("wire --frame-size=60", "--duration=400ms --rate=2000", true),
+    ("wire --frame-size=1514", "--duration=400ms --rate=2000", true),
+    ("sweep", "--duration=200ms --max-rate=5000 --spool-mib=4", true),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Runs of each side [default: each comparison's own]
+    #[arg(long)]
+    runs: Option<NonZeroUsize>,
+    /// Use loads so light and short that they only show whether every peer works
+    #[arg(long)]
+    quick: bool,
+    #[command(flatten)]
+    disk: Disk,
+    /// Print one JSON object, with a key for each comparison, instead of tables
+    #[arg(long)]
+    json: bool,
+}
+
+/// One that fails does not cost the results of the others.
+pub fn run(options: &Options) -> Result<()> {
+    let (mut results, mut failed) = (Map::new(), Vec::new());
+    for (name, quick, spools) in COMPARISONS {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("compare").args(name.split(' ')).args(options.runs.map(|runs| format!("--runs={runs}")));
+        command.args(quick.split(' ').filter(|_| options.quick)).args(options.json.then_some("--json"));
+        if let Some(directory) = options.disk.spool_directory.as_ref().filter(|_| spools) {
+            command.arg("--spool-directory").arg(directory);
+        }
+        eprintln!("compare {name}");
+        let output = command.stderr(Stdio::inherit()).output()?;
+        if !output.status.success() {
+            failed.push(name);
+        } else if options.json {
+            results.insert(name.into(), serde_json::from_slice(&output.stdout)?);
+        } else {
+            println!("## compare {name}\n\n{}", String::from_utf8_lossy(&output.stdout));
+        }
+    }
+    if options.json {
+        println!("{}", Value::Object(results));
+    }
+    ensure!(failed.is_empty(), "these comparisons failed: {}", failed.join(", "));
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! nginx's UDP proxy, as one process on the forwarder's core, on a host without a bridge.
+//!
+//! The kernel puts datagrams in its socket on the sender's core, as it does for the AF_XDP peers. With RPS, that work
+//! would starve nginx under a flood.
+
+use anyhow::{Context, Result};
+use floodway_testbed::{BACKEND, BRIDGE, GATEWAY, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use tempfile::TempDir;
+
+use super::{Forwarder, Setting};
+
+const GATEWAY_MAC: &str = "02:00:00:00:00:fe";
+/// The address whose frames a sink counts, and the backend's stack ignores.
+const SINK_MAC: &str = "02:00:00:00:01:c8";
+
+pub struct Nginx {
+    process: Process,
+    _directory: TempDir,
+}
+
+impl Nginx {
+    pub fn start(testbed: &Testbed, &Setting { cpu, port, .. }: &Setting) -> Result<Self> {
+        let (host, backend) = (GATEWAY.v4, BACKEND.v4);
+        for command in [
+            format!("link delete {BRIDGE}"),
+            format!("link set {TO_TERMINALS} address {GATEWAY_MAC}"),
+            format!("address add {host}/32 dev {TO_TERMINALS}"),
+            format!("route add default dev {TO_TERMINALS}"),
+            format!("route add {backend} dev {TO_BACKEND}"),
+            format!("neighbour add {backend} lladdr {SINK_MAC} dev {TO_BACKEND}"),
+        ] {
+            testbed.gateway.ip(&command)?;
+        }
+        // A veth would leave checksums unfinished.
+        output_of(testbed.gateway.command("ethtool").args(["--features", TO_BACKEND, "tx", "off"]))?;
+
+        // `proxy_responses 0` would end the session, and open a new socket, for every datagram.
+        let config = format!(
+            "load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+            daemon off;
+            master_process off;
+            pid nginx.pid;
+            events {{ worker_connections 16384; multi_accept on; }}
+            stream {{ server {{ listen {host}:{port} udp rcvbuf=4m; proxy_pass {backend}:{port}; }} }}"
+        );
+        let directory = TempDir::new()?;
+        std::fs::write(directory.path().join("nginx.conf"), config)?;
+        let mut command = testbed.gateway.command("taskset");
+        command.args(["--cpu-list", &cpu.to_string(), "nginx", "-e", "stderr", "-c", "nginx.conf", "-p"]);
+        let mut process = Process::spawn(command.arg(directory.path()))?;
+        // It writes this file once it listens.
+        process
+            .wait_until_ready(|_| directory.path().join("nginx.pid").exists())
+            .context("nginx did not start: is it installed (apt-get install nginx-light libnginx-mod-stream)?")?;
+        Ok(Self { process, _directory: directory })
+    }
+}
+
+impl Forwarder for Nginx {
+    fn stop(mut self: Box<Self>) -> Result<()> {
+        self.process.ensure_running()
+    }
+}
