@@ -56,3 +56,23 @@ fn bad_options_are_refused_by_name() {
         assert!(complaint.contains(option.split(' ').next().unwrap()), "{error}");
     }
 }
+
+#[test]
+fn every_comparison_runs_with_every_peer() -> Result<()> {
+    let report: Value = serde_json::from_str(&bench("compare all --quick --runs 1 --json")?)?;
+    let peers = report["wire --frame-size=1514"]["peers"].as_array().expect("a row for each peer");
+    assert_eq!(peers.len(), 5);
+    assert!(peers.iter().all(|peer| peer["delivered_per_second"]["median"].as_f64() > Some(0.0)), "{report}");
+    assert!(report["engine"]["sides"][0]["messages_per_second"]["median"].as_f64() > Some(0.0), "{report}");
+    assert!(report["sweep"].is_object(), "{report}");
+    Ok(())
+}
+
+#[test]
+fn the_engine_benchmark_passes_its_own_checks() -> Result<()> {
+    for work in ["--rules 8192 --sources 4096", "--priorities 1 --backlog 4096", "--workers 2", "--preset sip"] {
+        let report: Value = serde_json::from_str(&bench(&format!("engine --duration 10ms --json {work}"))?)?;
+        assert!(report["messages_per_second"].as_u64() > Some(0), "{report}");
+    }
+    Ok(())
+}
