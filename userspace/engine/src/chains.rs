@@ -311,6 +311,7 @@ impl Chains {
                 ring.leave(queues, queue, &mut self.draw);
                 self.index.retire(queues, queue);
             } else {
+                chain.prefetch(links);
                 ring.used(queues, 1);
             }
             Some(link.message(frame))

@@ -1,6 +1,7 @@
 //! Frames, what is known of the message in each, and chains of them.
 
 use crate::class::Class;
+use prefetch_index::prefetch_index;
 use std::hint::select_unpredictable;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -128,6 +129,12 @@ impl<'a> LinksView<'a> {
         &self.0[frame.0 as usize]
     }
 
+    /// Starts fetching a frame's link into the cache.
+    #[inline]
+    pub(crate) fn prefetch(self, frame: &Frame) {
+        prefetch_index(self.0, frame.0 as usize);
+    }
+
     /// Records what a frame holds, so that its handle alone can stand for the message.
     #[inline]
     pub(crate) fn label(self, message: Message, class: Class, arrived: u64) -> Frame {
@@ -175,6 +182,12 @@ impl Chain {
         let link = links.of(&frame);
         self.head = link.next.load(Relaxed);
         Some((frame, link))
+    }
+
+    /// Starts fetching the links of the next few messages, if they arrived one after the other.
+    #[inline]
+    pub(crate) fn prefetch(&self, links: LinksView<'_>) {
+        [0, 2, 4].into_iter().for_each(|step| prefetch_index(links.0, self.head as usize + step));
     }
 
     /// Every message, in order.

@@ -1,7 +1,8 @@
 //! The idle chain that all workers share, and each worker's cache in front of it.
 
 use crate::class::Class;
-use crate::frame::{Chain, Frame, Links, MAX_MESSAGE, Memory, Message};
+use crate::frame::{Frame, Links, MAX_MESSAGE, Memory, Message};
+use arrayvec::ArrayVec;
 use crossbeam_queue::ArrayQueue;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -17,7 +18,8 @@ const FREED_AT_ONCE: u32 = 1024;
 
 pub(crate) struct Pool {
     pub(crate) links: Links,
-    idle: ArrayQueue<Chain>,
+    /// Arrays, since walking a chain of frames that have long been idle would miss the cache at each.
+    idle: ArrayQueue<ArrayVec<Frame, { MOVE as usize }>>,
     /// How many frames that is.
     idle_frames: AtomicU32,
 }
@@ -37,10 +39,9 @@ impl Pool {
     }
 
     fn give(&self, frames: impl Iterator<Item = Frame>) {
-        let mut chain = Chain::default();
-        frames.for_each(|frame| chain.push(frame, self.links.view()));
-        self.idle_frames.fetch_add(chain.len(), Relaxed);
-        self.idle.push(chain).expect("the idle queue has a slot for every batch of frames");
+        let batch = ArrayVec::from_iter(frames);
+        self.idle_frames.fetch_add(batch.len() as u32, Relaxed);
+        self.idle.push(batch).expect("the idle queue has a slot for every batch of frames");
     }
 }
 
@@ -141,9 +142,9 @@ impl<M: Memory> Frames<M> {
 
     #[cold]
     fn draw(&mut self) {
-        let mut chain = self.pool.idle.pop().unwrap_or_default();
-        self.pool.idle_frames.fetch_sub(chain.len(), Relaxed);
-        self.cache.extend(std::iter::from_fn(|| Some(chain.pop(self.pool.links.view())?.0)));
+        let batch = self.pool.idle.pop().unwrap_or_default();
+        self.pool.idle_frames.fetch_sub(batch.len() as u32, Relaxed);
+        self.cache.extend(batch);
     }
 
     #[cold]

@@ -129,6 +129,8 @@ impl<M: Memory> Worker<M> {
 
     /// Classifies a batch that arrived at `now`, and admits each message or sets it aside for its engine's owner.
     pub fn receive(&mut self, direction: Direction, batch: &mut Vec<Message>, now: u64) {
+        let links = self.links.view();
+        batch.iter().for_each(|message| links.prefetch(&message.frame));
         let (mut classes, mut rest) = ([Class::default(); crate::BATCH], batch.drain(..));
         while rest.len() > 0 {
             let count = self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);

@@ -97,6 +97,10 @@ impl Table {
                 [word] if word.field == Field::Payload => {
                     self.look_up(shape, packets, best, &mut lists, move |packet| word.payload(packet))
                 }
+                [first, second] if first.field == Field::Payload && second.field == Field::Payload => {
+                    let key = move |packet: &Packet<'_>| Some(fold(first.payload(packet)?, second.payload(packet)?));
+                    self.look_up(shape, packets, best, &mut lists, key)
+                }
                 [word] => self.look_up(shape, packets, best, &mut lists, move |packet| word.read(packet, direction)),
                 ref words => self.look_up(shape, packets, best, &mut lists, |packet| {
                     words.iter().try_fold(0, |key, word| Some(fold(key, word.read(packet, direction)?)))
