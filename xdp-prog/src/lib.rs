@@ -284,10 +284,6 @@ impl Gauges {
         self.shared().pulse[worker].store(monotonic, Relaxed);
     }
 
-    pub fn last_pulse(&self, worker: usize) -> u64 {
-        self.shared().pulse[worker].load(Relaxed)
-    }
-
     /// Lets XDP steer `packets` more into a queue: one for each frame lent, and for each packet that the kernel lost.
     #[inline]
     pub fn grant(&self, queue: usize, packets: u32) {

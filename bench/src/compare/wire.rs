@@ -55,6 +55,7 @@ struct Run {
     /// p50 and p99 in microseconds, if any urgent message arrived.
     urgent_latency: Option<[f64; 2]>,
     out_of_order: u64,
+    link_dropped: u64,
     generator_was_the_limit: bool,
 }
 
@@ -71,6 +72,7 @@ struct Row {
     // Totals over all runs.
     urgent_lost: u64,
     out_of_order: u64,
+    link_dropped: u64,
     runs_limited_by_generator: usize,
 }
 
@@ -87,6 +89,7 @@ impl Row {
             urgent_p99_us: latency(1),
             urgent_lost: runs.iter().map(|run| run.urgent_lost).sum(),
             out_of_order: runs.iter().map(|run| run.out_of_order).sum(),
+            link_dropped: runs.iter().map(|run| run.link_dropped).sum(),
             runs_limited_by_generator: runs.iter().filter(|run| run.generator_was_the_limit).count(),
         }
     }
@@ -147,6 +150,7 @@ fn measure(peer: Peer, setting: &Setting, load: &Load) -> Result<Run> {
         urgent_sent: sent.class(URGENT),
         urgent_latency: (urgent.received > 0).then(|| [0.5, 0.99].map(|at| urgent.latency_at(at).as_secs_f64() * 1e6)),
         out_of_order: all.out_of_order,
+        link_dropped: sent.link_dropped,
         generator_was_the_limit: sent.was_the_limit(all.received),
     })
 }
@@ -166,8 +170,11 @@ fn print(rows: &[Row], runs: NonZeroUsize) {
         ]
     });
     println!("Median (least to most) of {runs} runs\n\n{}\n", table(header, cells));
-    for Row { name, urgent_lost, out_of_order, runs_limited_by_generator: limited, .. } in rows {
+    for Row { name, urgent_lost, out_of_order, link_dropped, runs_limited_by_generator: limited, .. } in rows {
         println!("{name}: in all runs, {urgent_lost} urgent messages lost and {out_of_order} messages out of order");
+        if *link_dropped > 0 {
+            println!("{name}: the generator's own veth dropped {link_dropped} messages, which count as lost");
+        }
         if *limited > 0 {
             println!("{name}: the generator was the limit in {limited} of {runs} runs");
         }

@@ -54,7 +54,14 @@ impl Floodway {
 
 impl Forwarder for Floodway {
     fn stop(mut self: Box<Self>) -> Result<()> {
-        self.gateway.process.ensure_running()
+        self.gateway.process.ensure_running()?;
+        // So that a loss of urgent messages can be laid at the right door.
+        let stats = self.gateway.stats()?;
+        let (urgent, kernel) = (&stats["backends"][0]["priorities"][0]["receive"]["dropped"], &stats["kernel_dropped"]);
+        if *urgent != serde_json::json!({}) || *kernel != 0 {
+            eprintln!("floodway dropped these of its first priority: {urgent}; the kernel dropped {kernel} of any");
+        }
+        Ok(())
     }
 }
 

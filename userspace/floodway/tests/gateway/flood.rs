@@ -24,7 +24,7 @@ fn tenfold_overload_loses_no_urgent_message_and_keeps_the_pace() -> Result<()> {
 #[test]
 fn flat_out_loses_no_urgent_message() -> Result<()> {
     let rig = Rig::new(&config("unlimited", ""))?;
-    let sent = rig.send(Load { count: 1_500_000, ..Load::new(mix()) })?;
+    let sent = rig.send(Load { count: 1_500_000, cpu: Some(0), ..Load::new(mix()) })?;
     let (_, received) = rig.reconcile(sent.total())?;
     assert_eq!(received.class(URGENT).received, sent.class(URGENT));
     Ok(())

@@ -59,7 +59,7 @@ fn mix() -> [Class; 2] {
     [urgent(), Class { weight: 99, ..bulk() }]
 }
 
-/// All loads run on one CPU: a veth drops what a second CPU sends while the first is held up in the middle of receiving.
+/// Loads keep off the worker's CPU.
 fn load(classes: impl Into<Vec<Class>>, rate: u64, count: u64) -> Load {
     Load { rate: Some(rate), count, cpu: Some(0), ..Load::new(classes) }
 }
@@ -79,6 +79,9 @@ impl Rig {
     fn with_queues(config: &str, terminals: u32, backend: u32) -> Result<Self> {
         let [terminals, backend] = [terminals, backend].map(|queues| Link { queues, mtu: 1500 });
         let testbed = Testbed::with_links(terminals, backend)?;
+        // Without a qdisc, a veth drops what is sent while its softirq is held up, before XDP can see it.
+        let qdisc = ["qdisc", "add", "dev", testbed.terminals.interface, "root", "pfifo", "limit", "2000000"];
+        floodway_testbed::output_of(testbed.terminals.namespace.command("tc").args(qdisc))?;
         Ok(Self {
             gateway: Gateway::start(FLOODWAY, &testbed.gateway, config)?,
             sink: Sink::start(&testbed.backend)?,
