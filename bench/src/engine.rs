@@ -165,8 +165,9 @@ impl Rig {
     fn complete(&mut self) {
         assert_eq!(self.batch.len(), BATCH, "a whole batch waited, and nothing holds it back");
         self.core.complete_all(self.batch.drain(..).map(|message| message.frame), Ok(()));
-        let slots = self.ring[self.refilled % FRAMES..][..BATCH].iter_mut();
-        slots.zip(self.core.frames.take_some(BATCH)).for_each(|(slot, frame)| *slot = frame.lend());
+        for slot in self.ring[self.refilled % FRAMES..][..BATCH].iter_mut().rev() {
+            *slot = self.core.frames.take().expect("a batch was just freed").lend();
+        }
         self.refilled += BATCH;
     }
 

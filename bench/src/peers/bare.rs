@@ -13,7 +13,7 @@ use nix::net::if_::if_nametoindex;
 use super::Forwarder;
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/redirect.bpf.o"));
-/// Every ring can hold every frame, so no push ever falls short.
+/// Every ring can hold every frame.
 const FRAMES: u32 = 2048;
 const BATCH: u32 = 256;
 
@@ -30,7 +30,7 @@ impl Bare {
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };
             let mut input = Socket::bind(&umem, terminals, 0, sizes, Mode::Copy)?;
             let output = Socket::bind(&umem, backend, 0, sizes, Mode::SharedWith(&input))?;
-            input.fill((0..u64::from(FRAMES)).map(|frame| frame * FRAME_SIZE as u64));
+            input.fill((0..FRAMES).map(|frame| u64::from(frame) * FRAME_SIZE as u64));
             let link = redirect(terminals, &input)?;
             Ok(Self { _link: link, task: Task::spawn(Some(cpu), move |stop| forward(input, output, stop)) })
         })
@@ -63,7 +63,7 @@ fn forward(mut input: Socket, mut output: Socket, stop: &AtomicBool) -> Result<(
             input.wake(false);
         }
         output.complete(|address| sent.push(address));
-        input.fill(sent.drain(..));
+        input.fill(sent.drain(..sent.len().min(input.fill_room() as usize)));
     }
     Ok(())
 }

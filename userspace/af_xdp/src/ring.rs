@@ -71,20 +71,23 @@ impl<T: Copy> Producer<T> {
         self.0.word(self.0.offsets.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 
-    /// Draws from `entries` only as many as fit, publishes them at once, and says how many.
     #[inline]
-    pub(crate) fn push(&mut self, entries: impl IntoIterator<Item = T>) -> u32 {
-        let (start, slot) = (self.0.producer().load(Relaxed), self.0.slots());
-        let mut count = 0;
-        for entry in entries.into_iter().take(self.0.size.saturating_sub(self.pending()) as usize) {
+    pub(crate) fn room(&self) -> u32 {
+        self.0.size.saturating_sub(self.pending())
+    }
+
+    /// Publishes all of `entries` at once. It panics if they do not fit, since one that was left out would be a lost frame.
+    #[inline]
+    pub(crate) fn push(&mut self, entries: impl ExactSizeIterator<Item = T>) {
+        let (start, slot, count) = (self.0.producer().load(Relaxed), self.0.slots(), entries.len());
+        assert!(count <= self.room() as usize, "the ring has no room for {count} entries");
+        for (step, entry) in (0..count as u32).zip(entries) {
             // SAFETY: the slot is mapped, and the consumer has released it.
-            unsafe { slot(start.wrapping_add(count)).write(entry) };
-            count += 1;
+            unsafe { slot(start.wrapping_add(step)).write(entry) };
         }
         if count > 0 {
-            self.0.producer().store(start.wrapping_add(count), Release);
+            self.0.producer().store(start.wrapping_add(count as u32), Release);
         }
-        count
     }
 }
 
@@ -141,13 +144,14 @@ mod tests {
         for (before_wrap, push, pop) in (0..20).flat_map(|a| (1..12).flat_map(move |b| (1..12).map(move |c| (a, b, c))))
         {
             let (mut producer, mut consumer) = ends(8, 0u32.wrapping_sub(before_wrap));
-            let (mut source, mut expected, mut held) = (0u64.., 0, 0);
+            let (mut source, mut expected, mut held) = (0u32, 0, 0);
             for _ in 0..40 {
-                let pushed = producer.push(source.by_ref().take(push as usize));
-                assert_eq!(pushed, push.min(8 - held));
-                held += pushed;
+                assert_eq!(producer.room(), 8 - held);
+                let pushed = push.min(8 - held);
+                producer.push((source..source + pushed).map(u64::from));
+                (source, held) = (source + pushed, held + pushed);
                 assert_eq!((producer.pending(), consumer.waiting()), (held, held));
-                assert_eq!(consumer.newest(), Some(source.start - 1));
+                assert_eq!(consumer.newest(), Some(u64::from(source) - 1));
                 let popped = consumer.pop(pop, |entry| {
                     assert_eq!(entry, expected);
                     expected += 1;
@@ -160,12 +164,20 @@ mod tests {
     }
 
     #[test]
+    #[should_panic(expected = "no room for 3 entries")]
+    fn entries_that_do_not_fit_are_never_left_out_in_silence() {
+        let (mut producer, _) = ends(8, 0);
+        producer.push([0; 6].into_iter());
+        producer.push([0; 3].into_iter());
+    }
+
+    #[test]
     fn two_threads_agree_across_the_wrap() {
         let (mut producer, mut consumer) = ends(1024, u32::MAX - 50_000);
         let writer = std::thread::spawn(move || {
-            let mut source = 0..100_000u64;
+            let mut source = 0..100_000u32;
             while !source.is_empty() {
-                producer.push(source.by_ref());
+                producer.push(source.by_ref().take(producer.room() as usize).map(u64::from));
                 std::thread::yield_now();
             }
         });

@@ -178,10 +178,20 @@ impl Socket {
         })
     }
 
-    /// Lends frames for reception. Draws only as many as fit, and says how many.
+    /// How many frames can be lent now. The kernel frees a frame's slot only after it has published the packet in it, so
+    /// this may be fewer than have been received.
     #[inline]
-    pub fn fill(&mut self, addresses: impl IntoIterator<Item = u64>) -> u32 {
-        self.fill.push(addresses)
+    pub fn fill_room(&self) -> u32 {
+        self.fill.room()
+    }
+
+    /// Lends frames for reception.
+    ///
+    /// # Panics
+    /// If there is no [room](Self::fill_room) for them all.
+    #[inline]
+    pub fn fill(&mut self, addresses: impl ExactSizeIterator<Item = u64>) {
+        self.fill.push(addresses);
     }
 
     /// Visits up to `most` received packets, and says how many.
@@ -202,14 +212,13 @@ impl Socket {
         self.rx.waiting()
     }
 
-    /// Queues packets, which leave on [`kick`](Self::kick). Draws only as many as fit, and says how many.
+    /// Queues packets, which leave on [`kick`](Self::kick).
+    ///
+    /// # Panics
+    /// If they and the [unsent](Self::unsent) ones are more than the ring holds.
     #[inline]
-    pub fn transmit(&mut self, packets: impl IntoIterator<Item = Descriptor>) -> u32 {
-        self.tx.push(packets.into_iter().map(|packet| libc::xdp_desc {
-            addr: packet.address,
-            len: packet.len,
-            options: 0,
-        }))
+    pub fn transmit(&mut self, packets: impl ExactSizeIterator<Item = Descriptor>) {
+        self.tx.push(packets.map(|packet| libc::xdp_desc { addr: packet.address, len: packet.len, options: 0 }));
     }
 
     /// Packets in the TX ring that the kernel has not taken yet.

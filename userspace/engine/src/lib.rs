@@ -14,6 +14,7 @@ mod engine;
 mod envelope;
 mod frame;
 mod handoff;
+mod idle;
 mod pace;
 mod packet;
 mod pool;

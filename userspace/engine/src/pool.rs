@@ -1,47 +1,26 @@
-//! The idle chain that all workers share, and each worker's cache in front of it.
+//! The frames that all workers share, and each worker's cache of idle ones.
 
 use crate::class::Class;
 use crate::frame::{Frame, Links, MAX_MESSAGE, Memory, Message};
-use arrayvec::ArrayVec;
-use crossbeam_queue::ArrayQueue;
+use crate::idle::Idle;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// Idle frames move between workers this many at a time.
+/// A cache is filled, and emptied, to this many frames.
 const MOVE: u32 = 128;
 /// The most that a worker keeps to itself.
 pub(crate) const CACHE: u32 = 3 * MOVE;
 
-/// So many can come back together without the cache having to grow.
-const FREED_AT_ONCE: u32 = 1024;
+/// So many can come or go together without the cache having to grow.
+const AT_ONCE: u32 = 1024;
 
 pub(crate) struct Pool {
     pub(crate) links: Links,
-    /// Arrays, since walking a chain of frames that have long been idle would miss the cache at each.
-    idle: ArrayQueue<ArrayVec<Frame, { MOVE as usize }>>,
-    /// How many frames that is.
-    idle_frames: AtomicU32,
+    idle: Idle,
 }
 
 impl Pool {
     pub(crate) fn new(frames: u32) -> Self {
-        // Twice what can be needed: a slot stays taken until the worker that pops it gets to finish.
-        let pool = Self {
-            links: Links::new(frames),
-            idle: ArrayQueue::new(2 * frames.div_ceil(MOVE) as usize + 2),
-            idle_frames: 0.into(),
-        };
-        for first in (0..frames).step_by(MOVE as usize) {
-            pool.give((first..frames.min(first + MOVE)).map(Frame::reclaim));
-        }
-        pool
-    }
-
-    fn give(&self, frames: impl Iterator<Item = Frame>) {
-        let batch = ArrayVec::from_iter(frames);
-        self.idle_frames.fetch_add(batch.len() as u32, Relaxed);
-        self.idle.push(batch).expect("the idle queue has a slot for every batch of frames");
+        Self { links: Links::new(frames), idle: Idle::new(frames) }
     }
 }
 
@@ -49,12 +28,14 @@ impl Pool {
 pub struct Frames<M> {
     pub memory: M,
     cache: Vec<Frame>,
+    /// Where it draws from the idle chain next.
+    hand: usize,
     pool: Arc<Pool>,
 }
 
 impl<M: Memory> Frames<M> {
     pub(crate) fn new(pool: Arc<Pool>, memory: M) -> Self {
-        Self { memory, cache: Vec::with_capacity((CACHE + FREED_AT_ONCE) as usize), pool }
+        Self { memory, cache: Vec::with_capacity((CACHE + AT_ONCE) as usize), hand: 0, pool }
     }
 
     /// An idle frame. The pool is sized so that there is one for whoever keeps within its reserve.
@@ -66,13 +47,14 @@ impl<M: Memory> Frames<M> {
         self.cache.pop()
     }
 
-    /// Up to `most` idle frames. Fewer may not mean that there are no more; none does.
+    /// Up to `most` idle frames for a ring, in the order of their addresses: they will be out of any cache by the
+    /// time that they are used. Fewer may not mean that there are no more; none does.
     #[inline]
-    pub fn take_some(&mut self, most: usize) -> impl ExactSizeIterator<Item = Frame> + use<'_, M> {
-        if self.cache.len() < most.min(MOVE as usize) {
-            self.draw();
-        }
-        self.cache.drain(self.cache.len().saturating_sub(most)..)
+    pub fn take_in_order(&mut self, most: u32) -> impl ExactSizeIterator<Item = Frame> + use<'_, M> {
+        self.spill();
+        let kept = self.cache.len();
+        self.pool.idle.draw(&mut self.hand, most.min(AT_ONCE), &mut self.cache);
+        self.cache.drain(kept..)
     }
 
     #[inline]
@@ -86,7 +68,7 @@ impl<M: Memory> Frames<M> {
         let before = self.cache.len();
         self.cache.extend(frames);
         look(&self.cache[before..]);
-        while self.cache.len() > CACHE as usize {
+        if self.cache.len() > CACHE as usize {
             self.spill();
         }
     }
@@ -137,18 +119,17 @@ impl<M: Memory> Frames<M> {
 
     /// The idle frames in this cache, and those that no worker has cached.
     pub fn idle(&self) -> (u32, u32) {
-        (self.cache.len() as u32, self.pool.idle_frames.load(Relaxed))
+        (self.cache.len() as u32, self.pool.idle.len())
     }
 
     #[cold]
     fn draw(&mut self) {
-        let batch = self.pool.idle.pop().unwrap_or_default();
-        self.pool.idle_frames.fetch_sub(batch.len() as u32, Relaxed);
-        self.cache.extend(batch);
+        self.pool.idle.draw(&mut self.hand, MOVE, &mut self.cache);
     }
 
-    #[cold]
+    /// Keeps only the frames that were freed last.
+    #[inline(never)]
     fn spill(&mut self) {
-        self.pool.give(self.cache.drain(..MOVE as usize));
+        self.pool.idle.give(self.cache.drain(..self.cache.len().saturating_sub(MOVE as usize)));
     }
 }

@@ -111,15 +111,15 @@ impl Wire {
         if self.place.ring - self.lent.len >= least
             && let Some(socket) = &mut self.socket
         {
-            let wanted = self.place.ring.saturating_sub(self.lent.len + core.handed_off());
+            let wanted = self.place.ring.saturating_sub(self.lent.len + core.handed_off()).min(socket.fill_room());
             let mut filled = 0;
             while filled < wanted {
-                let frames = core.frames.take_some((wanted - filled) as usize).inspect(|frame| self.lent.enter(frame));
-                // The ring has room for all that the ledger allows.
-                match socket.fill(frames.map(|frame| memory::address(frame.lend()))) {
-                    0 => break,
-                    count => filled += count,
+                let frames = core.frames.take_in_order(wanted - filled).inspect(|frame| self.lent.enter(frame));
+                if frames.len() == 0 {
+                    break;
                 }
+                filled += frames.len() as u32;
+                socket.fill(frames.map(|frame| memory::address(frame.lend())));
             }
             let withheld = filled.min(self.to_withhold);
             self.to_withhold -= withheld;

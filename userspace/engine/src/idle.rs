@@ -1,0 +1,120 @@
+//! The idle chain that all workers share: a bit for each frame.
+//!
+//! Frames come back in the order in which messages leave, which priorities and turns have shuffled. Bits put them in
+//! the order of their addresses again, at no cost. Messages that arrive together then share pages and cache lines of
+//! links, which spares the worker and the kernel a TLB and a cache miss for most of them.
+
+use crate::frame::Frame;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+/// A hand goes round the frames in use, a quarter as many again, and this many more. The slack lets a stretch become
+/// idle as a whole before the hand is back, and the limit keeps a quiet gateway to a small part of its pool.
+const SLACK: u32 = 1024;
+
+pub(crate) struct Idle {
+    words: Box<[AtomicU64]>,
+    /// The set bits that nobody has claimed. Whoever lowers it is sure to find as many.
+    count: AtomicU32,
+    frames: u32,
+}
+
+impl Idle {
+    pub(crate) fn new(frames: u32) -> Self {
+        let words = (0..frames.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        let idle = Self { words, count: AtomicU32::new(0), frames };
+        idle.give((0..frames).map(Frame::reclaim));
+        idle
+    }
+
+    pub(crate) fn len(&self) -> u32 {
+        self.count.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn give(&self, frames: impl ExactSizeIterator<Item = Frame>) {
+        let (count, mut word, mut bits) = (frames.len() as u32, 0, 0);
+        let set = |word: u32, bits: u64| {
+            if bits != 0 {
+                self.words[word as usize].fetch_or(bits, Release);
+            }
+        };
+        for index in frames.map(Frame::lend) {
+            if index / 64 != word {
+                set(std::mem::replace(&mut word, index / 64), std::mem::take(&mut bits));
+            }
+            bits |= 1 << (index % 64);
+        }
+        set(word, bits);
+        self.count.fetch_add(count, Release);
+    }
+
+    /// Appends `most` frames, or all that there are, in rising order from where `hand` stands.
+    #[inline]
+    pub(crate) fn draw(&self, hand: &mut usize, most: u32, out: &mut Vec<Frame>) {
+        let (Ok(idle) | Err(idle)) = self.count.fetch_update(AcqRel, Acquire, |idle| Some(idle.saturating_sub(most)));
+        let (mut wanted, used) = (most.min(idle), self.frames - idle + most);
+        let mut end = self.words.len().min((used + used / 4 + SLACK).div_ceil(64) as usize);
+        while wanted > 0 {
+            if *hand >= end {
+                // Other workers may have taken what was idle within the limit.
+                (*hand, end) = (0, self.words.len());
+            }
+            let word = &self.words[*hand];
+            let all = word.load(Relaxed);
+            let beyond = if all.count_ones() > wanted { (0..wanted).fold(all, |rest, _| rest & (rest - 1)) } else { 0 };
+            if all != 0 {
+                let taken = word.fetch_and(!(all ^ beyond), Acquire) & (all ^ beyond);
+                out.extend(crate::members(taken).map(|bit| Frame::reclaim((*hand * 64 + bit) as u32)));
+                wanted -= taken.count_ones();
+            }
+            *hand += usize::from(beyond == 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::atomic::AtomicBool;
+
+    #[test]
+    fn shuffled_frames_come_back_in_order_and_from_a_small_part_of_the_pool() {
+        let (idle, mut random) = (Idle::new(100_000), fastrand::Rng::with_seed(1));
+        let (mut hand, mut ring, mut leaps) = (0, Vec::new(), 0);
+        idle.draw(&mut hand, 4000, &mut ring);
+        for _ in 0..1000 {
+            let mut batch: Vec<_> = ring.drain(..100).collect();
+            random.shuffle(&mut batch);
+            idle.give(batch.into_iter());
+            idle.draw(&mut hand, 100, &mut ring);
+            leaps += ring[3899..].windows(2).filter(|pair| pair[1].index() != pair[0].index() + 1).count();
+            assert!(ring.iter().all(|frame| frame.index() < 6400));
+        }
+        assert!(leaps < 40, "{leaps} leaps in some 17 rounds of the hand");
+    }
+
+    #[test]
+    fn threads_that_share_just_enough_frames_always_get_theirs_and_never_the_same() {
+        const EACH: u32 = 333;
+        let idle = Idle::new(3 * EACH);
+        let owned: Vec<_> = (0..3 * EACH).map(|_| AtomicBool::new(false)).collect();
+        let work = |seed| {
+            let (mut random, mut hand, mut held) = (fastrand::Rng::with_seed(seed), 0, Vec::new());
+            for _ in 0..20_000 {
+                let (before, wanted) = (held.len(), random.u32(..=EACH - held.len() as u32));
+                idle.draw(&mut hand, wanted, &mut held);
+                assert_eq!(held.len(), before + wanted as usize);
+                assert!(held[before..].iter().all(|frame| !owned[frame.index() as usize].swap(true, Relaxed)));
+                let kept = random.usize(..=held.len());
+                held[kept..].iter().for_each(|frame| owned[frame.index() as usize].store(false, Relaxed));
+                idle.give(held.drain(kept..));
+            }
+            idle.give(held.into_iter());
+        };
+        std::thread::scope(|scope| (0..3).for_each(|seed| drop(scope.spawn(move || work(seed)))));
+        let mut all = Vec::new();
+        idle.draw(&mut 0, 4 * EACH, &mut all);
+        assert!(all.iter().map(Frame::index).eq(0..3 * EACH));
+    }
+}
