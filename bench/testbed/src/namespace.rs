@@ -16,6 +16,11 @@ use nix::sys::signal::Signal;
 
 use crate::process::output_of;
 
+/// One frame that a timer sends on the forwarder's core would draw a veth's polling, and with it XDP, to that core for
+/// as long as a flood lasts. So an interface says all that it has to within a tick of coming up.
+const QUIET_IPV6: [(&str, &str); 3] =
+    [("accept_dad", "0"), ("router_solicitations", "0"), ("mldv2_unsolicited_report_interval", "1")];
+
 #[derive(Clone)]
 pub struct Namespace(Arc<File>);
 
@@ -26,8 +31,10 @@ impl Namespace {
             unshare(CloneFlags::CLONE_NEWNET).context(
                 "cannot make a private network namespace: run as root (or with CAP_SYS_ADMIN and CAP_NET_ADMIN)",
             )?;
-            std::fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")
-                .context("cannot set up IPv6 in a private network namespace")?;
+            for (setting, value) in QUIET_IPV6 {
+                std::fs::write(format!("/proc/sys/net/ipv6/conf/default/{setting}"), value)
+                    .context("cannot set up IPv6 in a private network namespace")?;
+            }
             anyhow::Ok(Self(Arc::new(File::open("/proc/thread-self/ns/net")?)))
         })?;
         namespace.ip("link set lo up")?;

@@ -17,6 +17,10 @@ impl<T> Tray<T> {
         self.items.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
     /// In bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()

@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// With this many bytes of lost messages that the handler has yet to hear of, it may send no more.
 const UNHEARD: usize = 8 << 20;
+/// A backlog goes through the hatch so many messages at a time, as waking the other thread costs as much as a batch.
+const GATHER: usize = 4 * BATCH;
 
 pub(super) struct Handover {
     backend: usize,
@@ -22,6 +24,8 @@ pub(super) struct Handover {
     stuck: u64,
     /// Copies that are not through the hatch yet.
     staged: Tray<Label>,
+    /// They are part of a backlog, and the next batch can join them.
+    gathering: bool,
     /// Bytes of lost messages that are not through it either.
     unheard: usize,
     taken: Outbox,
@@ -29,8 +33,9 @@ pub(super) struct Handover {
 
 impl Handover {
     pub(super) fn new(backend: usize, in_flight: u32, hatch: Arc<Hatch>) -> Self {
-        let (lent, tickets, staged, unheard, taken, stuck) = Default::default();
-        Self { backend, hatch, lent, tickets, in_flight, out: [0; MAX_PRIORITIES], stuck, staged, unheard, taken }
+        let (lent, tickets, staged, gathering, unheard, taken, stuck) = Default::default();
+        let out = [0; MAX_PRIORITIES];
+        Self { backend, hatch, lent, tickets, in_flight, out, stuck, staged, gathering, unheard, taken }
     }
 
     fn lent_out(&self) -> u32 {
@@ -77,6 +82,8 @@ impl Line for Handover {
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
         messages.iter().for_each(|message| core.frames.memory.prefetch(message));
+        let priority = |at: usize| messages.get(at).map(|message| core.label(&message.frame).0);
+        let is_backlog = priority(0) == priority(BATCH - 1);
         for message in messages.drain(..) {
             let ticket = self.tickets.pop().unwrap_or_else(|| {
                 self.lent.push(None);
@@ -87,11 +94,13 @@ impl Line for Handover {
             self.staged.push(Label { ticket, priority, arrived }, |bytes| core.frames.copy(&message, bytes));
             self.lent[ticket as usize] = Some(message.frame);
         }
+        self.gathering = is_backlog && self.staged.len() < GATHER && self.room(0) == BATCH;
     }
 
     fn flush(&mut self, core: &mut Core) {
         let losses = core.engine(self.backend).expect("the line is its owner's").0.losses();
-        if (!losses.is_empty() || !self.staged.is_empty())
+        if !std::mem::take(&mut self.gathering)
+            && (!losses.is_empty() || !self.staged.is_empty())
             && let Ok(mut inbox) = self.hatch.inbox.try_lock()
         {
             inbox.messages.take_from(&mut self.staged);
