@@ -3,18 +3,43 @@
 use crate::packet::Packet;
 
 /// The ones'-complement sum of `bytes`, in memory order, not yet folded.
-#[inline]
+#[inline(always)]
 fn sum(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<4>();
-    let mut last = [0; 4];
-    last.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
-    words.iter().chain([&last]).map(|&word| u64::from(u32::from_ne_bytes(word))).sum()
+    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+    let word = |&word: &[u8; 4]| u64::from(u32::from_ne_bytes(word));
+    words.iter().map(word).sum::<u64>() + word(&last)
 }
 
-#[inline]
+#[inline(always)]
 fn fold(sum: u64) -> u16 {
-    // Ones'-complement arithmetic is arithmetic modulo 0xffff, in which a sum that is not empty is never 0.
-    (sum.wrapping_sub(1) % 0xffff + 1) as u16
+    // Adding a number to its own halves swapped leaves their sum, with the carry brought round, in the upper half.
+    let half = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
+    (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
+}
+
+/// `addresses` are the source and the destination, side by side.
+#[inline(always)]
+fn pseudo_header<const N: usize>(addresses: &[u8; N], datagram_len: u16) -> u64 {
+    sum(addresses) + u64::from(17u16.to_be()) + u64::from(datagram_len.to_be())
+}
+
+/// What goes in the field, for this sum of all that it covers. Zero would mean that there is none.
+#[inline(always)]
+fn field(sum: u64) -> [u8; 2] {
+    match !fold(sum) {
+        0 => [0xff; 2],
+        checksum => checksum.to_ne_bytes(),
+    }
+}
+
+/// A whole UDP header.
+#[inline(always)]
+pub(crate) fn udp_header<const N: usize>(addresses: &[u8; N], ports: [u16; 2], payload: &[u8]) -> [[u8; 2]; 4] {
+    let len = payload.len() as u16 + 8;
+    let mut header = [ports[0], ports[1], len, 0].map(u16::to_be_bytes);
+    header[3] = field(pseudo_header(addresses, len) + sum(header.as_flattened()) + sum(payload));
+    header
 }
 
 impl Packet<'_> {
@@ -23,11 +48,14 @@ impl Packet<'_> {
         &self.bytes[self.payload_start() - 8..][..self.payload_len() + 8]
     }
 
-    #[inline]
+    #[inline(always)]
     fn pseudo_header(&self) -> u64 {
-        let addresses =
-            if self.v6 { sum(&self.bytes[self.ip() + 8..][..32]) } else { sum(&self.bytes[self.ip() + 12..][..8]) };
-        addresses + u64::from(17u16.to_be()) + u64::from((self.payload_len() as u16 + 8).to_be())
+        let (header, len) = (&self.bytes[self.ip()..], self.payload_len() as u16 + 8);
+        if self.v6 {
+            pseudo_header::<32>(header[8..].first_chunk().expect("it was parsed"), len)
+        } else {
+            pseudo_header::<8>(header[12..].first_chunk().expect("it was parsed"), len)
+        }
     }
 
     #[inline]
@@ -36,7 +64,7 @@ impl Packet<'_> {
     }
 
     /// A sender on this host, or in a guest of it, leaves only the pseudo-header's sum in the field.
-    #[inline]
+    #[inline(always)]
     fn is_unfinished(&self) -> bool {
         self.stored_checksum() == fold(self.pseudo_header())
     }
@@ -48,21 +76,13 @@ pub fn finish_checksum(frame: &mut [u8]) {
     if let Ok(packet) = Packet::parse(frame)
         && packet.is_unfinished()
     {
-        let (at, checksum) = (packet.payload_start() - 2, !fold(sum(packet.datagram())));
-        frame[at..at + 2].copy_from_slice(&if checksum == 0 { 0xffff } else { checksum }.to_ne_bytes());
+        let (at, checksum) = (packet.payload_start() - 2, field(sum(packet.datagram())));
+        frame[at..at + 2].copy_from_slice(&checksum);
     }
 }
 
-/// Writes the sum that [`finish_checksum`] knows an unfinished checksum by.
-#[inline]
-pub(crate) fn leave_unfinished(frame: &mut [u8]) {
-    let packet = Packet::parse(frame).expect("the frame holds a datagram");
-    let (at, sum) = (packet.payload_start() - 2, fold(packet.pseudo_header()));
-    frame[at..at + 2].copy_from_slice(&sum.to_ne_bytes());
-}
-
 /// An IPv4 header's checksum, in memory order. That of a header with a right one in it is 0.
-#[inline]
+#[inline(always)]
 pub(crate) fn header_checksum(header: &[u8]) -> u16 {
     !fold(sum(header))
 }
@@ -73,7 +93,7 @@ impl<'a> Packet<'a> {
     pub fn verified(frame: &'a [u8]) -> Option<Self> {
         Self::parse(frame).ok().filter(|packet| {
             let header = packet.v6 || header_checksum(&frame[packet.ip()..packet.payload_start() - 8]) == 0;
-            let right = || packet.is_unfinished() || fold(packet.pseudo_header() + sum(packet.datagram())) == 0xffff;
+            let right = || fold(packet.pseudo_header() + sum(packet.datagram())) == 0xffff;
             // Only IPv4 may go without.
             header && if packet.stored_checksum() == 0 { !packet.v6 } else { right() }
         })

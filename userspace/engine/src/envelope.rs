@@ -1,6 +1,6 @@
 //! Headers for a payload that has none: a handler's, or one from an ordinary socket.
 
-use crate::checksum::{header_checksum, leave_unfinished};
+use crate::checksum::{header_checksum, udp_header};
 use crate::packet::Packet;
 use std::net::{IpAddr, SocketAddr};
 
@@ -39,13 +39,15 @@ impl Envelope {
         usize::from(u16::MAX) - if self.to.is_ipv4() { 28 } else { 8 }
     }
 
-    /// Appends a whole frame, whose UDP checksum is left for [`finish_checksum`](crate::finish_checksum). `id` lets a
-    /// router fragment it.
+    /// Appends a whole frame. `id` lets a router fragment it.
     #[inline]
     pub fn wrap(&self, link: &LinkHeader, id: u16, payload: &[u8], out: &mut Vec<u8>) {
         let (start, len, class) = (out.len(), payload.len() as u16 + 8, self.dscp << 2);
-        out.extend_from_slice(&link.bytes[..link.len.into()]);
-        match (self.from.ip(), self.to.ip()) {
+        let ports = [self.from.port(), self.to.port()];
+        // Copies of a fixed size need no call.
+        out.extend_from_slice(&link.bytes);
+        out.truncate(start + usize::from(link.len));
+        let udp = match (self.from.ip(), self.to.ip()) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 let ([l0, l1], [i0, i1]) = ((len + 20).to_be_bytes(), id.to_be_bytes());
                 let mut ip =
@@ -53,17 +55,19 @@ impl Envelope {
                 [ip[2][2], ip[2][3]] = header_checksum(ip.as_flattened()).to_ne_bytes();
                 out.extend_from_slice(&[0x08, 0x00]);
                 out.extend_from_slice(ip.as_flattened());
+                udp_header::<8>(&zerocopy::transmute!([from.octets(), to.octets()]), ports, payload)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let [l0, l1] = len.to_be_bytes();
+                let ([l0, l1], addresses) = (len.to_be_bytes(), zerocopy::transmute!([from.octets(), to.octets()]));
+                let udp = udp_header::<32>(&addresses, ports, payload);
                 out.extend_from_slice(&[0x86, 0xdd, 0x60 | class >> 4, class << 4, 0, 0, l0, l1, UDP, HOP_LIMIT]);
-                out.extend_from_slice([from.octets(), to.octets()].as_flattened());
+                out.extend_from_slice(&addresses);
+                udp
             }
             _ => panic!("an envelope's addresses are of one family"),
-        }
-        out.extend_from_slice([self.from.port(), self.to.port(), len, 0].map(u16::to_be_bytes).as_flattened());
+        };
+        out.extend_from_slice(udp.as_flattened());
         out.extend_from_slice(payload);
-        leave_unfinished(&mut out[start..]);
     }
 }
 
@@ -79,8 +83,9 @@ impl Packet<'_> {
     pub fn link_back(&self) -> LinkHeader {
         let (mut link, len) = (NO_LINK, self.ip() - 2);
         if self.bytes[0] & 1 == 0 {
-            link.bytes.copy_from_slice(&self.bytes[..20]);
-            link.bytes[..12].rotate_left(6);
+            link.bytes[..6].copy_from_slice(&self.bytes[6..12]);
+            link.bytes[6..12].copy_from_slice(&self.bytes[..6]);
+            link.bytes[12..].copy_from_slice(&self.bytes[12..20]);
             link.len = len as u8;
         }
         link
@@ -90,7 +95,6 @@ impl Packet<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finish_checksum;
     use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
     #[test]
@@ -107,8 +111,6 @@ mod tests {
             let (payload, mut frame): (Vec<u8>, _) = ((0..len).map(|_| random.u8(..)).collect(), Vec::new());
             let link = LinkHeader { bytes: *b"\x02bcdef\x02hijkl\x81\x00\x00\x07    ", len: 16 };
             envelope.wrap(&link, 7, &payload, &mut frame);
-            assert!(Packet::verified(&frame).is_some(), "an unfinished checksum passes");
-            finish_checksum(&mut frame);
 
             let sliced = SlicedPacket::from_ethernet(&frame).unwrap();
             let Some(TransportSlice::Udp(udp)) = sliced.transport else { panic!("no UDP") };

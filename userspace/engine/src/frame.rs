@@ -56,6 +56,11 @@ pub trait Memory {
         &self.frame(&message.frame)[message.start.into()..][..message.len.into()]
     }
 
+    #[inline]
+    fn message_mut<'a>(&'a mut self, message: &'a mut Message) -> &'a mut [u8] {
+        &mut self.frame_mut(&mut message.frame)[message.start.into()..][..message.len.into()]
+    }
+
     /// Copies at most [`MAX_MESSAGE`] bytes into a frame.
     #[inline]
     fn write(&mut self, mut frame: Frame, bytes: &[u8]) -> Message {

@@ -68,12 +68,8 @@ fn list_shows_what_waits() -> Result<()> {
 }
 
 #[test]
-fn export_is_private_and_finishes_checksums() -> Result<()> {
-    let mut spooled = thirty();
-    // What a sender on the same host leaves there: the sum of the addresses, the protocol and the length.
-    let sum: u32 = 0xc000 + 0x0201 + 0xc000 + 0x02c8 + 17 + 18;
-    spooled[0].1[40..42].copy_from_slice(&((sum % 0xffff) as u16).to_be_bytes());
-    let rig = Rig::new(&spooled)?;
+fn export_is_private() -> Result<()> {
+    let rig = Rig::new(&thirty())?;
     let pcap = rig.folder.path().join("out.pcap");
     for _new_then_existing in 0..2 {
         output_of(&mut rig.command(&["export", "spool", "out.pcap"]))?;

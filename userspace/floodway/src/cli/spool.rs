@@ -85,8 +85,7 @@ fn export(directory: &Path, pcap: &Path) -> Result<()> {
         queue.damage.iter().for_each(warn);
         for record in queue.records() {
             match record {
-                Ok(Message { arrived, mut bytes }) => {
-                    floodway_engine::finish_checksum(&mut bytes);
+                Ok(Message { arrived, bytes }) => {
                     writer.write(arrived, &bytes)?;
                     exported += 1;
                 }

@@ -11,7 +11,7 @@ use crate::host::{Links, Sockets, Tap};
 use crate::memory::Core;
 use crate::{Error, Result};
 use floodway_engine::settings::Backend;
-use floodway_engine::{BATCH, Direction, MAX_MESSAGE, Memory, Message, Reason, finish_checksum};
+use floodway_engine::{BATCH, Direction, MAX_MESSAGE, Memory, Message, Reason};
 use lookout::Lookout;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -75,12 +75,11 @@ impl Line for Local {
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
         let (count, mut charged) = (messages.len() as u64, 0);
-        for Message { mut frame, start, len } in messages.drain(..) {
-            let bytes = &mut core.frames.memory.frame_mut(&mut frame)[start.into()..][..len.into()];
-            finish_checksum(bytes);
+        for message in messages.drain(..) {
+            let bytes = core.frames.memory.message(&message);
             charged += charge(bytes.len());
             let outcome = self.tap.write(bytes).map_err(|_| Reason::SendFailed);
-            core.complete(frame, outcome);
+            core.complete(message.frame, outcome);
         }
         self.gate.messages.fetch_add(count, Relaxed);
         self.gate.sent.fetch_add(charged, Release);

@@ -148,12 +148,14 @@ impl Line for Wire {
             });
             if count > 0 {
                 self.last_arrival = now;
+                // Now, while the headers are in the cache anyway.
+                self.batch.iter_mut().for_each(|message| finish_checksum(core.frames.memory.message_mut(message)));
                 core.receive(self.place.arriving, &mut self.batch, now);
             }
             // With busy polling the backlog is in the NIC, which drops blindly, so that is what must be emptied.
             let more = count == BATCH as u32
                 || socket.wake(now.saturating_sub(self.last_arrival) < EXPECTANT) >= BATCH as u32 / 2;
-            self.refill(core, BATCH as u32);
+            self.refill(core, (self.place.ring / 64).max(BATCH as u32));
             received += count;
             if !more {
                 break;
@@ -174,11 +176,10 @@ impl Line for Wire {
     }
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
-        let (view, socket) = (&mut core.frames.memory, self.socket.as_mut().expect("a closed wire has no room"));
-        // After a wait in the chains they are out of the cache.
-        messages.iter().for_each(|message| view.prefetch(message));
-        socket.transmit(messages.drain(..).map(|mut message| {
-            finish_checksum(&mut view.frame_mut(&mut message.frame)[message.start.into()..][..message.len.into()]);
+        let socket = self.socket.as_mut().expect("a closed wire has no room");
+        socket.transmit(messages.drain(..).map(|message| {
+            // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
+            core.frames.memory.prefetch(&message);
             self.in_flight.enter(&message.frame);
             memory::lend(message)
         }));

@@ -129,8 +129,7 @@ impl<'a> Simulation<'a> {
         let sent = self.batch.len();
         for mut message in self.batch.drain(..) {
             if let Some(output) = &mut self.output {
-                let frame = self.core.frames.memory.frame_mut(&mut message.frame);
-                let bytes = &mut frame[message.start.into()..][..message.len.into()];
+                let bytes = self.core.frames.memory.message_mut(&mut message);
                 finish_checksum(bytes);
                 output.write(self.now, bytes)?;
             }
