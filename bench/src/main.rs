@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use floodway_bench::{compare, demo, disk, engine, time};
+use floodway_bench::{compare, demo, disk, engine, load, time};
 
 /// Load tests for floodway, and comparisons with its peers
 #[derive(Parser)]
@@ -10,6 +10,14 @@ use floodway_bench::{compare, demo, disk, engine, time};
 enum Command {
     /// Flood a slow backend in private network namespaces, first without floodway and then with it
     Demo(demo::Options),
+    /// Send one load, and report loss and latency by priority
+    Load(load::Single),
+    /// Find the highest rate without loss, in the style of RFC 2544
+    Search(load::Search),
+    /// Offer growing multiples of what the gateway can deliver
+    Overload(load::Overload),
+    /// Count the frames of the kernel's pktgen, and their loss and latency
+    Sink(load::pktgen::Options),
     /// Measure the engine in memory, from parsing to completion
     Engine(engine::Options),
     /// Measure what rule edits, idling, backlogs and neighbours cost a running gateway
@@ -31,7 +39,7 @@ enum Comparison {
     Nats(compare::nats::Options),
     /// Taking messages to disk, against rsyslog's disk-assisted queue and the disk's own speed
     Sweep(compare::sweep::Options),
-    /// The engine, the wire at 60 and 1514 bytes, and sweeping, one after another
+    /// Every comparison, one after another, with the wire at 64 and 1518 bytes
     All(compare::all::Options),
 }
 
@@ -45,6 +53,10 @@ fn run(command: Command) -> Result<()> {
     let _scratch = scratch_directory()?;
     match command {
         Command::Demo(options) => demo::run(&options),
+        Command::Load(options) => load::single(&options),
+        Command::Search(options) => load::search(&options),
+        Command::Overload(options) => load::overload(&options),
+        Command::Sink(options) => load::pktgen::run(&options),
         Command::Engine(options) => engine::run(&options),
         Command::Time(options) => time::run(&options),
         Command::Compare(Comparison::All(options)) => compare::all::run(&options),

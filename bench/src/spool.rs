@@ -12,7 +12,7 @@ use floodway_spool::{Found, Queue, Spool};
 use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
 
 use crate::disk::Disk;
-use crate::report::timed;
+use crate::figures::timed;
 use crate::traffic::{HEADERS_SIZE, LOG_SIZE};
 
 const RECORD: usize = HEADERS_SIZE + LOG_SIZE;

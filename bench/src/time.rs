@@ -1,5 +1,7 @@
 //! `time`: what floodway's features cost, through the `floodway` command on the testbed.
 
+mod watching;
+
 use std::fmt::Write;
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -10,10 +12,10 @@ use floodway_testbed::{Class, Gateway, Load, Sink, TO_BACKEND, Testbed};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-use crate::disk::Disk;
+use crate::Machine;
+use crate::figures::{Figure, print_figures, timed};
 use crate::peers::floodway::{Floodway, Rules};
 use crate::peers::{Cpus, Setting};
-use crate::report::{Figure, print_figures, timed};
 use crate::traffic::{ONE_KEY, SWEEPING, URGENT, logs};
 
 // In messages a second: the backend's pace, the messages whose latency is measured, and a flood.
@@ -27,7 +29,7 @@ const SMALL_POOL: u32 = 2048;
 #[derive(clap::Args)]
 pub struct Options {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "commands,idle,backlog,neighbour,memory")]
+    #[arg(long, value_delimiter = ',', default_value = "commands,idle,backlog,neighbour,memory,watching")]
     only: Vec<Subject>,
     /// How long a run watches latency, CPU use or a returning backlog
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
@@ -39,13 +41,7 @@ pub struct Options {
     #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pools: u32,
     #[command(flatten)]
-    disk: Disk,
-    /// Cores for the load and floodway's worker [default: the first and the last]
-    #[arg(long, value_name = "LOAD,WORKER")]
-    cpus: Option<Cpus>,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
+    machine: Machine,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -60,6 +56,8 @@ enum Subject {
     Neighbour,
     /// Peak memory with a large backlog, and after a restart on it
     Memory,
+    /// Flat-out throughput with ten scrapes a second and `top` open, over that without
+    Watching,
 }
 
 /// A name, a unit and a value.
@@ -68,7 +66,7 @@ type Sample = (String, &'static str, f64);
 pub fn run(options: &Options) -> Result<()> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(60);
     ensure!(allowed.contains(&options.duration), "--duration must be between 100ms and 1m");
-    let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
+    let cpus = options.machine.cpus()?;
     let mut samples = Vec::new();
     for round in 1..=options.runs.get() {
         eprintln!("round {round} of {}", options.runs);
@@ -80,6 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
                 Subject::Backlog => run.backlog(),
                 Subject::Neighbour => run.neighbour(),
                 Subject::Memory => run.memory(),
+                Subject::Watching => run.watching(),
             };
             samples.extend(measured.with_context(|| format!("cannot measure {subject:?}"))?);
         }
@@ -89,7 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
         let values = samples.extract_if(.., |sample| sample.0 == name).map(|sample| sample.2);
         figures.push(Figure::new(&name, unit, values));
     }
-    print_figures(&figures, options.json);
+    print_figures(&figures, options.machine.json);
     Ok(())
 }
 
@@ -189,7 +188,7 @@ impl Run<'_> {
 
     fn start(&self, rules: &str, overrides: toml::Table) -> Result<Floodway> {
         let setting = Setting::new(self.cpus.forwarder, Rules::Config(rules.into()));
-        let setting = Setting { pace: Some(PACE), disk: self.options.disk.clone(), ..setting };
+        let setting = Setting { pace: Some(PACE), disk: self.options.machine.disk.clone(), ..setting };
         Floodway::start_with(&self.testbed, &setting, overrides)
     }
 

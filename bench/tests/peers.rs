@@ -50,7 +50,7 @@ fn a_light_load_is_reported_without_loss() -> Result<()> {
 
 #[test]
 fn bad_options_are_refused_by_name() {
-    for option in ["--frame-size 59", "--duration 1ms", "--cpus 0", "--cpus 0,99999", "--runs 0"] {
+    for option in ["--size 63", "--duration 1ms", "--cpus 0", "--cpus 0,99999", "--runs 0"] {
         let error = bench(&format!("compare wire {option}")).unwrap_err().to_string();
         let (_command, complaint) = error.split_once(" failed ").unwrap();
         assert!(complaint.contains(option.split(' ').next().unwrap()), "{error}");
@@ -60,11 +60,19 @@ fn bad_options_are_refused_by_name() {
 #[test]
 fn every_comparison_runs_with_every_peer() -> Result<()> {
     let report: Value = serde_json::from_str(&bench("compare all --quick --runs 1 --json")?)?;
-    let peers = report["wire --frame-size=1514"]["peers"].as_array().expect("a row for each peer");
+    let peers = report["wire --size=1518"]["peers"].as_array().expect("a row for each peer");
     assert_eq!(peers.len(), 5);
     assert!(peers.iter().all(|peer| peer["delivered_per_second"]["median"].as_f64() > Some(0.0)), "{report}");
     assert!(report["engine"]["sides"][0]["messages_per_second"]["median"].as_f64() > Some(0.0), "{report}");
     assert!(report["sweep"].is_object(), "{report}");
+    Ok(())
+}
+
+#[test]
+fn every_feature_is_timed() -> Result<()> {
+    let report: Value = serde_json::from_str(&bench("time --runs 1 --duration 100ms --pools 2 --json")?)?;
+    let figures = report["figures"].as_array().expect("a row for each figure");
+    assert!(figures.len() > 20 && figures.iter().all(|figure| figure["median"].is_f64()), "{report}");
     Ok(())
 }
 

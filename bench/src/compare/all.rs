@@ -9,11 +9,13 @@ use serde_json::{Map, Value};
 use crate::disk::Disk;
 
 /// The arguments after `compare`, those that `--quick` adds, and whether it takes `--spool-directory`.
-const COMPARISONS: [(&str, &str, bool); 4] = [
+const COMPARISONS: [(&str, &str, bool); 6] = [
     ("engine", "--rules=16", false),
-    ("wire --frame-size=60", "--duration=400ms --rate=2000", true),
-    ("wire --frame-size=1514", "--duration=400ms --rate=2000", true),
+    ("wire --size=64", "--duration=400ms --rate=2000", true),
+    ("wire --size=1518", "--duration=400ms --rate=2000", true),
     ("sweep", "--duration=200ms --max-rate=5000 --spool-mib=4", true),
+    ("echo", "--duration=100ms", false),
+    ("nats", "--messages=1000", false),
 ];
 
 #[derive(clap::Args)]

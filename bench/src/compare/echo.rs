@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use floodway::{Config, Gateway, Message};
-use floodway_testbed::{BRIDGE, Class, GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, pin};
+use floodway_testbed::{Class, GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, pin};
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, recvmmsg, sendmmsg, setsockopt, sockopt};
 
 use super::{in_turn, print_rates};
@@ -57,11 +57,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// One interface, without a bridge in the plain server's way.
 fn host() -> Result<Testbed> {
-    let testbed = Testbed::new()?;
-    testbed.gateway.ip(&format!("link delete {BRIDGE}"))?;
-    testbed.gateway.ip(&format!("link set {TO_TERMINALS} address 02:00:00:00:00:fe"))?;
-    testbed.gateway.ip(&format!("address add {}/24 dev {TO_TERMINALS}", GATEWAY.v4))?;
-    testbed.gateway.ip(&format!("neighbour add {} lladdr 02:00:00:00:00:01 dev {TO_TERMINALS}", TERMINAL.v4))?;
+    let testbed = Testbed::without_bridge()?;
+    testbed.gateway.ip(&format!("neighbour add {} lladdr {} dev {TO_TERMINALS}", TERMINAL.v4, TERMINAL.mac_text()))?;
     Ok(testbed)
 }
 

@@ -8,8 +8,8 @@ use floodway_testbed::{output_of, pin};
 use serde::Serialize;
 
 use super::{in_turn, ratio};
+use crate::figures::{Spread, cell, table};
 use crate::peers::{Cpus, acl_sched::AclSched};
-use crate::report::{Spread, cell, table};
 
 /// Standing queues are other work than floodway is given here, but DPDK is faster with them, so both are shown.
 const DPDK_BACKLOG: u32 = 4096;

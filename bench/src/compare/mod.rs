@@ -11,7 +11,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 
-use crate::report::{Spread, cell, table};
+use crate::figures::{Spread, cell, table};
 
 /// Measures every contender once a round, and returns each one's results.
 fn in_turn<C, T>(contenders: &[C], rounds: NonZeroUsize, measure: impl Fn(&C) -> Result<T>) -> Result<Vec<Vec<T>>> {

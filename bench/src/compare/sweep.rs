@@ -8,24 +8,22 @@ use floodway_testbed::{BACKEND, Load, Sent, Sink, Testbed, wait_until};
 
 use super::in_turn;
 use crate::disk::Disk;
+use crate::figures::{Figure, print_figures};
+use crate::load::search::{self, highest_rate};
+use crate::peers::Setting;
 use crate::peers::floodway::{Floodway, Rules};
 use crate::peers::rsyslog::Rsyslog;
-use crate::peers::{Cpus, Setting};
-use crate::report::{Figure, print_figures};
 use crate::spool;
 use crate::traffic::{SWEEPING, logs};
+use crate::{Machine, length};
 
 /// The pace at which a backlog returns to be checked.
 const RETURN_RATE: u64 = 500_000;
-/// How far a search moves while all its trials have ended alike.
-const STRIDE: f64 = 1.3;
-/// A search that loses messages even at this rate gives up.
-const LEAST_RATE: f64 = 1000.0;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The length of a trial. Memory flatters short ones, above all for the slower side
-    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1s", value_parser = length)]
     duration: Duration,
     /// Trials in each search for the highest rate without loss; it goes on until one loses nothing
     #[arg(long, default_value = "5")]
@@ -43,13 +41,7 @@ pub struct Options {
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     start_up_mib: Option<u32>,
     #[command(flatten)]
-    disk: Disk,
-    /// Cores for the load and floodway's worker [default: the first and the last]
-    #[arg(long, value_name = "LOAD,WORKER")]
-    cpus: Option<Cpus>,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
+    machine: Machine,
 }
 
 /// One load at one rate, on a fresh testbed.
@@ -67,31 +59,40 @@ impl Trial {
     }
 }
 
+impl search::Trial for Trial {
+    fn offered(&self) -> f64 {
+        self.sent.rate()
+    }
+
+    fn kept(&self) -> f64 {
+        self.kept as f64 / self.sent.total() as f64
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let figures = match options.start_up_mib {
         Some(mib) => {
-            let seconds = spool::start_up(&options.disk, mib.into(), options.runs.get())?;
+            let seconds = spool::start_up(&options.machine.disk, mib.into(), options.runs.get())?;
             vec![Figure::new(format!("opening a spool of {mib} MiB"), "ms", seconds.iter().map(|time| time * 1e3))]
         }
         None => compare(options)?,
     };
-    print_figures(&figures, options.json);
+    print_figures(&figures, options.machine.json);
     Ok(())
 }
 
 fn compare(options: &Options) -> Result<Vec<Figure>> {
-    ensure!(options.duration >= Duration::from_millis(100), "--duration must be at least 100ms");
-    let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
+    let cpus = options.machine.cpus()?;
     let setting = Setting {
         pace: Some(RETURN_RATE),
-        disk: options.disk.clone(),
+        disk: options.machine.disk.clone(),
         ..Setting::new(cpus.forwarder, Rules::Config(SWEEPING.into()))
     };
     let load = |rate| Load { rate, duration: options.duration, cpu: Some(cpus.load), ..Load::new([logs()]) };
     let rounds = in_turn(&[()], options.runs, |()| {
         let ours = search("floodway", options, |rate| floodway(&setting, load(rate)))?;
-        let theirs = search("rsyslog", options, |rate| rsyslog(&options.disk, load(rate)))?;
-        Ok(([ours, theirs], spool::speed(&options.disk, options.spool_mib.into())?))
+        let theirs = search("rsyslog", options, |rate| rsyslog(&options.machine.disk, load(rate)))?;
+        Ok(([ours, theirs], spool::speed(&options.machine.disk, options.spool_mib.into())?))
     })?
     .remove(0);
 
@@ -123,32 +124,19 @@ fn compare(options: &Options) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// The fastest trial that lost nothing. What the first one kept is the first guess.
+/// The fastest trial that lost nothing.
 fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<Trial>) -> Result<Trial> {
-    let (mut rate, mut best, mut too_fast) = (options.max_rate, None::<Trial>, f64::INFINITY);
-    for number in 1.. {
+    let (mut trials, best) = highest_rate(options.max_rate, options.trials.get(), |rate| {
         let trial = trial(rate).with_context(|| format!("cannot measure {name}"))?;
         let (offered, sent) = (trial.sent.rate(), trial.sent.total());
         let lost = sent.checked_sub(trial.kept).with_context(|| format!("{name} kept more than was sent"))?;
         eprintln!("  {name} at {offered:.0}/s lost {lost} of {sent}");
-        let next = if lost > 0 {
-            too_fast = too_fast.min(offered);
-            let guess = if number == 1 { trial.per_second(trial.kept as f64) } else { offered / STRIDE };
-            best.as_ref().map_or(guess.max(offered / 16.0), |best| (best.sent.rate() * too_fast).sqrt())
-        } else {
-            best = best.filter(|best| best.sent.rate() > offered).or(Some(trial));
-            if number == 1 {
-                eprintln!("  {name}: the generator was the limit");
-                break;
-            }
-            (offered * too_fast).sqrt().min(offered * STRIDE)
-        };
-        if next < LEAST_RATE || (best.is_some() && number >= options.trials.get()) {
-            break;
-        }
-        rate = Some(next as u64);
+        Ok(trial)
+    })?;
+    if best == Some(0) {
+        eprintln!("  {name}: the generator was the limit");
     }
-    best.with_context(|| format!("{name} lost messages at every rate"))
+    Ok(trials.swap_remove(best.with_context(|| format!("{name} lost messages at every rate"))?))
 }
 
 /// If nothing is lost, all must show as swept, and then arrive whole and in order.

@@ -3,18 +3,17 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use floodway_testbed::{Load, Sink, Testbed};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{in_turn, ratio};
-use crate::disk::Disk;
-use crate::peers::{Cpus, Peer, Setting};
-use crate::report::{Spread, cell, table};
-use crate::traffic::{self, HEADERS_SIZE, Traffic, URGENT};
+use crate::figures::{Spread, cell, table};
+use crate::load::run::Run;
+use crate::load::stand::{Place, Stand};
+use crate::peers::Peer;
+use crate::traffic::Traffic;
+use crate::{Machine, amount, length};
 
-/// The delivered rate leaves out this much of a run's start.
-const WARM_UP: Duration = Duration::from_millis(200);
 /// An urgent message that has not arrived this long after the load's end is lost.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -23,40 +22,22 @@ pub struct Options {
     /// The forwarders to measure
     #[arg(long, value_delimiter = ',', default_value = "floodway,bare,testpmd,htb,nginx")]
     peers: Vec<Peer>,
-    #[command(flatten)]
-    traffic: Traffic,
     /// Messages a second to offer [default: ten times --pace, or flat out]
-    #[arg(long)]
+    #[arg(long, value_parser = amount)]
     rate: Option<NonZeroU64>,
     /// The pace of floodway and HTB in messages a second; the other peers have none [default: unlimited]
-    #[arg(long)]
+    #[arg(long, value_parser = amount)]
     pace: Option<NonZeroU64>,
     /// The length of a run
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "2s", value_parser = length)]
     duration: Duration,
     /// Runs of each forwarder
     #[arg(long, default_value = "5")]
     runs: NonZeroUsize,
-    /// Cores for the load and the forwarder [default: the first and the last]
-    #[arg(long, value_name = "LOAD,FORWARDER")]
-    cpus: Option<Cpus>,
     #[command(flatten)]
-    disk: Disk,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
-}
-
-struct Run {
-    offered: f64,
-    delivered: f64,
-    urgent_lost: u64,
-    urgent_sent: u64,
-    /// p50 and p99 in microseconds, if any urgent message arrived.
-    urgent_latency: Option<[f64; 2]>,
-    out_of_order: u64,
-    link_dropped: u64,
-    generator_was_the_limit: bool,
+    machine: Machine,
+    #[command(flatten)]
+    traffic: Traffic,
 }
 
 #[derive(Serialize)]
@@ -78,17 +59,18 @@ struct Row {
 
 impl Row {
     fn new(name: Peer, runs: &[Run], floodway: Option<&Vec<Run>>) -> Self {
-        let latency = |index: usize| Spread::of(runs.iter().filter_map(|run| Some(run.urgent_latency?[index])));
+        let urgent = || runs.iter().map(|run| &run.classes[0]);
+        let latencies = || urgent().filter_map(|urgent| urgent.latency_us);
         Self {
             name,
-            offered_per_second: Spread::of(runs.iter().map(|run| run.offered)),
-            delivered_per_second: Spread::of(runs.iter().map(|run| run.delivered)),
-            ratio: floodway.and_then(|ours| ratio(ours, runs, |run| run.delivered)),
-            urgent_loss: Spread::of(runs.iter().map(|run| run.urgent_lost as f64 / run.urgent_sent as f64)),
-            urgent_p50_us: latency(0),
-            urgent_p99_us: latency(1),
-            urgent_lost: runs.iter().map(|run| run.urgent_lost).sum(),
-            out_of_order: runs.iter().map(|run| run.out_of_order).sum(),
+            offered_per_second: Spread::of(runs.iter().map(|run| run.offered_per_second)),
+            delivered_per_second: Spread::of(runs.iter().map(|run| run.delivered_per_second)),
+            ratio: floodway.and_then(|ours| ratio(ours, runs, |run| run.delivered_per_second)),
+            urgent_loss: Spread::of(urgent().map(|urgent| urgent.lost as f64 / urgent.sent as f64)),
+            urgent_p50_us: Spread::of(latencies().map(|latency| latency.p50)),
+            urgent_p99_us: Spread::of(latencies().map(|latency| latency.p99)),
+            urgent_lost: urgent().map(|urgent| urgent.lost).sum(),
+            out_of_order: runs.iter().map(|run| run.sum(|class| class.out_of_order)).sum(),
             link_dropped: runs.iter().map(|run| run.link_dropped).sum(),
             runs_limited_by_generator: runs.iter().filter(|run| run.generator_was_the_limit).count(),
         }
@@ -96,63 +78,26 @@ impl Row {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    ensure!(options.duration >= 2 * WARM_UP, "--duration must be at least {:?}", 2 * WARM_UP);
-    let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
-    let pace = options.pace.map(NonZeroU64::get);
-    let classes = options.traffic.classes()?;
-    let setting = Setting {
-        cpu: cpus.forwarder,
-        pace,
-        port: classes[0].port,
-        rules: options.traffic.rules()?,
-        key: traffic::key(&classes),
-        frame_size: HEADERS_SIZE + classes[0].size,
-        disk: options.disk.clone(),
-    };
-    let load = Load {
-        rate: options.rate.map(NonZeroU64::get).or(pace.map(|pace| pace.saturating_mul(10))),
-        duration: options.duration,
-        count: u32::MAX.into(),
-        cpu: Some(cpus.load),
-        ..Load::new(classes)
-    };
-    let runs = in_turn(&options.peers, options.runs, |&peer| {
-        measure(peer, &setting, &load).with_context(|| format!("cannot measure {peer}"))
+    let place = Place { through: options.peers.clone(), pace: options.pace, ..Place::default() };
+    let mut stand = Stand::new(&place, &options.traffic, &options.machine, options.duration)?;
+    stand.drain = GRACE;
+    let rate = options.rate.map(NonZeroU64::get).or(options.pace.map(|pace| pace.get().saturating_mul(10)));
+    let runs = in_turn(&stand.routes, options.runs, |route| {
+        let (run, name) = (stand.run(route, rate)?, &route.0);
+        let faulty = run.sum(|class| class.damaged + class.duplicates);
+        ensure!(faulty == 0, "{name} delivered {faulty} frames damaged or twice");
+        ensure!(run.classes[0].sent > 0, "no urgent message was sent: raise --rate or --duration");
+        Ok(run)
     })?;
 
     let floodway = options.peers.iter().position(|&peer| peer == Peer::Floodway).map(|index| &runs[index]);
     let rows: Vec<Row> = options.peers.iter().zip(&runs).map(|(&peer, runs)| Row::new(peer, runs, floodway)).collect();
-    if options.json {
-        println!("{}", serde_json::json!({"runs": options.runs, "rate": load.rate, "pace": pace, "peers": rows}));
+    if options.machine.json {
+        println!("{}", serde_json::json!({"runs": options.runs, "rate": rate, "pace": options.pace, "peers": rows}));
     } else {
         print(&rows, options.runs);
     }
     Ok(())
-}
-
-fn measure(peer: Peer, setting: &Setting, load: &Load) -> Result<Run> {
-    let testbed = Testbed::new()?;
-    let sink = Sink::start_on(&testbed.backend, load.cpu)?;
-    let forwarder = peer.start(&testbed, setting)?;
-    let sent = Load { to: peer.proxy(), ..load.clone() }.run(&testbed.terminals)?;
-    std::thread::sleep(GRACE);
-    let received = sink.finish()?;
-    forwarder.stop()?;
-
-    let (all, urgent) = (received.all(), received.class(URGENT));
-    ensure!(all.received > 0, "nothing was forwarded");
-    ensure!(all.damaged + all.duplicates == 0, "{} damaged and {} duplicate frames", all.damaged, all.duplicates);
-    ensure!(sent.class(URGENT) > 0, "no urgent message was sent: raise --rate or --duration");
-    Ok(Run {
-        offered: sent.rate(),
-        delivered: all.rate_between(WARM_UP, load.duration),
-        urgent_lost: sent.class(URGENT) - urgent.received,
-        urgent_sent: sent.class(URGENT),
-        urgent_latency: (urgent.received > 0).then(|| [0.5, 0.99].map(|at| urgent.latency_at(at).as_secs_f64() * 1e6)),
-        out_of_order: all.out_of_order,
-        link_dropped: sent.link_dropped,
-        generator_was_the_limit: sent.was_the_limit(all.received),
-    })
 }
 
 fn print(rows: &[Row], runs: NonZeroUsize) {

@@ -53,6 +53,10 @@ impl Floodway {
 }
 
 impl Forwarder for Floodway {
+    fn socket(&self) -> Option<PathBuf> {
+        Some(self.gateway.socket_path())
+    }
+
     fn stop(mut self: Box<Self>) -> Result<()> {
         self.gateway.process.ensure_running()?;
         // So that a loss of urgent messages can be laid at the right door.
@@ -74,13 +78,13 @@ fn binary() -> Result<PathBuf> {
 /// The config, and a fresh folder for its spool if it sweeps.
 fn config(
     binary: &Path,
-    &Setting { cpu, pace, port, ref rules, ref disk, .. }: &Setting,
+    &Setting { cpu, pace, ref ports, ref rules, ref disk, .. }: &Setting,
 ) -> Result<(Table, Option<TempDir>)> {
     let rules = match rules {
         Rules::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
         Rules::Config(text) => text,
     };
-    let mut config: Table = rules.parse().context("the config is not valid TOML")?;
+    let mut config: Table = rules.trim_start_matches('\u{feff}').parse().context("the config is not valid TOML")?;
     let mut priorities = config.get("priority").and_then(Value::as_array).into_iter().flatten();
     let sweeps = priorities.any(|priority| priority.get("sweep") == Some(&Value::Boolean(true)));
     let spool = sweeps.then(|| disk.folder()).transpose()?;
@@ -96,7 +100,7 @@ fn config(
     config.remove("control");
     config.extend(toml::toml! {
         terminals = { interface = TO_TERMINALS, from = ["any"] }
-        backend = [{ name = "backend", interface = TO_BACKEND, udp_ports = [port], rate = rate }]
+        backend = [{ name = "backend", interface = TO_BACKEND, udp_ports = (ports.clone()), rate = rate }]
         workers = { cpus = [cpu] }
     });
     Ok((config, spool))
@@ -115,7 +119,7 @@ mod tests {
             sweep = { directory = "/var/lib/floodway" }
             priority = [{ name = "first" }, { name = "last" }]
         "#;
-        let setting = Setting { pace: Some(500), port: 5060, ..Setting::new(3, Rules::Config(theirs.into())) };
+        let setting = Setting { pace: Some(500), ports: vec![5060], ..Setting::new(3, Rules::Config(theirs.into())) };
         let expected = toml::toml! {
             terminals = { interface = "to-terminals", from = ["any"] }
             backend = [{ name = "backend", interface = "to-backend", udp_ports = [5060], rate = "500/s" }]

@@ -30,7 +30,7 @@ impl Htb {
         // Ten milliseconds' worth, so that a late timer costs no throughput.
         let burst = (rate / 100).max(1600);
         let ceiling = format!("ceil {rate}bps burst {burst} cburst {burst} quantum 60000");
-        let mut filter = format!("match ip protocol 17 0xff match ip dport {} 0xffff", setting.port);
+        let mut filter = format!("match ip protocol 17 0xff match ip dport {} 0xffff", setting.only_port()?);
         for (offset, byte) in (PAYLOAD_OFFSET..).zip(&setting.key) {
             // tc joins these into words.
             write!(filter, " match u8 {byte:#x} 0xff at {offset}")?;

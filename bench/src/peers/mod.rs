@@ -9,6 +9,7 @@ pub mod rsyslog;
 mod testpmd;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
@@ -31,6 +32,8 @@ pub enum Peer {
     Htb,
     /// nginx's UDP proxy, which has no priorities
     Nginx,
+    /// The bridge alone
+    Bridge,
 }
 
 impl Peer {
@@ -42,6 +45,7 @@ impl Peer {
             Self::Testpmd => Box::new(testpmd::Testpmd::start(testbed, setting.cpu)?),
             Self::Htb => Box::new(htb::Htb::start(testbed, setting)?),
             Self::Nginx => Box::new(nginx::Nginx::start(testbed, setting)?),
+            Self::Bridge => Box::new(Bridge),
         })
     }
 
@@ -62,7 +66,7 @@ pub struct Setting {
     pub cpu: usize,
     /// Messages a second toward the backend.
     pub pace: Option<u64>,
-    pub port: u16,
+    pub ports: Vec<u16>,
     pub rules: floodway::Rules,
     /// What urgent payloads start with, for a peer that cannot read the rules.
     pub key: Vec<u8>,
@@ -74,7 +78,12 @@ pub struct Setting {
 impl Setting {
     /// Without a pace, for the smallest frames to port 514.
     pub fn new(cpu: usize, rules: floodway::Rules) -> Self {
-        Self { cpu, pace: None, port: 514, rules, key: b"ALARM".into(), frame_size: 60, disk: Disk::default() }
+        Self { cpu, pace: None, ports: vec![514], rules, key: b"ALARM".into(), frame_size: 60, disk: Disk::default() }
+    }
+
+    fn only_port(&self) -> Result<u16> {
+        ensure!(self.ports.len() == 1, "it takes a mix with one port");
+        Ok(self.ports[0])
     }
 }
 
@@ -82,6 +91,20 @@ impl Setting {
 pub trait Forwarder {
     /// An error if it failed meanwhile: the bridge would have carried the traffic in its place.
     fn stop(self: Box<Self>) -> Result<()>;
+
+    /// floodway's control socket.
+    fn socket(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// The testbed's own, so there is nothing to start or stop.
+struct Bridge;
+
+impl Forwarder for Bridge {
+    fn stop(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]

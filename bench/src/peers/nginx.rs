@@ -9,25 +9,21 @@ use tempfile::TempDir;
 
 use super::{Forwarder, Setting};
 
-const GATEWAY_MAC: &str = "02:00:00:00:00:fe";
-/// The address whose frames a sink counts, and the backend's stack ignores.
-const SINK_MAC: &str = "02:00:00:00:01:c8";
-
 pub struct Nginx {
     process: Process,
     _directory: TempDir,
 }
 
 impl Nginx {
-    pub fn start(testbed: &Testbed, &Setting { cpu, port, .. }: &Setting) -> Result<Self> {
-        let (host, backend) = (GATEWAY.v4, BACKEND.v4);
+    pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
+        let (host, backend, cpu, port) = (GATEWAY.v4, BACKEND.v4, setting.cpu, setting.only_port()?);
         for command in [
             format!("link delete {BRIDGE}"),
-            format!("link set {TO_TERMINALS} address {GATEWAY_MAC}"),
+            format!("link set {TO_TERMINALS} address {}", GATEWAY.mac_text()),
             format!("address add {host}/32 dev {TO_TERMINALS}"),
             format!("route add default dev {TO_TERMINALS}"),
             format!("route add {backend} dev {TO_BACKEND}"),
-            format!("neighbour add {backend} lladdr {SINK_MAC} dev {TO_BACKEND}"),
+            format!("neighbour add {backend} lladdr {} dev {TO_BACKEND}", BACKEND.sink().mac_text()),
         ] {
             testbed.gateway.ip(&command)?;
         }

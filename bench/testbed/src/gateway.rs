@@ -20,8 +20,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Starts `binary` in `namespace` and returns once it answers. `config` must have no `[control]` table: one is
-    /// added, with a private socket. A failure to start quotes what floodway printed.
+    /// Starts `binary` in `namespace` and returns once it answers. `config` must name no control socket: a private
+    /// one is added. A failure to start quotes what floodway printed.
     pub fn start(binary: impl AsRef<Path>, namespace: &Namespace, config: &str) -> Result<Self> {
         let (binary, directory) = (binary.as_ref().to_owned(), TempDir::new()?);
         let path = write_config(directory.path(), config)?;
@@ -70,6 +70,7 @@ fn write_config(directory: &Path, config: &str) -> Result<PathBuf> {
     // A JSON string is also a TOML string.
     let socket = serde_json::to_string(&directory.join(SOCKET))?;
     let path = directory.join(CONFIG);
-    std::fs::write(&path, format!("{config}\n[control]\nsocket = {socket}\n"))?;
+    let (before, after) = config.split_once("[control]\n").unwrap_or((config, ""));
+    std::fs::write(&path, format!("{before}\n[control]\nsocket = {socket}\n{after}"))?;
     Ok(path)
 }

@@ -42,7 +42,7 @@ impl Cable {
 }
 
 impl Testbed {
-    /// With these cables toward the terminals and the backend. A load on Linux 6.1 needs `burst: 1`.
+    /// With these cables toward the terminals and the backend. A load on Linux 6.1 needs `batch: 1`.
     pub fn on_cables(cables: [Cable; 2], mtu: u32) -> Result<Self> {
         ensure!(
             std::fs::read_to_string("/proc/cmdline")?.split_whitespace().any(|word| word == "floodway.guest"),

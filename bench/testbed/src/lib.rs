@@ -13,9 +13,12 @@
 //! ```
 
 mod account;
-mod burst;
+mod batch;
+mod client;
+mod frames;
 mod gateway;
 mod guest;
+mod headers;
 mod load;
 mod namespace;
 mod network;
@@ -29,6 +32,7 @@ mod tap;
 mod task;
 
 pub use account::{Account, Flow};
+pub use client::Client;
 pub use gateway::Gateway;
 pub use guest::Cable;
 pub use load::{Class, Load, Sent};
@@ -37,6 +41,6 @@ pub use network::{BACKEND, BRIDGE, End, GATEWAY, Host, Link, TERMINAL, TO_BACKEN
 pub use process::{Process, output_of};
 pub use sink::Sink;
 pub use stamp::STAMP_SIZE;
-pub use tally::{Arrivals, Received};
+pub use tally::{Arrivals, Latencies, Received};
 pub use tap::Tap;
 pub use task::{Task, pin, setting, wait_until};

@@ -1,19 +1,31 @@
 //! The load generator: what to send, and when.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::burst::{Burst, MAX_BURST};
+use crate::batch::{Batch, MAX_BATCH, Sender};
+use crate::client::Client;
 use crate::network::{BACKEND, End, Host, TERMINAL};
-use crate::sender::Sender;
+use crate::sender::PacketSender;
 use crate::stamp::{self, STAMP_SIZE, Stamp};
 use crate::task::Task;
 
 /// The last stretch before a message is due is spun, because a sleep overshoots.
 const SPIN: Duration = Duration::from_micros(150);
+
+/// Each class's next sequence number. It outlives a load, so that one sink can follow several.
+#[derive(Clone)]
+pub(crate) struct Sequences(Arc<[AtomicU32; 256]>);
+
+impl Default for Sequences {
+    fn default() -> Self {
+        Self(Arc::new([const { AtomicU32::new(0) }; 256]))
+    }
+}
 
 /// One kind of message. Its payload is the prefix, then spaces, then the stamp.
 #[derive(Clone, Debug)]
@@ -30,7 +42,7 @@ pub struct Class {
     pub dscp: u8,
     /// Also chooses between IPv4 and IPv6.
     pub first_terminal: IpAddr,
-    /// How many consecutive addresses take turns, a burst each.
+    /// How many consecutive addresses take turns, a batch each.
     pub terminals: u32,
 }
 
@@ -47,7 +59,7 @@ impl Class {
         let least = self.prefix.len() + STAMP_SIZE;
         let most = mtu as usize - if self.first_terminal.is_ipv4() { 28 } else { 48 };
         ensure!(size >= least, "class {id} needs a payload of at least {least} bytes for its prefix and stamp");
-        ensure!(size <= most, "class {id} has {size} bytes of payload, but the link carries at most {most}");
+        ensure!(size <= most, "a payload has {size} bytes with its stamp, but the link carries at most {most}");
         ensure!(self.terminals > 0, "class {id} needs at least one terminal");
         Ok(())
     }
@@ -55,7 +67,7 @@ impl Class {
 
 /// A mix of classes. It ends when `count` messages are sent or `duration` is over, whichever comes first.
 ///
-/// Running one switches checksum and segmentation offload off on the sending end, for good.
+/// Running one switches checksum and segmentation offload off on a testbed's sending end, for good.
 #[derive(Clone, Debug)]
 pub struct Load {
     pub classes: Vec<Class>,
@@ -63,8 +75,10 @@ pub struct Load {
     pub rate: Option<u64>,
     pub count: u64,
     pub duration: Duration,
-    /// The most messages in one system call, up to 64. At a rate, a burst holds only those that are due.
-    pub burst: usize,
+    /// The most messages in one system call, up to 64. At a rate, a batch holds only those that are due.
+    pub batch: usize,
+    /// At a rate, so many messages are due at the same moment.
+    pub burst: u64,
     pub cpu: Option<usize>,
     /// The veth queue to use; `None` goes by each flow's hash.
     pub queue: Option<u32>,
@@ -76,7 +90,7 @@ impl Load {
     /// Flat out for at most 30 seconds and 100 million messages.
     pub fn new(classes: impl Into<Vec<Class>>) -> Self {
         let (classes, count, duration) = (classes.into(), 100_000_000, Duration::from_secs(30));
-        Self { classes, rate: None, count, duration, burst: MAX_BURST, cpu: None, queue: None, to: None }
+        Self { classes, rate: None, count, duration, batch: MAX_BATCH, burst: 1, cpu: None, queue: None, to: None }
     }
 
     /// Sends requests from the terminals' end, or replies from the backend's, and returns when done.
@@ -86,15 +100,26 @@ impl Load {
 
     /// Like [`Self::run`], in the background.
     pub fn start(self, from: &End) -> Result<Task<Sent>> {
-        self.classes.iter().try_for_each(|class| class.check(from.link.mtu))?;
-        ensure!(self.rate != Some(0), "a load's rate must be above zero");
-        ensure!((1..=MAX_BURST).contains(&self.burst), "a burst holds 1 to {MAX_BURST} messages");
+        let to = self.to.unwrap_or(if from.host == BACKEND { TERMINAL } else { BACKEND }.sink());
+        let sender = Box::new(PacketSender::open(from, to, self.queue)?);
+        self.start_through(sender, from.sequences.clone(), from.link.mtu)
+    }
+
+    /// Like [`Self::start`], from an ordinary socket.
+    pub fn start_from(self, client: &Client) -> Result<Task<Sent>> {
+        self.start_through(client.sender()?, client.sequences.clone(), u16::MAX.into())
+    }
+
+    fn start_through(self, sender: Box<dyn Sender>, sequences: Sequences, mtu: u32) -> Result<Task<Sent>> {
+        self.classes.iter().try_for_each(|class| class.check(mtu))?;
+        ensure!(self.rate != Some(0) && self.burst > 0, "a load's rate and burst must be above zero");
+        ensure!((1..=MAX_BATCH).contains(&self.batch), "a batch holds 1 to {MAX_BATCH} messages");
         ensure!(self.count <= u32::MAX.into(), "a load has at most {} messages", u32::MAX);
-        let mut generator = Generator::new(&self, from)?;
-        let drops_before = from.transmit_drops()?;
+        let drops_before = sender.dropped()?;
+        let mut generator = Generator::new(&self, sender, sequences)?;
         Ok(Task::spawn(self.cpu, move |stop| {
             let elapsed = generator.run(&self, stop)?;
-            let link_dropped = generator.end.transmit_drops()? - drops_before;
+            let link_dropped = generator.sender.dropped()? - drops_before;
             Ok(Sent { counts: generator.counts, target: self.rate, elapsed, link_dropped })
         }))
     }
@@ -106,7 +131,7 @@ pub struct Sent {
     counts: Vec<u64>,
     target: Option<u64>,
     pub elapsed: Duration,
-    /// Frames of any sender that the end's own veth dropped meanwhile. They count as sent, yet met no forwarder.
+    /// Frames of any sender that the end's own interface dropped meanwhile. They count as sent, yet met no forwarder.
     pub link_dropped: u64,
 }
 
@@ -128,7 +153,7 @@ impl Sent {
     /// of its messages delivered. Stalls alone lose a few percent, without any overload.
     pub fn was_the_limit(&self, delivered: u64) -> bool {
         match self.target {
-            Some(target) => self.rate() < 0.99 * target as f64,
+            Some(target) => ((self.total() + 1) as f64) < 0.99 * target as f64 * self.elapsed.as_secs_f64(),
             None => delivered as f64 >= 0.9 * self.total() as f64,
         }
     }
@@ -136,36 +161,33 @@ impl Sent {
 
 struct Share {
     class: Class,
-    burst: usize,
+    batch: usize,
     /// How far the class is behind its weight. The one furthest behind goes next.
     credit: i64,
 }
 
 struct Generator {
-    end: End,
-    sender: Sender,
+    sender: Box<dyn Sender>,
+    sequences: Sequences,
     shares: Vec<Share>,
     total_weight: i64,
-    bursts: Vec<Burst>,
+    batches: Vec<Batch>,
     counts: Vec<u64>,
 }
 
 impl Generator {
-    fn new(load: &Load, end: &End) -> Result<Self> {
+    fn new(load: &Load, sender: Box<dyn Sender>, sequences: Sequences) -> Result<Self> {
         let total_weight = load.classes.iter().map(|class| i64::from(class.weight)).sum();
         ensure!(total_weight > 0, "a load needs a class with a weight above zero");
-        let to = load.to.unwrap_or(if end.host == BACKEND { TERMINAL } else { BACKEND }.sink());
-        let mut bursts = Vec::<Burst>::new();
-        let mut shares = Vec::new();
+        let (mut batches, mut shares) = (Vec::<Batch>::new(), Vec::new());
         for class in &load.classes {
-            let burst = bursts.iter().position(|burst| burst.suits(class)).unwrap_or_else(|| {
-                bursts.push(Burst::new(class, end.host, to));
-                bursts.len() - 1
+            let batch = batches.iter().position(|batch| batch.suits(class)).unwrap_or_else(|| {
+                batches.push(Batch::new(class));
+                batches.len() - 1
             });
-            shares.push(Share { class: class.clone(), burst, credit: 0 });
+            shares.push(Share { class: class.clone(), batch, credit: 0 });
         }
-        let sender = Sender::open(end, load.queue)?;
-        Ok(Self { end: end.clone(), sender, shares, total_weight, bursts, counts: vec![0; 256] })
+        Ok(Self { sender, sequences, shares, total_weight, batches, counts: vec![0; 256] })
     }
 
     fn run(&mut self, load: &Load, stop: &AtomicBool) -> Result<Duration> {
@@ -176,16 +198,16 @@ impl Generator {
             if sent == load.count || elapsed >= load.duration || stop.load(Ordering::Relaxed) {
                 return Ok(elapsed);
             }
-            let due =
-                |message: u64| load.rate.map_or(elapsed, |rate| Duration::from_nanos(message * 1_000_000_000 / rate));
-            let last = load.count.min(sent + load.burst as u64);
+            let due = |message: u64| {
+                let at = |rate| Duration::from_nanos((message - message % load.burst) * 1_000_000_000 / rate);
+                load.rate.map_or(elapsed, at)
+            };
+            let last = load.count.min(sent + load.batch as u64);
             while sent < last && due(sent) <= elapsed {
                 self.add(epoch + due(sent).as_nanos() as u64)?;
                 sent += 1;
             }
-            for burst in self.bursts.iter_mut().filter(|burst| !burst.is_empty()) {
-                burst.flush(|headers, payloads| self.sender.send(headers, payloads))?;
-            }
+            self.batches.iter_mut().try_for_each(|batch| batch.flush(&mut *self.sender))?;
             if sent < load.count && due(sent) > elapsed + SPIN {
                 std::thread::sleep(due(sent).min(load.duration).saturating_sub(start.elapsed() + SPIN));
             }
@@ -199,13 +221,10 @@ impl Generator {
         let share = self.shares.iter_mut().max_by_key(|share| share.credit).expect("a load has a class");
         share.credit -= self.total_weight;
         let class = share.class.id;
-        let sequence = self.end.sequences[usize::from(class)].fetch_add(1, Ordering::Relaxed);
+        let sequence = self.sequences.0[usize::from(class)].fetch_add(1, Ordering::Relaxed).into();
         self.counts[usize::from(class)] += 1;
-        let burst = &mut self.bursts[share.burst];
-        burst.push(&share.class.prefix, &Stamp { class, sequence, scheduled });
-        if burst.is_full() {
-            burst.flush(|headers, payloads| self.sender.send(headers, payloads))?;
-        }
-        Ok(())
+        let batch = &mut self.batches[share.batch];
+        batch.push(&share.class.prefix, &Stamp { class, sequence, scheduled });
+        if batch.is_full() { batch.flush(&mut *self.sender) } else { Ok(()) }
     }
 }

@@ -21,10 +21,13 @@ use crate::process::output_of;
 const QUIET_IPV6: [(&str, &str); 3] =
     [("accept_dad", "0"), ("router_solicitations", "0"), ("mldv2_unsolicited_report_interval", "1")];
 
+/// None stands for the one that this process is in.
 #[derive(Clone)]
-pub struct Namespace(Arc<File>);
+pub struct Namespace(Option<Arc<File>>);
 
 impl Namespace {
+    pub(crate) const CURRENT: Self = Self(None);
+
     /// A namespace with loopback up, whose IPv6 addresses are usable at once.
     pub fn new() -> Result<Self> {
         let namespace = on_own_thread(|| {
@@ -35,7 +38,7 @@ impl Namespace {
                 std::fs::write(format!("/proc/sys/net/ipv6/conf/default/{setting}"), value)
                     .context("cannot set up IPv6 in a private network namespace")?;
             }
-            anyhow::Ok(Self(Arc::new(File::open("/proc/thread-self/ns/net")?)))
+            anyhow::Ok(Self(Some(Arc::new(File::open("/proc/thread-self/ns/net")?))))
         })?;
         namespace.ip("link set lo up")?;
         Ok(namespace)
@@ -44,7 +47,9 @@ impl Namespace {
     /// Runs `work` on a thread in this namespace. Sockets made there stay in it, whichever thread uses them later.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         on_own_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).expect("whoever made a namespace may enter it");
+            if let Some(namespace) = &self.0 {
+                setns(namespace, CloneFlags::CLONE_NEWNET).expect("whoever made a namespace may enter it");
+            }
             work()
         })
     }
@@ -53,7 +58,7 @@ impl Namespace {
     /// *thread* that spawned it ends, so do not spawn a lasting one inside [`Self::enter`].
     #[allow(unsafe_code)]
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let namespace = self.0.clone();
+        let Some(namespace) = self.0.clone() else { return Command::new(program) };
         let move_in = move || {
             setns(&namespace, CloneFlags::CLONE_NEWNET)?;
             unshare(CloneFlags::CLONE_NEWNS)?;
@@ -74,7 +79,7 @@ impl Namespace {
 
     /// A path by which other programs can name this namespace while it lives.
     pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_ref().expect("the testbed made it").as_raw_fd())
     }
 }
 

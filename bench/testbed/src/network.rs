@@ -1,12 +1,13 @@
 //! The testbed's layout: terminals, a veth pair, the gateway's bridge, a veth pair, the backend.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
+use crate::load::Sequences;
 use crate::namespace::Namespace;
+use crate::process::output_of;
 
 /// The gateway's bridge.
 pub const BRIDGE: &str = "bridge0";
@@ -41,13 +42,18 @@ impl Host {
 
     /// The same addresses behind a MAC that no interface has. The receiving stack drops such frames at its first
     /// check, just after a sink has seen them, so the forwarder's core pays for no routing, socket or ICMP error.
-    pub(crate) fn sink(mut self) -> Self {
+    pub fn sink(mut self) -> Self {
         self.mac[4] = 1;
         self
     }
 
-    fn mac_text(&self) -> String {
+    pub fn mac_text(&self) -> String {
         self.mac.map(|byte| format!("{byte:02x}")).join(":")
+    }
+
+    /// Reads what [`Self::mac_text`] writes.
+    pub fn parse_mac(text: &str) -> Result<[u8; 6]> {
+        Ok(text.parse::<macaddr::MacAddr6>().context("write six pairs of hex digits with colons between")?.into_array())
     }
 
     pub(crate) fn settle(&self, namespace: &Namespace, interface: &str) -> Result<()> {
@@ -73,15 +79,16 @@ impl Default for Link {
     }
 }
 
-/// One of the two outer namespaces.
+/// One of the two outer namespaces, or an interface of the user's.
 #[derive(Clone)]
 pub struct End {
     pub namespace: Namespace,
     pub interface: &'static str,
     pub host: Host,
     pub link: Link,
-    /// Each class's next sequence number. It outlives a load, so that one sink can follow several.
-    pub(crate) sequences: Arc<[AtomicU32; 256]>,
+    /// The testbed made it, so its settings may be changed.
+    pub(crate) is_ours: bool,
+    pub(crate) sequences: Sequences,
 }
 
 impl End {
@@ -100,14 +107,25 @@ impl End {
     }
 
     pub(crate) fn new(namespace: Namespace, interface: &'static str, host: Host, link: Link) -> Self {
-        Self { namespace, interface, host, link, sequences: Arc::new([const { AtomicU32::new(0) }; 256]) }
+        Self { namespace, interface, host, link, is_ours: true, sequences: Sequences::default() }
     }
 
-    /// Frames that this end's interface could not hand to the gateway's.
-    pub(crate) fn transmit_drops(&self) -> Result<u64> {
-        let json = self.namespace.ip(&format!("-json -stats link show dev {}", self.interface))?;
-        let links: serde_json::Value = serde_json::from_str(&json)?;
-        links[0]["stats64"]["tx"]["dropped"].as_u64().context("`ip -json -stats link` printed no drop count")
+    /// An interface in this process's own namespace, whose settings are left as they are.
+    pub fn existing(interface: &str) -> Result<Self> {
+        let end = Self::new(Namespace::CURRENT, interface.to_owned().leak(), TERMINAL, Link::default());
+        let state = end.describe().with_context(|| format!("cannot find the interface {interface:?}"))?;
+        ensure!(state["link_type"] == "ether", "{interface:?} is no Ethernet interface");
+        let has_carrier = state["flags"].as_array().is_some_and(|flags| flags.contains(&"LOWER_UP".into()));
+        ensure!(has_carrier, "{interface:?} is down or has no carrier; see `ip link show`");
+        let (mac, mtu) = state["address"].as_str().zip(state["mtu"].as_u64()).context("`ip link` printed no MTU")?;
+        let (host, link) = (Host { mac: Host::parse_mac(mac)?, ..TERMINAL }, Link { queues: 1, mtu: mtu as u32 });
+        Ok(Self { host, link, is_ours: false, ..end })
+    }
+
+    /// What `ip link` knows of its interface.
+    pub(crate) fn describe(&self) -> Result<Value> {
+        let show = ["-json", "-details", "-stats", "link", "show", "dev", self.interface];
+        Ok(serde_json::from_str::<Value>(&output_of(self.namespace.command("ip").args(show))?)?[0].take())
     }
 }
 
@@ -125,6 +143,15 @@ impl Testbed {
 
     pub fn with_links(terminals: Link, backend: Link) -> Result<Self> {
         Self::around_bridge([terminals, backend], End::attach)
+    }
+
+    /// A host with one interface: the gateway's addresses are on the terminals' port itself.
+    pub fn without_bridge() -> Result<Self> {
+        let testbed = Self::new()?;
+        testbed.gateway.ip(&format!("link delete {BRIDGE}"))?;
+        GATEWAY.settle(&testbed.gateway, TO_TERMINALS)?;
+        testbed.gateway.ip(&format!("route delete default dev {TO_TERMINALS}"))?;
+        Ok(testbed)
     }
 
     /// Makes the backend's veth pair anew, after a test has deleted it.

@@ -94,6 +94,13 @@ impl Ring {
         Ok(Self { socket, memory, next_block: 0, frames_read: 0, frames_written: 0, dropped: 0 })
     }
 
+    /// Also takes frames for other hosts, until it is dropped.
+    pub fn listen_to_all(&self, interface: &str) -> Result<()> {
+        let (mr_ifindex, mr_type) = (if_nametoindex(interface)?.cast_signed(), libc::PACKET_MR_PROMISC as u16);
+        let membership = libc::packet_mreq { mr_ifindex, mr_type, mr_alen: 0, mr_address: [0; 8] };
+        set_packet_option(&self.socket, libc::PACKET_ADD_MEMBERSHIP, &membership)
+    }
+
     /// Visits the frames of the next block with their times of arrival. False if the kernel still holds that block.
     pub fn read_block(&mut self, mut visit: impl FnMut(&[u8], u64)) -> bool {
         // SAFETY: the block lies in the mapping, and its status is an aligned word that both sides use atomically.

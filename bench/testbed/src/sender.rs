@@ -10,42 +10,67 @@ use nix::net::if_::if_nametoindex;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::Socket;
 
-use crate::network::End;
+use crate::batch::{Batch, Sender};
+use crate::headers::Headers;
+use crate::network::{End, Host};
 use crate::process::output_of;
 use crate::ring::{bind, packet_socket, set_packet_option};
 
-pub struct Sender {
+/// With these on, a veth would hand over batches unsplit and checksums unfinished.
+const OFFLOADS: [&str; 2] = ["tx-checksum-ip-generic", "tx-udp-segmentation"];
+
+pub struct PacketSender {
+    end: End,
     socket: Socket,
+    headers: Headers,
     _queue_chooser: Option<OwnedFd>,
 }
 
-impl Sender {
-    pub fn open(end: &End, queue: Option<u32>) -> Result<Self> {
-        // With these on, the veth would hand over bursts unsplit and checksums unfinished.
-        let offloads = ["tx", "off", "tx-udp-segmentation", "off"];
-        output_of(end.namespace.command("ethtool").args(["--features", end.interface]).args(offloads))?;
+impl PacketSender {
+    pub fn open(end: &End, to: Host, queue: Option<u32>) -> Result<Self> {
+        let (interface, off) = (end.interface, OFFLOADS.map(|offload| [offload, "off"]));
+        let ethtool = |arguments: &[&str]| output_of(end.namespace.command("ethtool").args(arguments));
+        if end.is_ours {
+            ethtool(&[&["--features", interface], off.as_flattened()].concat())?;
+        } else if end.describe()?["linkinfo"]["info_kind"] == "veth" {
+            let features = ethtool(&["--show-features", interface])?;
+            ensure!(
+                OFFLOADS.iter().all(|offload| features.contains(&format!("{offload}: off"))),
+                "{interface} is a veth, which leaves frames unfinished; first run: ethtool -K {interface} {}",
+                off.as_flattened().join(" ")
+            );
+        }
         end.namespace.enter(|| {
             let socket = packet_socket()?;
             set_packet_option(&socket, libc::PACKET_VNET_HDR, &1_i32)?;
-            // A queue downstream must not be able to block the sender, which would falsify load and latency.
-            setsockopt(&socket, sockopt::SndBufForce, &(1 << 29))?;
-            bind(&socket, end.interface, 0)?;
+            // On veth a queue downstream must not be able to block the sender, which would falsify load and latency.
+            // On a NIC only the line's own speed blocks it, which is better than overflowing the qdisc.
+            if end.is_ours {
+                setsockopt(&socket, sockopt::SndBufForce, &(1 << 29))?;
+            }
+            bind(&socket, interface, 0)?;
             let mut queue_chooser = None;
             if let Some(queue) = queue {
                 ensure!(queue < end.link.queues, "no queue {queue}: the link has {}", end.link.queues);
                 socket.set_mark(queue + 1)?;
-                queue_chooser = Some(choose_queue_by_mark(end.interface).context("cannot aim a load at a queue")?);
+                queue_chooser = Some(choose_queue_by_mark(interface).context("cannot aim a load at a queue")?);
             }
-            Ok(Self { socket, _queue_chooser: queue_chooser })
+            Ok(Self { end: end.clone(), socket, headers: Headers::new(end.host, to), _queue_chooser: queue_chooser })
         })
     }
+}
 
-    pub fn send(&self, headers: &[u8], payloads: &[u8]) -> Result<()> {
-        match self.socket.send_vectored(&[IoSlice::new(headers), IoSlice::new(payloads)]) {
+impl Sender for PacketSender {
+    fn send(&mut self, batch: &Batch) -> Result<()> {
+        match self.socket.send_vectored(&[IoSlice::new(self.headers.of(batch)?), IoSlice::new(&batch.payloads)]) {
             // The interface counts what it drops, frame by frame.
             Err(error) if error.raw_os_error() != Some(libc::ENOBUFS) => Err(error).context("cannot send the load"),
             _ => Ok(()),
         }
+    }
+
+    fn dropped(&self) -> Result<u64> {
+        self.end.describe()?["stats64"]["tx"]["dropped"].as_u64().context("`ip link` printed no drop count")
     }
 }
 

@@ -1,20 +1,23 @@
-//! Receivers that count a load: a tap that takes all it is sent, and a slow backend that does not.
+//! Receivers that count a load: taps and a socket that take all they are sent, and a slow backend that does not.
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::io::{ErrorKind, IoSliceMut};
+use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessageOwned as Note, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
+use nix::sys::time::TimeSpec;
 
+use crate::frames::{Datagram, Pktgen, record_message};
 use crate::network::{BACKEND, End};
 use crate::ring::Ring;
 use crate::stamp::{self, Stamp};
-use crate::tally::{Flow, Received, Tally};
+use crate::tally::{Latencies, Received, Tally};
 use crate::task::{Task, wait_until};
 
 /// A sink sleeps rather than polls, so that the forwarder's core never pays for waking it.
@@ -37,14 +40,53 @@ impl Sink {
 
     /// Like [`Self::start`], with the reader pinned. Latency comes from the kernel's timestamps, not the reader's.
     pub fn start_on(end: &End, cpu: Option<usize>) -> Result<Self> {
-        let mut ring = end.namespace.enter(|| Ring::open(end.interface))?;
         let (mac, at_backend) = (end.host.sink().mac, end.host == BACKEND);
+        Self::tap(end, cpu, move |tally, frame, time| {
+            if frame.starts_with(&mac) {
+                record_message(tally, frame, Datagram::parse(frame), at_backend, time);
+            }
+            Ok(())
+        })
+    }
+
+    /// Counts what is sent from now on to one of `backends`, among other traffic.
+    pub fn on_the_way_to(end: &End, backends: Vec<SocketAddr>, cpu: Option<usize>) -> Result<Self> {
+        let sink = Self::tap(end, cpu, move |tally, frame, time| {
+            if let Some(datagram) = Datagram::parse(frame).filter(|datagram| backends.contains(&datagram.to)) {
+                record_message(tally, frame, Some(datagram), true, time);
+            }
+            Ok(())
+        });
+        sink.map(Self::starting_now)
+    }
+
+    /// Counts the frames of the kernel's pktgen, whomever they are for.
+    pub fn for_pktgen(end: &End, cpu: Option<usize>) -> Result<Self> {
+        let mut pktgen = Pktgen::default();
+        Self::tap(end, cpu, move |tally, frame, time| pktgen.record(tally, frame, time))
+    }
+
+    fn starting_now(self) -> Self {
+        lock(&self.tally).since = Some(stamp::now());
+        self
+    }
+
+    fn tap(
+        end: &End,
+        cpu: Option<usize>,
+        mut record: impl FnMut(&mut Tally, &[u8], u64) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let mut ring = end.namespace.enter(|| Ring::open(end.interface))?;
+        if !end.is_ours {
+            ring.listen_to_all(end.interface)?;
+        }
         Ok(Self::spawn(cpu, move |tally, stop| {
-            let read = |ring: &mut Ring| {
+            let mut failure = None;
+            let mut read = |ring: &mut Ring| {
                 let mut tally = lock(tally);
                 ring.read_block(|frame, time| {
-                    if frame.starts_with(&mac) {
-                        record_frame(&mut tally, frame, at_backend, time);
+                    if failure.is_none() {
+                        failure = record(&mut tally, frame, time).err();
                     }
                 })
             };
@@ -58,8 +100,50 @@ impl Sink {
             wait_until("the sink's last frames", || {
                 while ring.frames_read() < written && read(&mut ring) {}
                 ring.frames_read() >= written
-            })
+            })?;
+            failure.map_or(Ok(()), Err)
         }))
+    }
+
+    /// Counts what is sent from now on and arrives at an ordinary socket: a load itself, or `answers` to it.
+    pub fn on_socket(socket: UdpSocket, answers: bool, cpu: Option<usize>) -> Result<Self> {
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
+        // An answer's terminal is the address that it came to.
+        match socket.local_addr()? {
+            SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &answers)?,
+            SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &answers)?,
+        }
+        // Only root may go beyond `net.core.rmem_max`.
+        setsockopt(&socket, sockopt::RcvBufForce, &(64 << 20))
+            .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &(64 << 20)))?;
+        let (port, dropped_before) = (socket.local_addr()?.port(), socket_drops(&socket)?);
+        let sink = Self::spawn(cpu, move |tally, stop| {
+            let (mut buffer, mut control) = (vec![0; 1 << 16], nix::cmsg_space!(TimeSpec, libc::in6_pktinfo));
+            while !stop.load(Ordering::Relaxed) {
+                let (mut slices, flags) = ([IoSliceMut::new(&mut buffer)], MsgFlags::MSG_DONTWAIT);
+                let message = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut slices, Some(&mut control), flags);
+                if matches!(message, Err(Errno::EAGAIN)) {
+                    sleep(NAP / 5);
+                    continue;
+                }
+                let message = message?;
+                let (size, mut time) = (message.bytes, stamp::now());
+                let mut terminal =
+                    message.address.as_ref().and_then(socket_address).context("a datagram has a source")?;
+                for note in message.cmsgs()? {
+                    match note {
+                        Note::ScmTimestampns(at) => time = Duration::from(at).as_nanos() as u64,
+                        Note::Ipv4PacketInfo(to) => terminal.set_ip(to.ipi_addr.s_addr.to_ne_bytes().into()),
+                        Note::Ipv6PacketInfo(to) => terminal.set_ip(to.ipi6_addr.s6_addr.into()),
+                        _ => {}
+                    }
+                }
+                Stamp::read(&buffer[..size]).inspect(|stamp| lock(tally).record(stamp, (terminal, port, size), time));
+            }
+            lock(tally).overflowed = socket_drops(&socket)?.wrapping_sub(dropped_before).into();
+            Ok(())
+        });
+        Ok(sink.starting_now())
     }
 
     /// A UDP socket on `port` that is read at `rate` messages a second, and overflows as any socket does. Latency
@@ -82,7 +166,7 @@ impl Sink {
                     };
                     if let Some(stamp) = Stamp::read(&buffer[..size]) {
                         let terminal = SocketAddr::new(from.ip().to_canonical(), from.port());
-                        lock(tally).record(&stamp, (terminal, port), stamp::now());
+                        lock(tally).record(&stamp, (terminal, port, size), stamp::now());
                     }
                     next_turn += turn;
                 }
@@ -106,6 +190,11 @@ impl Sink {
     /// Messages of all classes so far.
     pub fn total(&self) -> u64 {
         lock(&self.tally).total()
+    }
+
+    /// Each class's latencies since the last call.
+    pub fn take_recent(&self) -> Vec<(u8, Latencies)> {
+        lock(&self.tally).take_recent()
     }
 
     /// Waits until this many messages have arrived in all.
@@ -137,54 +226,18 @@ fn lock(tally: &Mutex<Tally>) -> MutexGuard<'_, Tally> {
     tally.lock().expect("the sink's reader does not panic")
 }
 
-fn record_frame(tally: &mut Tally, frame: &[u8], at_backend: bool, time: u64) {
-    match intact_message(frame, at_backend) {
-        Some((stamp, flow)) => tally.record(&stamp, flow, time),
-        None => tally.record_damaged(Stamp::read(frame).map_or(0, |stamp| stamp.class)),
-    }
+fn socket_address(address: &SockaddrStorage) -> Option<SocketAddr> {
+    address.as_sockaddr_in().map(|&v4| v4.into()).or(address.as_sockaddr_in6().map(|&v6| v6.into()))
 }
 
-fn intact_message(frame: &[u8], at_backend: bool) -> Option<(Stamp, Flow)> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let TransportSlice::Udp(udp) = packet.transport? else { return None };
-    let (header, payload) = (udp.to_header(), udp.payload());
-    let (source, destination, checksum): (IpAddr, IpAddr, _) = match packet.net? {
-        NetSlice::Ipv4(ip) => {
-            let (source, destination) = (ip.header().source(), ip.header().destination());
-            (source.into(), destination.into(), header.calc_checksum_ipv4_raw(source, destination, payload))
-        }
-        NetSlice::Ipv6(ip) => {
-            let (source, destination) = (ip.header().source(), ip.header().destination());
-            (source.into(), destination.into(), header.calc_checksum_ipv6_raw(source, destination, payload))
-        }
-        NetSlice::Arp(_) => return None,
-    };
-    let flow = match at_backend {
-        true => ((source, header.source_port).into(), header.destination_port),
-        false => ((destination, header.destination_port).into(), header.source_port),
-    };
-    Some((Stamp::read(payload).filter(|_| checksum == Ok(header.checksum))?, flow))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flipped_bit_anywhere_in_the_datagram_is_damage() {
-        let payload = [b"ALARM".as_slice(), &Stamp { class: 2, sequence: 9, scheduled: 0 }.to_bytes()].concat();
-        let mut frame = Vec::new();
-        let builder = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([192, 0, 2, 1], [192, 0, 2, 200], 64);
-        builder.udp(40_000, 514).write(&mut frame, &payload).unwrap();
-        let mut tally = Tally::default();
-        record_frame(&mut tally, &frame, true, 0);
-        let datagram = frame.len() - payload.len() - 8..frame.len();
-        for index in datagram.clone() {
-            let mut damaged = frame.clone();
-            damaged[index] ^= 1;
-            record_frame(&mut tally, &damaged, true, 0);
-        }
-        let all = tally.report().all();
-        assert_eq!((all.received, all.damaged), (1, datagram.len() as u64));
-    }
+/// How many datagrams have found its buffer full.
+#[allow(unsafe_code)]
+fn socket_drops(socket: &UdpSocket) -> Result<u32> {
+    let mut counts = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let (descriptor, mut size) = (socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `counts`.
+    Errno::result(unsafe {
+        libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, counts.as_mut_ptr().cast(), &mut size)
+    })?;
+    Ok(counts[libc::SK_MEMINFO_DROPS as usize])
 }

@@ -16,7 +16,8 @@ pub fn now() -> u64 {
 
 pub struct Stamp {
     pub class: u8,
-    pub sequence: u32,
+    /// Its number, below that of its sender if several number one class. A load sends only the lower half.
+    pub sequence: u64,
     /// When the message was due to be sent, so that a stall of the generator shows as latency.
     pub scheduled: u64,
 }
@@ -24,7 +25,7 @@ pub struct Stamp {
 impl Stamp {
     pub fn to_bytes(&self) -> [u8; STAMP_SIZE] {
         let mut bytes = [self.class; STAMP_SIZE];
-        bytes[1..5].copy_from_slice(&self.sequence.to_le_bytes());
+        bytes[1..5].copy_from_slice(&self.sequence.to_le_bytes()[..4]);
         bytes[5..].copy_from_slice(&(self.scheduled >> TICK_BITS).to_le_bytes()[..5]);
         bytes
     }
@@ -32,7 +33,7 @@ impl Stamp {
     pub fn read(payload: &[u8]) -> Option<Self> {
         let &[class, s0, s1, s2, s3, t0, t1, t2, t3, t4] = payload.last_chunk()?;
         let scheduled = u64::from_le_bytes([t0, t1, t2, t3, t4, 0, 0, 0]) << TICK_BITS;
-        Some(Self { class, sequence: u32::from_le_bytes([s0, s1, s2, s3]), scheduled })
+        Some(Self { class, sequence: u32::from_le_bytes([s0, s1, s2, s3]).into(), scheduled })
     }
 
     /// Zero if the clock was set back meanwhile.

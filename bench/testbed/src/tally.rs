@@ -12,6 +12,9 @@ use crate::stamp::Stamp;
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
 
+/// Nanoseconds from the scheduled send time to arrival.
+pub type Latencies = Histogram<u64>;
+
 /// The arrivals of one class, or of several together.
 #[derive(Clone, Debug)]
 pub struct Arrivals {
@@ -22,8 +25,9 @@ pub struct Arrivals {
     pub out_of_order: u64,
     /// Messages with a wrong or unfinished UDP checksum, under the class that their stamp names.
     pub damaged: u64,
-    /// Nanoseconds from the scheduled send time to arrival.
-    pub latency: Histogram<u64>,
+    /// How many were sent, going by the highest number from each sender. It misses a loss at the very end.
+    pub numbered: u64,
+    pub latency: Latencies,
     /// Messages received by terminal: the sender of a request, the addressee of a reply.
     pub terminals: BTreeMap<IpAddr, u64>,
     /// The first and the last arrival, in nanoseconds since the Unix epoch.
@@ -39,6 +43,7 @@ impl Default for Arrivals {
             duplicates: 0,
             out_of_order: 0,
             damaged: 0,
+            numbered: 0,
             latency: Histogram::new(3).expect("three digits are a valid precision"),
             terminals: BTreeMap::new(),
             span: None,
@@ -94,6 +99,7 @@ impl Arrivals {
         self.duplicates += other.duplicates;
         self.out_of_order += other.out_of_order;
         self.damaged += other.damaged;
+        self.numbered += other.numbered;
         self.latency += &other.latency;
         for (&terminal, count) in &other.terminals {
             *self.terminals.entry(terminal).or_default() += count;
@@ -109,56 +115,86 @@ impl Arrivals {
 
 /// All that a sink received.
 #[derive(Clone, Debug)]
-pub struct Received(BTreeMap<u8, Arrivals>);
+pub struct Received {
+    classes: BTreeMap<u8, Arrivals>,
+    /// By id, the classes that the sink found out for itself.
+    pub names: Vec<String>,
+    /// Messages that were lost because the sink itself fell behind.
+    pub overflowed: u64,
+}
 
 impl Received {
     pub fn class(&self, id: u8) -> &Arrivals {
         static NONE: LazyLock<Arrivals> = LazyLock::new(Arrivals::default);
-        self.0.get(&id).unwrap_or(&NONE)
+        self.classes.get(&id).unwrap_or(&NONE)
     }
 
     /// Every class together.
     pub fn all(&self) -> Arrivals {
         let mut all = Arrivals::default();
-        self.0.values().for_each(|class| all.add(class));
+        self.classes.values().for_each(|class| all.add(class));
         all
     }
 }
 
-/// The terminal's address and port, and the backend's port.
-pub type Flow = (SocketAddr, u16);
+/// The terminal's address and port, the backend's port, and the size, as a load sends each size in batches of its own.
+pub type Flow = (SocketAddr, u16, usize);
 
 #[derive(Default)]
 struct FlowTally {
-    latest_sequence: u32,
+    latest_sequence: u64,
     received: u64,
+}
+
+struct Recent(Latencies);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(Arrivals::default().latency)
+    }
 }
 
 #[derive(Default)]
 struct ClassTally {
     arrivals: Arrivals,
     /// A bit for each sequence number.
-    seen: Vec<u64>,
+    seen: FxHashMap<u64, u64>,
+    /// Latencies that are not in `arrivals` yet.
+    recent: Recent,
     flows: FxHashMap<Flow, FlowTally>,
     /// Runs of arrivals within one millisecond: cheaper to extend than the finished timeline.
     runs: Vec<(u64, u64)>,
 }
 
 #[derive(Default)]
-pub struct Tally(BTreeMap<u8, ClassTally>);
+pub struct Tally {
+    classes: BTreeMap<u8, ClassTally>,
+    names: Vec<String>,
+    /// Messages that were due before this time are stragglers of an earlier load.
+    pub since: Option<u64>,
+    pub overflowed: u64,
+}
 
 impl Tally {
+    pub fn class_named(&mut self, name: String) -> u8 {
+        self.names.iter().position(|known| *known == name).unwrap_or_else(|| {
+            self.names.push(name);
+            self.names.len() - 1
+        }) as u8
+    }
+
     pub fn record(&mut self, stamp: &Stamp, flow: Flow, time: u64) {
-        let ClassTally { arrivals, seen, flows, runs } = self.0.entry(stamp.class).or_default();
-        let (word, bit) = (stamp.sequence as usize / 64, 1 << (stamp.sequence % 64));
-        if word >= seen.len() {
-            seen.resize(word + 1, 0);
+        let age = stamp.age(time).as_nanos() as u64;
+        if self.since.is_some_and(|since| time - age < since) {
+            return;
         }
-        if seen[word] & bit != 0 {
+        let ClassTally { arrivals, seen, recent, flows, runs } = self.classes.entry(stamp.class).or_default();
+        let (word, bit) = (seen.entry(stamp.sequence / 64).or_default(), 1 << (stamp.sequence % 64));
+        if *word & bit != 0 {
             arrivals.duplicates += 1;
             return;
         }
-        seen[word] |= bit;
+        *word |= bit;
 
         let flow = flows.entry(flow).or_default();
         arrivals.out_of_order += u64::from(stamp.sequence < flow.latest_sequence);
@@ -166,7 +202,7 @@ impl Tally {
         flow.received += 1;
 
         arrivals.received += 1;
-        arrivals.latency += stamp.age(time).as_nanos() as u64;
+        recent.0 += age;
         arrivals.widen((time, time));
         match runs.last_mut() {
             Some((millisecond, count)) if *millisecond == time / NANOS_PER_MILLI => *count += 1,
@@ -175,29 +211,44 @@ impl Tally {
     }
 
     pub fn record_damaged(&mut self, class: u8) {
-        self.0.entry(class).or_default().arrivals.damaged += 1;
+        self.classes.entry(class).or_default().arrivals.damaged += 1;
     }
 
     pub fn received(&self, class: u8) -> u64 {
-        self.0.get(&class).map_or(0, |class| class.arrivals.received)
+        self.classes.get(&class).map_or(0, |class| class.arrivals.received)
     }
 
     pub fn total(&self) -> u64 {
-        self.0.values().map(|class| class.arrivals.received).sum()
+        self.classes.values().map(|class| class.arrivals.received).sum()
+    }
+
+    /// Each class's latencies since the last call.
+    pub fn take_recent(&mut self) -> Vec<(u8, Latencies)> {
+        let take = |(&id, class): (&u8, &mut ClassTally)| {
+            class.arrivals.latency += &class.recent.0;
+            (id, std::mem::take(&mut class.recent).0)
+        };
+        self.classes.iter_mut().map(take).collect()
     }
 
     pub fn report(&self) -> Received {
         let report = |class: &ClassTally| {
             let mut arrivals = class.arrivals.clone();
-            for ((terminal, _), flow) in &class.flows {
+            arrivals.latency += &class.recent.0;
+            let mut highest = BTreeMap::<u64, u64>::new();
+            for ((terminal, ..), flow) in &class.flows {
+                let highest = highest.entry(flow.latest_sequence >> 32).or_default();
+                *highest = (flow.latest_sequence & 0xffff_ffff).max(*highest);
                 *arrivals.terminals.entry(terminal.ip()).or_default() += flow.received;
             }
+            arrivals.numbered = highest.values().map(|highest| highest + 1).sum();
             for &(millisecond, count) in &class.runs {
                 *arrivals.timeline.entry(millisecond).or_default() += count;
             }
             arrivals
         };
-        Received(self.0.iter().map(|(&id, class)| (id, report(class))).collect())
+        let classes = self.classes.iter().map(|(&id, class)| (id, report(class))).collect();
+        Received { classes, names: self.names.clone(), overflowed: self.overflowed }
     }
 }
 
@@ -206,7 +257,7 @@ mod tests {
     use super::*;
 
     fn flow(terminal: u8) -> Flow {
-        (([192, 0, 2, terminal], 40_000).into(), 514)
+        (([192, 0, 2, terminal], 40_000).into(), 514, 18)
     }
 
     #[test]

@@ -101,16 +101,15 @@ mod tests {
         let owned: Vec<_> = (0..3 * EACH).map(|_| AtomicBool::new(false)).collect();
         let work = |seed| {
             let (mut random, mut hand, mut held) = (fastrand::Rng::with_seed(seed), 0, Vec::new());
-            for _ in 0..20_000 {
+            for left in (0..20_000).rev() {
                 let (before, wanted) = (held.len(), random.u32(..=EACH - held.len() as u32));
                 idle.draw(&mut hand, wanted, &mut held);
                 assert_eq!(held.len(), before + wanted as usize);
                 assert!(held[before..].iter().all(|frame| !owned[frame.index() as usize].swap(true, Relaxed)));
-                let kept = random.usize(..=held.len());
+                let kept = random.usize(..=held.len().min(left));
                 held[kept..].iter().for_each(|frame| owned[frame.index() as usize].store(false, Relaxed));
                 idle.give(held.drain(kept..));
             }
-            idle.give(held.into_iter());
         };
         std::thread::scope(|scope| (0..3).for_each(|seed| drop(scope.spawn(move || work(seed)))));
         let mut all = Vec::new();

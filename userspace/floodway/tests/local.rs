@@ -11,13 +11,9 @@ use tempfile::TempDir;
 const URGENT: u8 = 0;
 const BULK: u8 = 1;
 
-/// The gateway's addresses are on the terminals' interface itself, with strict reverse-path filtering.
+/// With strict reverse-path filtering.
 fn host() -> Result<Testbed> {
-    let testbed = Testbed::new()?;
-    testbed.gateway.ip(&format!("link delete {BRIDGE}"))?;
-    testbed.gateway.ip(&format!("link set {TO_TERMINALS} address 02:00:00:00:00:fe"))?;
-    testbed.gateway.ip(&format!("address add {}/24 dev {TO_TERMINALS}", GATEWAY.v4))?;
-    testbed.gateway.ip(&format!("address add {}/64 dev {TO_TERMINALS} nodad", GATEWAY.v6))?;
+    let testbed = Testbed::without_bridge()?;
     testbed.gateway.enter(|| std::fs::write("/proc/sys/net/ipv4/conf/all/rp_filter", "1"))?;
     Ok(testbed)
 }

@@ -38,7 +38,7 @@ fn assert_intact(received: &Received) {
 /// The sink's last urgent message is among the last that were sent, yet it comes long before the last of the bulk.
 fn assert_ranks(rig: &Rig, from: &End, to: &End) -> Result<()> {
     let sink = Sink::start(to)?;
-    Load { burst: 1, ..mix(600, 10_000) }.run(from)?;
+    Load { batch: 1, ..mix(600, 10_000) }.run(from)?;
     sink.wait_for(600)?;
     let received = sink.finish()?;
     let [urgent, bulk] = [URGENT, BULK].map(|id| received.class(id).last().expect("all arrived"));
@@ -75,7 +75,7 @@ fn assert_sweeps(rig: &Rig) -> Result<()> {
     // In steps that the ring holds, however slow the guest is.
     let (sender, before) = (&rig.testbed.terminals, rig.gateway.account()?.receive("logs").offered);
     for step in 1..=4 {
-        Load { count: 150, burst: 1, ..Load::new([class(LOGS, 1)]) }.run(sender)?;
+        Load { count: 150, batch: 1, ..Load::new([class(LOGS, 1)]) }.run(sender)?;
         rig.gateway.account_when(|account| account.receive("logs").offered == before + 150 * step)?;
     }
     rig.gateway.account_when(|account| account.receive("logs").swept > 0)?;

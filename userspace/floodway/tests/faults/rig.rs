@@ -146,7 +146,7 @@ impl Rig {
         for (from, to) in [(terminals, backend), (backend, terminals)] {
             let sink = Sink::start(to)?;
             let class = Class { terminals: 50, ..class(URGENT, 1) };
-            Load { count, rate: Some(20_000), burst: 1, ..Load::new([class]) }.run(from)?;
+            Load { count, rate: Some(20_000), batch: 1, ..Load::new([class]) }.run(from)?;
             sink.wait_for(count)?;
             assert_eq!(sink.finish()?.all().faults(), 0);
         }

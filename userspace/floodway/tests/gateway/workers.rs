@@ -54,7 +54,7 @@ fn one_terminal_s_urgent_flood_costs_the_quiet_ones_nothing() -> Result<()> {
     let rig = Rig::new(&text)?;
     let flood = load([urgent()], 100_000, 200_000).start(&rig.testbed.terminals)?;
     let quiet = Class { first_terminal: [198, 18, 0, 0].into(), terminals: 100, ..Class::new(2, "ALARM") };
-    rig.send(Load { burst: 1, ..load([quiet], 2000, 4000) })?;
+    rig.send(Load { batch: 1, ..load([quiet], 2000, 4000) })?;
     let flooded = flood.wait()?.total();
     let (account, received) = rig.reconcile(flooded + 4000)?;
     assert_eq!((received.class(2).received, received.class(2).terminals.len()), (4000, 100));
