@@ -9,6 +9,8 @@ mod outlet;
 mod reload;
 mod resolve;
 mod rules;
+mod syntax;
+mod text;
 mod units;
 
 pub use builder::Builder;
@@ -19,12 +21,13 @@ pub use nats::Nats;
 pub use outlet::{Inlet, Outlet};
 pub use rules::Rules;
 pub(crate) use rules::Saved;
+pub use text::plain;
 pub use units::{parse_rate, show_rate};
 
 use crate::{Error, Result};
 use floodway_engine::settings::Settings;
 use serde::{Deserialize, Serialize};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -86,7 +89,7 @@ impl Fault {
         let line =
             lead.chars().skip(column.saturating_sub(CONTEXT)).chain(after.lines().next().unwrap_or_default().chars());
         let line: String = line.take(2 * CONTEXT).collect();
-        let (message, line, indent) = (plain(&hide_logins(&self.message)), plain(&line), column.min(CONTEXT));
+        let (message, line, indent) = (plain(hide_logins(&self.message).trim_end()), plain(&line), column.min(CONTEXT));
         Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
     }
 }
@@ -109,20 +112,25 @@ fn hide_logins(text: &str) -> String {
     text.split_inclusive('\n').map(hide).collect()
 }
 
-/// Keeps a user's text from steering the terminal that shows it.
-fn plain(text: &str) -> String {
-    text.trim_end().replace(char::is_control, " ")
-}
-
 /// The text of a config file, within the size limit.
 fn read(path: &Path) -> Result<String> {
     let refuse = |cause: &dyn std::fmt::Display| Error::Config(format!("{}: {cause}", path.display()));
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(&error))?;
+    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+        match error.kind() {
+            ErrorKind::NotFound => {
+                refuse(&"there is no such file; `floodway init syslog` prints a config to start from")
+            }
+            _ => refuse(&error),
+        }
+    })?;
     if bytes.len() as u64 > MAX_FILE {
         return Err(refuse(&"a config file may have 4 MiB at most"));
+    }
+    if bytes.contains(&0) {
+        return Err(refuse(
+            &"this has zero bytes, as UTF-16 and captures do; if it is the config, save the file as UTF-8",
+        ));
     }
     String::from_utf8(bytes).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
@@ -143,9 +151,7 @@ impl Config {
     }
 
     fn parse_from(origin: &str, text: &str) -> Result<Self> {
-        let file = toml::from_str(text)
-            .map_err(|error| Fault { span: error.span().unwrap_or_default(), message: error.message().into() });
-        file.and_then(resolve::resolve).map_err(|fault| fault.explain(origin, text))
+        syntax::parse(text).and_then(resolve::resolve).map_err(|fault| fault.explain(origin, text))
     }
 
     pub fn priority_named(&self, name: &str) -> Result<usize> {

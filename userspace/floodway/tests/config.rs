@@ -56,7 +56,9 @@ fn spellings_of_one_value_mean_the_same() {
     for text in ["400 Mbit/s", "400Mbit/s", "400Mbps", "400 mbit/s", "0.4 Gbit/s", "400Mb/s"] {
         assert_eq!(rate(text), Rate::Bits(4e8), "{text}");
     }
-    for (text, bytes) in [("10GB", 10_000_000_000), ("10 GiB", 10 << 30), ("1.5 gib", 3 << 29)] {
+    for (text, bytes) in
+        [("10GB", 10_000_000_000), ("10 GiB", 10 << 30), ("10\u{a0}GiB", 10 << 30), ("1.5 gib", 3 << 29)]
+    {
         assert_eq!(with(&format!("[sweep]\nmax_size = '{text}'")).spool_size, bytes);
     }
     let same = |spellings: &[&str]| {
@@ -134,6 +136,75 @@ fn mistakes_are_named_with_their_line_and_remedy() {
     refused(&format!("{}sweep = true", GOOD.replace("50000/s", "unlimited")), 9, "set a rate");
     let utf16: Vec<u8> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(matches!(check(&utf16), (78, message) if message.contains("save the file as UTF-8")));
+}
+
+#[test]
+fn what_pasting_and_typing_do_to_a_file_is_named() {
+    for (good, bad, place, cause) in [
+        ("[terminals]", "```toml\n[terminals]", "1:1", "Markdown fence"),
+        ("[terminals]", "\u{feff}```\n[terminals]", "1:2", "Markdown fence"),
+        ("\"bulk\"\n", "\"bulk\"\n```\n", "19:1", "Markdown fence"),
+        ("\n", "\r", "1:12", "carriage return alone"),
+        ("rate =", "rate\u{a0}=", "9:5", "no-break space (U+00A0)"),
+        ("rate =", "\u{a0}\u{a0}rate =", "9:1", "no-break space"),
+        ("/s\"", "/s\"\u{a0}# “fast”", "9:17", "no-break space"),
+        ("[[backend]]", "\u{feff}[[backend]]", "5:1", "invisible character (U+FEFF)"),
+        ("rate =", "\u{1b}[2Jrate =", "9:1", "invisible character (U+001B)"),
+        ("rate =", "rate ＝", "9:6", "＝ (U+FF1D)"),
+        ("\"50000/s\"", "“50000/s”", "9:8", "“ is a typographic quote"),
+        ("\"50000/s\"", "\"50000/s” # fast", "9:16", "” is a typographic quote"),
+        ("\"50000/s\"", "50k/s # “é”", "9:8", "this value needs quotes"),
+        ("\"collector\"", "\"é\\\"“\" x", "6:15", "expected newline"),
+        ("\"192.0.2.0/24\"", "192.0.2.7", "3:14", "this value needs quotes"),
+        ("[[backend]]", "[backend]", "5:1", "double the brackets"),
+        ("[514]", "514", "7:13", "square brackets"),
+        ("[514]", "['514']", "7:14", "without quotes"),
+        ("\"bulk\"", "'bulk'\nsweep = 'yes'", "19:9", "true or false"),
+        ("\"eth1\"", "\"eth1\u{200b}\"", "2:13", "\"eth1\\u{200b}\" is not a name"),
+        ("\"bulk\"", "'a\u{202e}b'", "18:8", "is not a name"),
+        ("\"bulk\"", "\"a\\nb\"", "18:8", "is not a name"),
+        ("\"bulk\"", "'bulk'\n[sweep]\ndirectory = '~/spool'", "20:13", "write the whole path"),
+        ("\"bulk\"", "'bulk'\n[control]\nsocket = \"/\\u001b[2J\"", "20:10", "is not a path"),
+    ] {
+        let message = Config::parse(&GOOD.replace(good, bad)).map(drop).expect_err(bad).to_string();
+        assert!(message.starts_with(&format!("config:{place}: ")) && message.contains(cause), "{message}");
+        assert!(message.lines().count() == 3 && !message.contains(['\u{1b}', '\r', '\u{202e}']), "{message:?}");
+    }
+    refused(&format!("{GOOD}{}", rule("r", "{ offset = 0, hex = 0xdead }")), 22, "put it in quotes");
+    let unmarked: Vec<u8> = GOOD.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    assert!(matches!(check(&unmarked), (78, message) if message.contains("UTF-16")));
+}
+
+#[test]
+fn odd_names_and_keys_are_shown_as_they_can_be_written() {
+    let name = r#"a.b * > "é" \n नमस्ते"#;
+    let key = r#"{ contains = "\r\n\t\"\\ é \u001B[2J \u009B \u202E \U000E0001" }"#;
+    let (status, report) = check(format!("{GOOD}{}", rule(name, key)).as_bytes());
+    assert_eq!(status, 0, "{report}");
+    assert!(report.lines().any(|line| line.starts_with(name) && line.ends_with(key)), "{report}");
+
+    let missing = std::process::Command::new(env!("CARGO_BIN_EXE_floodway")).args(["check", "\u{1b}[2J"]).output();
+    let message = String::from_utf8(missing.unwrap().stderr).unwrap();
+    assert!(message.starts_with("error: \u{fffd}[2J: ") && message.contains("floodway init"), "{message:?}");
+}
+
+#[test]
+#[cfg(feature = "nats")]
+fn a_name_is_one_plain_word_of_a_subject() {
+    let nats =
+        |subject: &str| GOOD.replace("interface = \"eth2\"", &format!("nats = 'nats://a'\nsubject = '{subject}'"));
+    let both = nats("log.{backend}.{priority}");
+    for odd in ["a.b", "*", ">", "a b", "{priority}"] {
+        refused(&both.replace("normal", odd), 9, &format!("the priority {odd:?}"));
+        refused(&both.replace("collector", odd), 9, &format!("the backend {odd:?}"));
+        assert!(Config::parse(&nats("log").replace("normal", odd).replace("collector", odd)).is_ok());
+    }
+    for subject in ["log.*", "log.>", "log..a", "log a", "{source}", ""] {
+        refused(&nats(subject), 9, "is no subject");
+    }
+    let config = Config::parse(&both.replace("\"normal\"", "'é\"$/'")).unwrap();
+    let floodway::config::Outlet::Nats(nats) = &config.outlets[0] else { panic!("{config:?}") };
+    assert_eq!(nats.subjects[1], "log.collector.é\"$/");
 }
 
 #[test]

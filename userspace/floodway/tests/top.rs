@@ -13,6 +13,9 @@ use tempfile::TempDir;
 const SCRIPT: &str =
     r#"modes=$(stty -g); "$0" top; echo "status $?"; [ "$modes" = "$(stty -g)" ] && echo restored; read -r _"#;
 
+/// A name that stays as it is.
+const SOURCE: &str = r#"é "*.>" \e[2J%s"#;
+
 /// A tmux server of its own, which ends with it.
 struct Terminal {
     directory: TempDir,
@@ -68,6 +71,7 @@ fn figures<'a>(screen: &'a str, priority: &str) -> Vec<&'a str> {
 fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
     let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
     let config = syslog(FLOODWAY, directory.path(), "5000/s")?.replace("\"debug\"\nsweep = true", "\"debug\"");
+    let config = config + &format!("[[source]]\nname = '{SOURCE}'\nfrom = '192.0.2.1'\n");
     let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config)?;
     let (coloured, plain) = (Terminal::open(&gateway, "")?, Terminal::open(&gateway, "1")?);
     let load = lines(30_000, 900_000).start(&testbed.terminals)?;
@@ -75,7 +79,11 @@ fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
         terminal.wait_for(|screen| {
             let unharmed = matches!(figures(screen, "critical")[..], [_, _, "0", _, "0", _, p99] if p99.ends_with('s'));
             let refused = matches!(figures(screen, "debug")[..], [_, _, dropped, .., "INHIBITED"] if dropped != "0");
-            unharmed && refused && figures(screen, "192.0.2.1").first() == Some(&"debug") && screen.contains("q quit")
+            unharmed
+                && refused
+                && figures(screen, "192.0.2.1").first() == Some(&"debug")
+                && screen.contains(SOURCE)
+                && screen.contains("q quit")
         })?;
         assert_eq!(terminal.has_colour()?, colour);
     }

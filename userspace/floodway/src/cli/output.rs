@@ -1,6 +1,7 @@
 //! Writing to stdout.
 
 use comfy_table::{CellAlignment, Table, presets};
+use floodway::config::plain;
 use floodway::{Error, Result};
 use std::io::{ErrorKind, Write};
 
@@ -22,7 +23,7 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
     table
         .load_preset(presets::NOTHING)
         .set_header(headings.map(|heading| heading.trim_start_matches('>')))
-        .add_rows(rows);
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
         column.set_cell_alignment(if heading.starts_with('>') { CellAlignment::Right } else { CellAlignment::Left });

@@ -1,5 +1,7 @@
 //! A rule's conditions, from the way they are written.
 
+use super::syntax;
+use super::text::quoted;
 use super::units::network;
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
@@ -36,22 +38,38 @@ impl Written {
     /// Reads one as typed on a command line, where the braces may be left out.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let braced = if text.trim_start().starts_with('{') { text.trim().to_owned() } else { format!("{{ {text} }}") };
-        let parsed = toml::de::ValueDeserializer::parse(&braced).and_then(Self::deserialize);
-        parsed.map_err(|error| {
-            format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", error.message().trim_end())
+        let value = toml::de::ValueDeserializer::parse(&braced).map_err(|error| syntax::misspelt(&error, &braced));
+        let parsed =
+            value.and_then(|value| Self::deserialize(value).map_err(|error| syntax::mistyped(&error, &braced)));
+        parsed.map_err(|fault| {
+            format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", fault.message.trim_end())
         })
     }
 
-    /// As an inline table.
-    pub(super) fn to_toml(&self) -> toml_edit::Value {
-        self.serialize(toml_edit::ser::ValueSerializer::new()).expect("it came from TOML")
+    /// The keys that it has, in the order in which they are shown.
+    fn into_keys(self) -> impl Iterator<Item = (&'static str, Value)> {
+        macro_rules! keys {
+            ($($key:ident)*) => {{
+                let Self { $($key),* } = self;
+                [$((stringify!($key), $key.map(|value| Value::try_from(value).expect("it came from TOML")))),*]
+            }};
+        }
+        let keys = keys!(offset text hex u8 u16 u32 decimal mask contains within ignore_case port from dscp vlan direction not);
+        keys.into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
+
+    /// As an inline table, on one line.
+    pub(super) fn to_toml(&self) -> String {
+        let pair =
+            |(key, value): (_, Value)| format!("{key} = {}", value.as_str().map_or_else(|| value.to_string(), quoted));
+        format!("{{ {} }}", self.clone().into_keys().map(pair).collect::<Vec<_>>().join(", "))
     }
 
     pub(super) fn condition(&self) -> Result<Condition, String> {
         // Whatever the key does not take out of this copy does not belong with it.
         let mut rest = self.clone();
         let condition = Condition { key: rest.take_key()?, not: rest.not.take().unwrap_or(false) };
-        match rest.to_toml().as_inline_table().and_then(|table| table.iter().next()) {
+        match rest.into_keys().next() {
             Some((extra, _)) => Err(format!(
                 "`{extra}` does not go with the rest of this condition; remove it, or give it braces of its own"
             )),

@@ -2,9 +2,8 @@
 
 use super::XdpMode;
 use super::condition::Written;
-use super::units::{Address, Amount, Name, Networks, Pace, Share, Size, Time};
+use super::units::{Address, Amount, Name, Networks, Pace, Place, Share, Size, Time};
 use serde::Deserialize;
-use std::path::PathBuf;
 use toml::Spanned;
 
 pub(super) type Optional<T> = Option<Spanned<T>>;
@@ -63,10 +62,10 @@ pub(super) struct Backend {
     pub local: bool,
     pub nats: Optional<String>,
     pub subject: Optional<String>,
-    pub credentials: Optional<PathBuf>,
-    pub tls_ca: Optional<PathBuf>,
-    pub tls_cert: Optional<PathBuf>,
-    pub tls_key: Optional<PathBuf>,
+    pub credentials: Optional<Place>,
+    pub tls_ca: Optional<Place>,
+    pub tls_cert: Optional<Place>,
+    pub tls_key: Optional<Place>,
     #[serde(default)]
     pub handler: bool,
     pub in_flight: Optional<u32>,
@@ -91,14 +90,14 @@ pub(super) struct Workers {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Control {
-    pub socket: Optional<PathBuf>,
+    pub socket: Optional<Place>,
     pub metrics: Option<Address>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Sweep {
-    pub directory: Option<PathBuf>,
+    pub directory: Option<Place>,
     pub max_size: Optional<Size>,
     pub interval: Option<Time>,
     pub limit: Optional<u32>,

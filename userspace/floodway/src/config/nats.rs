@@ -1,6 +1,8 @@
 //! A NATS backend's settings.
 
 use super::resolve::{Result, ensure};
+use super::text::is_invisible;
+use super::units::Place;
 use super::{Fault, file};
 use std::path::PathBuf;
 use toml::Spanned;
@@ -44,6 +46,11 @@ fn split(url: &str) -> Option<(String, Option<Login>)> {
     (!host.is_empty() && server.parse::<async_nats::ServerAddr>().is_ok()).then_some((server, login))
 }
 
+/// Whether NATS reads this as one plain token of a subject.
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c| is_invisible(c) || " .*>{}".contains(c))
+}
+
 impl Nats {
     pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let login = if let Some(Login::File(path)) = &self.login { Some(path) } else { None };
@@ -63,7 +70,7 @@ impl Nats {
             "write a URL like \"nats://host:4222\" or \"tls://user:password@host\", or several with commas between";
         let parts: Option<(Vec<_>, Vec<_>)> = urls.get_ref().split(',').map(split).collect();
         let (servers, logins) = parts.ok_or_else(|| Fault::at(urls, advice))?;
-        let file = table.credentials.as_ref().map(|path| Login::File(path.get_ref().clone()));
+        let file = table.credentials.as_ref().map(|path| Login::File(path.get_ref().0.clone()));
         let mut logins = logins.into_iter().flatten().chain(file);
         let login = logins.next();
         ensure(
@@ -73,19 +80,23 @@ impl Nats {
         )?;
 
         let pattern = table.subject.as_ref().map_or("floodway.{priority}", |subject| subject.get_ref());
+        let at = table.subject.as_ref().unwrap_or(urls);
         let subject = |priority: &String| {
-            let subject = pattern.replace("{backend}", &table.name.get_ref().0).replace("{priority}", priority);
-            let is_token = |token: &str| {
-                !token.is_empty()
-                    && !token.contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
-            };
+            let mut subject = pattern.to_owned();
+            for (kind, name) in [("backend", &table.name.get_ref().0), ("priority", priority)] {
+                let hole = format!("{{{kind}}}");
+                let advice = format!(
+                    "the {kind} {name:?} becomes one word of a NATS subject; name it without spaces and any of . * > {{ }}"
+                );
+                ensure(is_word(name) || !subject.contains(&hole), at, advice)?;
+                subject = subject.replace(&hole, name);
+            }
             let advice = format!(
-                "{subject:?} is no subject to publish to; use words between dots, without spaces or wildcards, in `subject` and in the names that {{priority}} and {{backend}} stand for"
+                "{subject:?} is no subject to publish to; use words, {{priority}} and {{backend}} between dots, without spaces or wildcards"
             );
-            let is_valid = subject.len() <= 1024 && subject.split('.').all(is_token);
-            ensure(is_valid, table.subject.as_ref().unwrap_or(urls), advice).map(|()| subject)
+            ensure(subject.len() <= 1024 && subject.split('.').all(is_word), at, advice).map(|()| subject)
         };
-        let path = |path: &file::Optional<PathBuf>| path.clone().map(Spanned::into_inner);
+        let path = |path: &file::Optional<Place>| path.as_ref().map(|path| path.get_ref().0.clone());
         ensure(table.tls_cert.is_some() == table.tls_key.is_some(), urls, "give `tls_cert` and `tls_key` together")?;
         Ok(Self {
             servers,

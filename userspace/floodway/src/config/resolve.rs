@@ -101,7 +101,7 @@ pub(super) fn resolve(file: File) -> Result<Config> {
         ensure(valid, cpus, format!("list 1 to {MAX_WORKERS} CPUs, each once"))?;
     }
     if let Some(socket) = &file.control.socket {
-        ensure((1..108).contains(&socket.get_ref().as_os_str().len()), socket, "a socket's path has 1 to 107 bytes")?;
+        ensure((1..108).contains(&socket.get_ref().0.as_os_str().len()), socket, "a socket's path has 1 to 107 bytes")?;
     }
     if let Some(size) = &file.sweep.max_size {
         ensure(
@@ -121,9 +121,13 @@ pub(super) fn resolve(file: File) -> Result<Config> {
         ring: within(&file.pool.ring, 256..=1 << 18)?,
         cpus: file.workers.cpus.map(Spanned::into_inner),
         busy_poll: file.workers.busy_poll.unwrap_or(true),
-        socket: file.control.socket.map(Spanned::into_inner).or_else(|| (!embedded).then(|| DEFAULT_SOCKET.into())),
+        socket: file
+            .control
+            .socket
+            .map(|socket| socket.into_inner().0)
+            .or_else(|| (!embedded).then(|| DEFAULT_SOCKET.into())),
         metrics: file.control.metrics.map(|address| address.0),
-        spool_directory: file.sweep.directory.unwrap_or("/var/lib/floodway".into()),
+        spool_directory: file.sweep.directory.map_or("/var/lib/floodway".into(), |directory| directory.0),
         spool_size: file.sweep.max_size.map_or(10 << 30, |size| size.get_ref().0),
     })
 }

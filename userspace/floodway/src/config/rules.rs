@@ -55,7 +55,7 @@ impl Rules {
                     .map(|at| at.get_ref().condition().map_err(|message| Fault::at(at, message)))
                     .collect::<Result<_, _>>()?,
             });
-            resolved.written.push(written.map(|condition| condition.get_ref().to_toml().to_string()).collect());
+            resolved.written.push(written.map(|condition| condition.get_ref().to_toml()).collect());
         }
         Ok(resolved)
     }
@@ -118,8 +118,7 @@ impl Config {
         };
         check_count(conditions.len()).map_err(Error::Failure)?;
         let parse = |text: &String| {
-            let parsed =
-                Written::parse(text).and_then(|written| Ok((written.condition()?, written.to_toml().to_string())));
+            let parsed = Written::parse(text).and_then(|written| Ok((written.condition()?, written.to_toml())));
             parsed.map_err(|message| Error::Failure(super::plain(&format!("in {text}: {message}"))))
         };
         let (conditions, written) = conditions.iter().map(parse).collect::<Result<_>>()?;

@@ -1,10 +1,12 @@
 //! Values with units, as people write them.
 
+use super::text::is_invisible;
 use floodway_engine::Rate;
 use floodway_engine::settings::any_address;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 use toml::Value;
 
@@ -111,7 +113,7 @@ impl Amount {
 
 pub(super) struct Size(pub u64);
 from_value!(Size, |value| {
-    let size = text(value).replace('_', "").parse::<bytesize::ByteSize>();
+    let size = text(value).replace(|c: char| c == '_' || c.is_whitespace(), "").parse::<bytesize::ByteSize>();
     size.map(|size| Size(size.as_u64()))
         .map_err(|_| format!("{value} is not a size; write it like \"10 GiB\" or \"500 MB\""))
 });
@@ -134,13 +136,23 @@ pub(super) struct Name(pub String);
 from_value!(Name, |value| name(value.as_str().ok_or("a name is text in quotes")?).map(Name));
 
 pub(super) fn name(text: &str) -> Result<String, String> {
-    if text.is_empty() || text.len() > 64 || text.contains(char::is_control) || text.trim() != text {
+    if text.is_empty() || text.len() > 64 || text.contains(is_invisible) || text.trim() != text {
         return Err(format!(
-            "{text:?} is not a name; use 1 to 64 bytes, without control characters or spaces at the ends"
+            "{text:?} is not a name; use 1 to 64 bytes, without control or invisible characters, or spaces at the ends"
         ));
     }
     Ok(text.to_owned())
 }
+
+/// A file or a folder.
+pub(super) struct Place(pub PathBuf);
+from_value!(Place, |value| match value.as_str().ok_or("a path is text in quotes")? {
+    path if path.starts_with('~') => Err("only a shell knows what `~` stands for; write the whole path".into()),
+    path if path.is_empty() || path.contains(is_invisible) => {
+        Err(format!("{path:?} is not a path; write one without control or invisible characters"))
+    }
+    path => Ok(Place(path.into())),
+});
 
 pub(super) fn network(text: &str) -> Result<IpNet, String> {
     let text = text.trim();

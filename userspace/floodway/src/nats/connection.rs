@@ -1,7 +1,7 @@
 //! Reaching the broker, and saying what stands in the way.
 
 use super::RETRY;
-use crate::config::{Login, Nats};
+use crate::config::{Login, Nats, plain};
 use crate::gateway::Hatch;
 use crate::{Error, Result};
 use async_nats::{Client, ConnectOptions, Event};
@@ -101,7 +101,7 @@ impl Complaints {
         let lines = &mut self.said().lines;
         // A broker can word its errors in endless ways.
         if lines.len() < 32 && lines.insert(trouble.into()) {
-            tracing::warn!("{:?}: NATS {}", self.backend, trouble.replace(char::is_control, " "));
+            tracing::warn!("{:?}: NATS {}", self.backend, plain(trouble));
         }
     }
 
