@@ -1,7 +1,10 @@
 //! Publishes a backend's messages to JetStream, on a thread of its own.
 
 mod connection;
+mod probe;
 mod window;
+
+pub(crate) use probe::probe;
 
 use crate::config::Nats;
 use crate::gateway::{Hatch, Inbox};
@@ -33,19 +36,16 @@ pub(crate) struct Publisher {
     complaints: Complaints,
 }
 
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::cannot("start a runtime"))
+}
+
 impl Publisher {
     /// Reads the credentials and certificates. It does not connect yet: a broker that is down is no reason not to start.
     pub(crate) fn new(name: &str, nats: &Nats, hatch: Arc<Hatch>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let complaints = Complaints::new(name);
         let options = connection::options(nats, complaints.clone())?;
-        Ok(Self {
-            runtime: runtime.map_err(Error::cannot("start a runtime"))?,
-            options,
-            nats: nats.clone(),
-            hatch,
-            complaints,
-        })
+        Ok(Self { runtime: runtime()?, options, nats: nats.clone(), hatch, complaints })
     }
 
     pub(crate) fn run(self) {

@@ -241,6 +241,38 @@ fn messages_wait_for_their_stream_and_carry_their_terminal_and_time() -> Result<
 }
 
 #[test]
+fn the_doctor_finds_what_would_stop_the_gateway_or_its_messages() -> Result<()> {
+    let (namespace, directory) = (Namespace::new()?, TempDir::new()?);
+    let [path, socket, spool] = ["floodway.toml", "socket", "spool"].map(|name| directory.path().join(name));
+    let finds = |more: &str, status, topic: &str, words: &str| -> Result<()> {
+        let control = format!("[control]\nsocket = {socket:?}\nmetrics = '127.0.0.1:9464'");
+        std::fs::write(
+            &path,
+            config("listen = '127.0.0.1:514'", &format!("nats = {URL:?}\n{more}\n{control}"), &spool),
+        )?;
+        let output = namespace.command(FLOODWAY).arg("doctor").arg(&path).output()?;
+        let found = |line: &str| line.starts_with(topic) && line.contains(words);
+        assert!(
+            output.status.code() == Some(status) && str::from_utf8(&output.stdout)?.lines().any(found),
+            "{output:?}"
+        );
+        Ok(())
+    };
+    finds("", 0, "stream broker", "cannot be reached")?;
+    let _server = server(&namespace, directory.path(), 0, "")?;
+    finds("", 0, "stream broker", "nats stream add --subjects 'floodway.bulk,floodway.urgent'")?;
+    create_stream(&namespace, URL, stream::Config::default())?;
+    finds("", 0, "stream broker", "stores every subject, in [\"log\"]")?;
+    finds("credentials = '/dev/null/log.creds'", 1, "stream broker", "cannot read /dev/null/log.creds")?;
+    let _daemon = namespace.enter(|| UdpSocket::bind("0.0.0.0:514"))?;
+    finds("", 1, "UDP ports", "in use")?;
+    let _exporter = namespace.enter(|| std::net::TcpListener::bind("127.0.0.1:9464"))?;
+    finds("", 1, "metrics", "in use")?;
+    assert!(read_stream(&namespace, URL)?.is_empty());
+    Ok(())
+}
+
+#[test]
 fn logins_and_tls_work_and_secrets_are_never_shown() -> Result<()> {
     let (namespace, directory, user) = (Namespace::new()?, TempDir::new()?, nkeys::KeyPair::new_user());
     let [certificate, key, seed] = ["cert.pem", "key.pem", "user.nk"].map(|name| directory.path().join(name));

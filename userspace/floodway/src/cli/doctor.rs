@@ -5,7 +5,15 @@ use floodway::{Config, Error, Finding, Result, Verdict};
 use std::path::Path;
 
 pub fn run(path: &Path) -> Result<()> {
-    let findings = floodway::doctor(&Config::load(path)?)?;
+    let config = Config::load(path)?;
+    let mut findings = floodway::doctor(&config)?;
+    if let Some(address) = config.metrics {
+        let (verdict, text) = match crate::metrics::Port::open(address, &config) {
+            Ok(_) => (Verdict::Good, format!("{address} is free")),
+            Err(error) => (Verdict::Fatal, error.to_string()),
+        };
+        findings.push(Finding { topic: "metrics".into(), verdict, text });
+    }
     let fatal = findings.iter().filter(|finding| finding.verdict == Verdict::Fatal).count();
     let row = |Finding { topic, verdict, text }| {
         let mark = match verdict {

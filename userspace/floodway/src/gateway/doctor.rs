@@ -1,7 +1,9 @@
 //! Whether this host can run a config, and run it well. It changes nothing, and `run` makes the same fatal checks.
 
+use super::ordinary::Ordinary;
 use super::plan::Plan;
 use super::port::fits_a_frame;
+use crate::config::Outlet;
 use crate::host::{self, Link, Links, Problem, word};
 use crate::remote::Server;
 use crate::{Config, Error, Result};
@@ -85,6 +87,7 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
         queues(&mut findings, config, &links, &plan);
     }
     ports.iter().for_each(|link| interface(&mut findings, link, &ports));
+    backends(&mut findings, config);
     if let Some(socket) = &config.socket {
         findings.require("control socket", Server::check_free(socket), |()| format!("{} is free", socket.display()));
     }
@@ -131,7 +134,11 @@ fn queues(findings: &mut Findings, config: &Config, links: &Links, plan: &Plan) 
             ),
         ),
     ];
-    findings.advise("queues", troubles, format!("{queues} on {name:?}, for {workers} workers"));
+    findings.advise(
+        "queues",
+        troubles,
+        format!("{queues} on {name:?}, for {workers} worker{}", if workers == 1 { "" } else { "s" }),
+    );
 }
 
 fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
@@ -139,7 +146,7 @@ fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
     if link.has_xdp {
         let taken = Problem {
             cause: "an XDP program is attached, and floodway displaces none".into(),
-            remedy: "stop what loaded it; find it with: bpftool net".into(),
+            remedy: "stop what loaded it, which may be a running floodway; find it with: bpftool net".into(),
         };
         findings.note(&topic("XDP"), Verdict::Fatal, Error::from(taken));
     }
@@ -181,6 +188,30 @@ fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
         merging.join(" off ")
     );
     findings.advise(&topic("offloads"), [(!merging.is_empty(), advice)], "none merges frames".into());
+}
+
+fn backends(findings: &mut Findings, config: &Config) {
+    if config.terminated() != 0 {
+        let bound = Ordinary::open(config, config.terminated(), Default::default());
+        findings.require("UDP ports", bound, |_| "those that end in floodway are free".into());
+    }
+    if config.outlets.contains(&Outlet::Local) {
+        let device = std::fs::File::options().read(true).write(true).open("/dev/net/tun");
+        let refusal = |error| {
+            Error::Failure(format!("a local backend needs /dev/net/tun: {error}; load its module with: modprobe tun"))
+        };
+        findings.require("TAP device", device.map_err(refusal), |_| "/dev/net/tun can be opened".into());
+    }
+    #[cfg(feature = "nats")]
+    for (backend, outlet) in config.settings.backends.iter().zip(&config.outlets) {
+        let Outlet::Nats(nats) = outlet else { continue };
+        let (verdict, text) = match crate::nats::probe(&backend.name, nats) {
+            Ok(Ok(found)) => (Verdict::Good, found),
+            Ok(Err(obstacle)) => (Verdict::Warning, obstacle),
+            Err(error) => (Verdict::Fatal, error.to_string()),
+        };
+        findings.note(&format!("{} broker", backend.name), verdict, text);
+    }
 }
 
 fn spool(findings: &mut Findings, config: &Config) {
