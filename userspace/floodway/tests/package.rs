@@ -7,6 +7,7 @@ use appliance::{FLOODWAY, lines, syslog};
 use floodway_testbed::*;
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -69,10 +70,23 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
     let directory = TempDir::new()?;
     let root = directory.path().join("root");
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/deb"));
+    // Under sudo, rustup would look for a toolchain and for the crates in root's home.
+    let tools = Path::new(env!("CARGO")).with_file_name("");
+    script.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH")?));
+    script.envs(option_env!("CARGO_HOME").map(|home| ("CARGO_HOME", home)));
+    script.env("DEBFULLNAME", "Operations").env("DEBEMAIL", "ops@example.org");
     let package = output_of(script.args(["--binary", FLOODWAY, "--output"]).arg(directory.path()))?;
     output_of(Command::new("dpkg-deb").args(["--raw-extract", package.trim()]).arg(&root))?;
     let read = |path: &str| std::fs::read_to_string(root.join(path));
     assert!(read("DEBIAN/control")?.lines().any(|line| line.starts_with("Depends: ") && line.contains("libelf1")));
+    assert!(read("DEBIAN/control")?.contains("Maintainer: Operations <ops@example.org>\n"));
+    let copyright = read("usr/share/doc/floodway/copyright")?;
+    for notice in
+        ["The floodway authors", "\nasync-nats ", "\nring ", "Brian Smith", "The Libbpf Authors", "UNICODE LICENSE"]
+    {
+        assert!(copyright.contains(notice), "{notice}");
+    }
+    assert!(!copyright.contains("etherparse"), "only tests use it");
     for script in ["postinst", "prerm", "postrm"] {
         let script = read(&format!("DEBIAN/{script}"))?;
         assert!(
@@ -127,6 +141,23 @@ fn the_watchdog_goes_unfed_while_a_worker_hangs() -> Result<()> {
     drop(hold);
     service.wait_for(Some("WATCHDOG=1"))?;
     service.stop()
+}
+
+#[test]
+fn the_journal_gets_levels_and_no_second_time() -> Result<()> {
+    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let [path, log] = ["floodway.toml", "log"].map(|name| directory.path().join(name));
+    // It logs its pool, and then fails.
+    std::fs::write(&path, syslog(FLOODWAY, directory.path(), "20000/s")? + "[control]\nsocket = '/dev/null/socket'")?;
+    for is_journal in [true, false] {
+        let file = std::fs::File::create(&log)?;
+        let stream = format!("{}:{}", file.metadata()?.dev(), file.metadata()?.ino() + u64::from(!is_journal));
+        testbed.gateway.command(FLOODWAY).arg("run").arg(&path).env("JOURNAL_STREAM", stream).stderr(file).status()?;
+        let log = std::fs::read_to_string(&log)?;
+        let signs = if is_journal { ["<6>pool of", "\n<3>error: "] } else { ["Z  INFO pool of", "\nerror: "] };
+        assert!(signs.iter().all(|sign| log.contains(sign)) && log.starts_with('<') == is_journal, "{log}");
+    }
+    Ok(())
 }
 
 /// The system calls that these names and groups of systemd's stand for.

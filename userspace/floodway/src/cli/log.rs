@@ -1,12 +1,17 @@
 //! The gateway's log, on stderr. No one kind of line can flood it.
 
+use floodway::config::plain;
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+use tracing::Level;
 use tracing::callsite::Identifier;
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
 /// Each place in the code may log this many lines in a period.
 const LINES: u64 = 100;
@@ -33,9 +38,54 @@ impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for RateLimit {
     }
 }
 
+/// Whether stderr is systemd's journal. The variable alone may have been inherited.
+fn is_journal() -> bool {
+    let stream = nix::sys::stat::fstat(std::io::stderr()).map(|file| format!("{}:{}", file.st_dev, file.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// What the journal takes a line's level from.
+fn prefix(level: Level) -> &'static str {
+    match level {
+        Level::ERROR => "<3>",
+        Level::WARN => "<4>",
+        _ => "<6>",
+    }
+}
+
+/// Lines without the time, which the journal adds, and with a level that it can filter by.
+struct Journal;
+
+impl<S, N> FormatEvent<S, N> for Journal
+where
+    S: tracing::Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &tracing::Event<'_>,
+    ) -> std::fmt::Result {
+        line.write_str(prefix(*event.metadata().level()))?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}
+
 pub fn start() {
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     // The NATS client would report every attempt to reconnect. The gateway says each trouble once.
     let targets = Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF);
-    log.finish().with(RateLimit::default()).with(targets).init();
+    if is_journal() {
+        log.event_format(Journal).finish().with(RateLimit::default()).with(targets).init();
+    } else {
+        log.finish().with(RateLimit::default()).with(targets).init();
+    }
+}
+
+/// Says why the command failed.
+pub fn last_word(error: &floodway::Error) {
+    let level = if is_journal() { prefix(Level::ERROR) } else { "" };
+    format!("error: {error}").lines().for_each(|line| eprintln!("{level}{}", plain(line)));
 }

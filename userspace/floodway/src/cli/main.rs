@@ -59,7 +59,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Err(error) = execute(Arguments::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {error}");
+    log::last_word(&error);
     if matches!(error, Error::Config(_)) { EX_CONFIG.into() } else { ExitCode::FAILURE }
 }
 
