@@ -1,9 +1,9 @@
 //! Errors, written for the operator: each names its cause and, where there is one, the remedy.
 
 use serde::{Deserialize, Serialize};
-use std::fmt::Display;
+use std::fmt::{self, Debug, Display};
 
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, thiserror::Error, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Error {
     /// The config is wrong.
@@ -14,6 +14,13 @@ pub enum Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// As plain as [`Display`], since this is what a `main` that returns the error prints.
+impl Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, formatter)
+    }
+}
 
 impl Error {
     /// For `map_err`: says what could not be done, then why.

@@ -7,7 +7,7 @@
 //! use floodway::{Config, Gateway, Message};
 //!
 //! let config = Config::builder().listen("127.0.0.1:7".parse()?).handler("echo").priority("all").build()?;
-//! Gateway::with_handler(config, |message: Message| drop(message.reply(message.payload())))?.wait()?;
+//! Gateway::with_handler(config, |message: Message| _ = message.reply(message.payload()))?.wait()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

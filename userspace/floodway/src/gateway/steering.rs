@@ -138,7 +138,8 @@ impl Steering {
         let (copy, busy) =
             (if zero_copy { "zero-copy" } else { "copy mode" }, if busy_polling { ", busy polling" } else { "" });
         tracing::info!(
-            "{name:?}: steering {queues} queues of {ring} frames, {} XDP, {copy}{busy}",
+            "{name:?}: steering {queues} queue{} of {ring} frames, {} XDP, {copy}{busy}",
+            if queues == 1 { "" } else { "s" },
             xdp_mode.unwrap_or_default()
         );
         Ok(())
