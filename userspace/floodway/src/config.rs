@@ -26,6 +26,7 @@ pub use units::{parse_rate, show_rate};
 
 use crate::{Error, Result};
 use floodway_engine::settings::Settings;
+use floodway_spool::Queue;
 use serde::{Deserialize, Serialize};
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
@@ -176,6 +177,18 @@ impl Config {
 
     pub fn sweeps(&self) -> bool {
         self.settings.priorities.iter().any(|priority| priority.sweep)
+    }
+
+    /// The backend and priority of each of the spool's queues, in order, and the names that they have on disk.
+    pub fn spool_queues(&self) -> (Vec<(usize, usize)>, Vec<Queue>) {
+        let Settings { backends, priorities, .. } = &self.settings;
+        let sweeping = || priorities.iter().enumerate().filter(|(_, priority)| priority.sweep);
+        let queues = backends.iter().enumerate().flat_map(|(at, backend)| {
+            sweeping().map(move |(rank, priority)| {
+                ((at, rank), Queue { backend: backend.name.clone(), priority: priority.name.clone(), rank })
+            })
+        });
+        queues.unzip()
     }
 }
 

@@ -120,7 +120,7 @@ fn replay(config: &Config, options: &Options) -> Result<Report> {
         End::Damaged(why) => tally.damage = Some(why),
     }
     let (stats, hits) = simulation.finish(|why| passed[why as usize])?;
-    Ok(Report { stats, rules: rule_hits(config, &hits), capture: tally })
+    Ok(Report { stats, rules: RuleHits::rows(config, &hits), capture: tally })
 }
 
 /// A capture does not say by which side a frame came in, so both are asked, the terminals' first.
@@ -133,19 +133,6 @@ fn steer(router: &Router, frame: &[u8]) -> (Steer, Direction) {
         }
     }
     (request, Direction::Receive)
-}
-
-fn rule_hits(Config { rules, settings, .. }: &Config, hits: &[u64]) -> Vec<RuleHits> {
-    let row = |(at, &hits): (usize, &u64)| {
-        let rule = rules.list().get(at);
-        RuleHits {
-            name: rule.map(|rule| rule.name.clone()),
-            priority: settings.priorities[rule.map_or(rules.default_priority(), |rule| rule.priority)].name.clone(),
-            conditions: rule.map_or(Vec::new(), |_| rules.written(at).to_vec()),
-            hits,
-        }
-    };
-    hits.iter().enumerate().map(row).collect()
 }
 
 impl Report {

@@ -58,6 +58,22 @@ pub struct RuleHits {
     pub hits: u64,
 }
 
+impl RuleHits {
+    /// `hits` has a count for each rule, and then one for the default priority.
+    pub fn rows(Config { rules, settings, .. }: &Config, hits: &[u64]) -> Vec<Self> {
+        let row = |(at, &hits): (usize, &u64)| {
+            let rule = rules.list().get(at);
+            Self {
+                name: rule.map(|rule| rule.name.clone()),
+                priority: settings.priorities[rule.map_or(rules.default_priority(), |rule| rule.priority)].name.clone(),
+                conditions: rule.map_or(Vec::new(), |_| rules.written(at).to_vec()),
+                hits,
+            }
+        };
+        hits.iter().enumerate().map(row).collect()
+    }
+}
+
 /// A handle on a running gateway, for any thread.
 #[derive(Clone)]
 pub struct Control {
@@ -201,19 +217,7 @@ impl Control {
                 .into_iter()
                 .chain(steering.iter().map(|steering| steering.program.hits())),
         );
-        let rules = &config.rules;
-        let row = |(at, hits): (usize, u64)| {
-            let rule = rules.list().get(at);
-            RuleHits {
-                name: rule.map(|rule| rule.name.clone()),
-                priority: config.settings.priorities[rule.map_or(rules.default_priority(), |rule| rule.priority)]
-                    .name
-                    .clone(),
-                conditions: rule.map_or(Vec::new(), |_| rules.written(at).to_vec()),
-                hits,
-            }
-        };
-        Ok(hits.into_iter().enumerate().map(row).collect())
+        Ok(RuleHits::rows(config, &hits))
     }
 
     /// Edits the rules and, with `save`, the config file. A bad edit changes neither.

@@ -5,32 +5,17 @@ use crate::memory::Core;
 use crate::{Config, Error, Result};
 use floodway_engine::batch::{Report, Request};
 use floodway_engine::{Engine, Layout};
-use floodway_spool::{Handle, Listing, Queue, Spool};
+use floodway_spool::{Handle, Listing, Spool};
 use std::sync::Arc;
-
-/// The backend and priority of each of the spool's queues, in order.
-fn queues(config: &Config) -> Vec<(usize, usize)> {
-    let sweeping =
-        || (0..config.settings.priorities.len()).filter(|&priority| config.settings.priorities[priority].sweep);
-    (0..config.settings.backends.len())
-        .flat_map(|backend| sweeping().map(move |priority| (backend, priority)))
-        .collect()
-}
 
 /// Opens the spool, gives what it holds to the engines, and has its reports sent to their owners.
 pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &Arc<Crew>) -> Result<Option<Spool>> {
-    let (settings, queues) = (&config.settings, queues(config));
+    let (queues, named) = config.spool_queues();
     if queues.is_empty() {
         // There may be no such folder, or it may be another gateway's.
         warn_of(&floodway_spool::list(&config.spool_directory).unwrap_or_default());
         return Ok(None);
     }
-    let name = |&(backend, rank): &(usize, usize)| Queue {
-        backend: settings.backends[backend].name.clone(),
-        priority: settings.priorities[rank].name.clone(),
-        rank,
-    };
-    let named: Vec<Queue> = queues.iter().map(name).collect();
     // A backend that sweeps has one engine.
     let addresses: Vec<_> =
         queues.iter().map(|&(backend, priority)| (layout.owners[backend][0], backend, priority)).collect();
@@ -85,7 +70,7 @@ pub(super) struct Desk {
 
 impl Desk {
     pub(super) fn new(config: &Config, spool: &Spool) -> Self {
-        Self { handle: spool.handle(), queues: queues(config) }
+        Self { handle: spool.handle(), queues: config.spool_queues().0 }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use floodway::{Config, Error, Result};
 use floodway_engine::Engine;
 use floodway_engine::batch::Report;
-use floodway_spool::{Queue, Spool};
+use floodway_spool::Spool;
 use nix::sys::signal::{SigSet, Signal};
 use std::sync::mpsc::{Receiver, channel};
 use tempfile::TempDir;
@@ -56,14 +56,8 @@ impl<'a> TemporarySpool<'a> {
 }
 
 impl Open {
-    fn new(Config { settings, spool_size, .. }: &Config) -> Result<Self> {
-        let (mut addresses, mut queues) = (Vec::new(), Vec::new());
-        for (at, backend) in settings.backends.iter().enumerate() {
-            for (rank, priority) in settings.priorities.iter().enumerate().filter(|(_, priority)| priority.sweep) {
-                addresses.push((at, rank));
-                queues.push(Queue { backend: backend.name.clone(), priority: priority.name.clone(), rank });
-            }
-        }
+    fn new(config: &Config) -> Result<Self> {
+        let (addresses, queues) = config.spool_queues();
         let what = "make a temporary spool (set TMPDIR to a folder with room)";
         let folder = TempDir::with_prefix("floodway-replay-").map_err(Error::cannot(what))?;
         remove_on_interrupt(&folder)?;
@@ -71,7 +65,7 @@ impl Open {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
         let (report, reports) = channel();
         let (spool, _) =
-            Spool::open(folder.path(), *spool_size, &queues, move |queue, it| drop(report.send((queue, it))))
+            Spool::open(folder.path(), config.spool_size, &queues, move |queue, it| drop(report.send((queue, it))))
                 .map_err(Error::cannot(what))?;
         Ok(Self { spool, _folder: folder, reports, addresses, evictions: Vec::new() })
     }
