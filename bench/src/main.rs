@@ -33,7 +33,7 @@ enum Comparison {
     Engine(compare::engine::Options),
     /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop, dpdk-testpmd, HTB and nginx
     Wire(compare::wire::Options),
-    /// Answering requests with an echo handler, against a one-thread recvmmsg and sendmmsg server
+    /// Answering requests with an echo handler, against a recvmmsg and sendmmsg server, alone and as a local backend
     Echo(compare::echo::Options),
     /// Publishing to JetStream, against a plain async-nats publisher with the same window
     Nats(compare::nats::Options),

@@ -101,10 +101,14 @@ fn chill(path: &Path) -> Result<()> {
 
 /// Bytes a second for writing one plain file with one `fdatasync`, and for reading it back.
 fn disk_speed(path: &Path, mib: u64) -> Result<[f64; 2]> {
-    let (mut block, mut file) = (vec![0; 1 << 20], File::create(path)?);
+    let mut block = vec![0; 1 << 20];
     fastrand::fill(&mut block);
-    let ((), write) =
-        timed(|| Ok((0..mib).try_for_each(|_| file.write_all(&block)).and_then(|()| file.sync_data())?))?;
+    let write = || {
+        let mut file = File::create(path)?;
+        timed(|| Ok((0..mib).try_for_each(|_| file.write_all(&block)).and_then(|()| file.sync_data())?))
+    };
+    // In a virtual machine, the first use of the page cache's memory can cost more than the disk.
+    let write = write()?.1.min(write()?.1);
     chill(path)?;
     let mut file = File::open(path)?;
     let ((), read) = timed(|| Ok((0..mib).try_for_each(|_| file.read_exact(&mut block))?))?;

@@ -1,4 +1,5 @@
-//! `compare echo`: an echo handler against a plain UDP server. Each has one core, and a load comes from another.
+//! `compare echo`: an echo handler against a plain UDP server, alone and as a local backend. Each has one core, and a
+//! load comes from another.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::UdpSocket;
@@ -38,20 +39,31 @@ pub struct Options {
     json: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Server {
+    Handler,
+    Plain,
+    Local,
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
-    let rates = in_turn(&[true, false], options.runs, |&floodway| {
+    let rates = in_turn(&[Server::Handler, Server::Plain, Server::Local], options.runs, |server| {
         let testbed = host()?;
-        if floodway {
-            let _gateway = handler(&testbed, cpus.forwarder, options.in_flight)?;
-            measure(&testbed, cpus.load, options.duration)
-        } else {
+        let measure = || measure(&testbed, cpus.load, options.duration);
+        let plain = |_gateway: Option<Gateway>| {
             let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
             let server = Task::spawn(Some(cpus.forwarder), move |stop| serve(&socket, stop));
-            measure(&testbed, cpus.load, options.duration).and_then(|rate| server.stop().map(|()| rate))
+            measure().and_then(|rate| server.stop().map(|()| rate))
+        };
+        match server {
+            Server::Handler => handler(&testbed, cpus.forwarder, options.in_flight).and_then(|_gateway| measure()),
+            Server::Plain => plain(None),
+            Server::Local => plain(Some(local(&testbed, cpus.forwarder)?)),
         }
     })?;
-    print_rates(&["floodway", "recvmmsg and sendmmsg"], &rates, "answers", options.json);
+    let names = ["floodway", "recvmmsg and sendmmsg", "the same, as a local backend"];
+    print_rates(&names, &rates, "answers", options.json);
     Ok(())
 }
 
@@ -69,6 +81,17 @@ fn handler(testbed: &Testbed, cpu: usize, in_flight: u32) -> Result<Gateway> {
     // A reply that fails is missing from the count.
     let echo = |message: Message| _ = message.reply(message.payload());
     testbed.gateway.enter(|| pin(cpu).and_then(|()| Ok(Gateway::with_handler(config, echo)?)))
+}
+
+/// It shares the server's core.
+fn local(testbed: &Testbed, cpu: usize) -> Result<Gateway> {
+    let config = toml::toml! {
+        terminals = { interface = TO_TERMINALS }
+        backend = [{ name = "echo", udp_ports = [PORT], local = true }]
+        priority = [{ name = "all" }]
+    };
+    let config = Config { socket: None, ..Config::parse(&config.to_string())? };
+    testbed.gateway.enter(|| pin(cpu).and_then(|()| Ok(Gateway::start(config)?)))
 }
 
 fn serve(socket: &UdpSocket, stop: &AtomicBool) -> Result<()> {

@@ -142,9 +142,12 @@ int steer(struct xdp_md *ctx)
 		len += TAG_LEN;
 	}
 	struct shared *all = nth(&shared, 0);
-	__u64 index = port_of(ctx->ingress_ifindex);
+	if (!all)
+		return XDP_PASS;
+	// Floods come in at the first, and with its mitigations a call costs a tenth of this program's time.
+	__u64 index = all->ports[0].ifindex == ctx->ingress_ifindex ? 0 : port_of(ctx->ingress_ifindex);
 	barrier_var(index);
-	if (!all || index >= MAX_PORTS)
+	if (index >= MAX_PORTS)
 		return XDP_PASS;
 	struct port *port = &all->ports[index];
 	__u32 transmit = index != 0;
