@@ -51,6 +51,11 @@ pub(super) trait Line: Send {
         Need::Nothing
     }
 
+    /// Whether messages wait for another process, which may in turn be waiting for the worker's core.
+    fn is_held_up(&self) -> bool {
+        false
+    }
+
     /// Readable when there is something to receive or complete.
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None

@@ -94,6 +94,10 @@ impl Line for Local {
         }
     }
 
+    fn is_held_up(&self) -> bool {
+        self.shut && self.gate.wanted.load(Relaxed)
+    }
+
     fn retune(&mut self, settings: &floodway_engine::settings::Settings) {
         self.gate.paced.store(settings.backends[self.backend].rate != floodway_engine::Rate::Unlimited, Relaxed);
     }

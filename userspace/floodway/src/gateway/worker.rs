@@ -100,6 +100,9 @@ impl Worker {
             } else if now >= self.spin_until {
                 self.sleep(now);
                 now = self.context.clock.now();
+            } else if self.lines.iter().any(|line| line.is_held_up()) {
+                std::thread::yield_now();
+                now = self.context.clock.now();
             }
         }
     }
