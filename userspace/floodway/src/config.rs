@@ -83,7 +83,7 @@ impl Fault {
     /// Names the file and line, and quotes the line with a mark under the place.
     fn explain(&self, origin: &str, text: &str) -> Error {
         const CONTEXT: usize = 60;
-        let text = &hide_logins(text);
+        let text = &hide_logins(&hide_urls(text));
         let (before, after) = text.split_at(text.floor_char_boundary(self.span.start));
         let (number, lead) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
         let column = lead.chars().count();
@@ -93,6 +93,17 @@ impl Fault {
         let (message, line, indent) = (plain(hide_logins(&self.message).trim_end()), plain(&line), column.min(CONTEXT));
         Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
     }
+}
+
+/// Stars the rest of each line that gives NATS's URLs. In a wrong one, nothing tells a password from a host.
+fn hide_urls(text: &str) -> String {
+    let hide = |line: &str| {
+        let is_key = |&at: &usize| line[..at].trim_end_matches([' ', '\t', '"', '\'']).ends_with("nats");
+        let Some(sign) = line.match_indices('=').map(|(at, _)| at).find(is_key) else { return line.into() };
+        let (start, end) = (sign + 1, line.trim_end().len());
+        format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..])
+    };
+    text.split_inclusive('\n').map(hide).collect()
 }
 
 /// Puts stars, byte for byte, in place of what may be a login: in a URL, even a mistyped one, or under a guessed key.

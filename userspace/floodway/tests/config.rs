@@ -133,6 +133,11 @@ fn mistakes_are_named_with_their_line_and_remedy() {
     }
     let guessed = Config::parse(&GOOD.replace("udp_ports", "password = 'hunter2'\nudp_ports")).unwrap_err().to_string();
     assert!(guessed.contains("unknown field `password`") && !guessed.contains("hunter2"), "{guessed}");
+    for urls in ["nats://joe:hunter2", "joe:hunter2@host:4222", "nats://joe:x@host,nats://joe:hunter2"] {
+        let config = GOOD.replace("interface = \"eth2\"", &format!("nats = '{urls}'"));
+        let refusal = Config::parse(&config).unwrap_err().to_string();
+        assert!(refusal.contains("\"nats://host:4222\" or") && !refusal.contains("hunter2"), "{refusal}");
+    }
     refused(&format!("{}sweep = true", GOOD.replace("50000/s", "unlimited")), 9, "set a rate");
     let utf16: Vec<u8> = format!("\u{feff}{GOOD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(matches!(check(&utf16), (78, message) if message.contains("save the file as UTF-8")));

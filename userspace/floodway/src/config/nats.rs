@@ -66,8 +66,9 @@ impl Nats {
         priorities: &[String],
         in_flight: u32,
     ) -> Result<Self> {
-        let advice =
-            "write a URL like \"nats://host:4222\" or \"tls://user:password@host\", or several with commas between";
+        // With an at sign, the advice would itself be starred as a login.
+        let advice = "write a URL like \"nats://host:4222\" or \"tls://host\", or several with commas between; \
+                      a login goes before the host, percent-encoded";
         let parts: Option<(Vec<_>, Vec<_>)> = urls.get_ref().split(',').map(split).collect();
         let (servers, logins) = parts.ok_or_else(|| Fault::at(urls, advice))?;
         let file = table.credentials.as_ref().map(|path| Login::File(path.get_ref().0.clone()));
