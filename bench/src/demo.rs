@@ -1,6 +1,6 @@
 //! `demo`: growing floods at one slow backend, without floodway and with it.
 
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -36,7 +36,7 @@ pub fn run(&Options { backend_rate, duration, ref output }: &Options) -> Result<
     let place = Place {
         through: vec![Peer::Bridge, Peer::Floodway],
         pace: NonZeroU64::new(pace),
-        backend_rate: NonZeroU32::new(backend_rate),
+        backend_rate: NonZeroU64::new(backend_rate.into()),
         ..Place::default()
     };
     let traffic = Traffic::of(MIX.map(|(name, key, weight)| Kind::new(name, weight, key)));

@@ -6,7 +6,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use floodway_testbed::Class;
 
 use crate::peers::floodway::Rules;
@@ -238,9 +238,11 @@ pub fn logs() -> Class {
 fn read(path: &Path, most: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
-    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    // In one message, as clap shows no causes.
+    let size = read.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
     ensure!(size as u64 <= most, "{} has over {most} bytes", path.display());
-    Ok(bytes)
+    // An editor's byte-order mark would move every key.
+    Ok(str::from_utf8(&bytes).map_or(&bytes[..], |text| text.trim_start_matches('\u{feff}').as_bytes()).into())
 }
 
 fn syslog(pri: u8) -> String {

@@ -1,9 +1,10 @@
 //! The load tests on each kind of route, and their reports. Speeds are not judged here.
 
+use std::collections::VecDeque;
 use std::net::UdpSocket;
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use floodway_testbed::{BRIDGE, Namespace, TO_BACKEND, TO_TERMINALS, Task, Testbed, output_of};
@@ -38,7 +39,8 @@ fn an_overload_sweep_ranks_a_chosen_mix_and_leaves_a_whole_report() -> Result<()
     std::fs::write(folder.path().join("line"), "<14>a line from a file")?;
     let mix =
         "--mix top:1:text=<script>alert(1)</script> --mix next:2:dscp=46:hex=0x80:01 --mix rest:97:port=515:file=line";
-    let test = format!("overload --pace 50k --steps 0.1,4 --duration 1s --size imix --burst 50 --report out {mix}");
+    let test =
+        format!("overload --pace 50k --steps 0.1,4 --duration 1s --drain 3s --size imix --burst 50 --report out {mix}");
     let series = series(Command::new(BENCH).current_dir(&folder), &test)?;
     let (light, heavy) = (lossless(&series["runs"][0]), &series["runs"][1]);
     assert!(light[2] > 40 * light[1] && light[1] > light[0] && light[0] > 0, "{light:?}");
@@ -153,6 +155,53 @@ fn an_address_is_measured_by_its_answers_or_by_standing_in_for_it() -> Result<()
     Ok(())
 }
 
+/// A message, and how many waited when it came.
+type Seen = (Vec<u8>, usize);
+
+/// Echoes after `delay`, one message every `gap`, and queues all others.
+fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Vec<Seen>>> {
+    let server = host.enter(|| UdpSocket::bind("127.0.0.1:7"))?;
+    server.set_nonblocking(true)?;
+    Ok(Task::spawn(None, move |stop| {
+        let (mut buffer, mut queue, mut seen) = ([0; 2048], VecDeque::new(), Vec::new());
+        while !stop.load(Relaxed) {
+            while let Ok((size, from)) = server.recv_from(&mut buffer) {
+                seen.push((buffer[..size].to_vec(), queue.len()));
+                queue.push_back((Instant::now() + delay, buffer[..size].to_vec(), from));
+            }
+            if let Some((_, message, from)) = queue.pop_front_if(|(due, ..)| *due <= Instant::now()) {
+                server.send_to(&message, from)?;
+            }
+            std::thread::sleep(gap);
+        }
+        Ok(seen)
+    }))
+}
+
+#[test]
+fn a_late_answer_counts_and_a_byte_order_mark_is_not_sent() -> Result<()> {
+    let (host, folder) = (Namespace::new()?, TempDir::new()?);
+    std::fs::write(folder.path().join("line"), "\u{feff}<2>fire")?;
+    let echo = slow_echo(&host, Duration::from_millis(2500), Duration::from_millis(1))?;
+    let test = "load --to 127.0.0.1:7 --rate 100 --duration 100ms --drain 20s --mix all:1:file=line";
+    assert!(lossless(&series(host.command(BENCH).current_dir(&folder), test)?["runs"][0])[0] > 0);
+    assert!(echo.stop()?.iter().all(|(message, _)| message.starts_with(b"<2>fire")));
+    Ok(())
+}
+
+#[test]
+fn a_load_does_not_start_behind_the_backlog_of_the_last() -> Result<()> {
+    let host = Namespace::new()?;
+    let echo = slow_echo(&host, Duration::ZERO, Duration::from_millis(20))?;
+    let test = "overload --to 127.0.0.1:7 --capacity 100 --steps 1,1 --duration 2s --drain 100ms";
+    let first = &series(&mut host.command(BENCH), test)?["runs"][0];
+    let [sent, lost] =
+        ["sent", "lost"].map(|name| [0, 1].map(|at| count(&first["classes"][at][name])).iter().sum::<u64>());
+    assert!(lost > 0, "{first}");
+    assert_eq!(echo.stop()?[sent as usize].1, 0, "messages waited when the second load began");
+    Ok(())
+}
+
 #[test]
 fn the_demo_ends_with_a_report_on_both_ways() -> Result<()> {
     let folder = TempDir::new()?;
@@ -173,6 +222,11 @@ fn bad_options_are_refused_with_their_cause() {
         ("--mix a:1:ALARM", "write NAME:WEIGHT:PAYLOAD"),
         ("--mix a:1:hex=8", "pairs of hex digits"),
         ("--mix a:1:file=/dev/zero", "has over 65535 bytes"),
+        ("--mix a:1:file=/proc/none", "No such file"),
+        ("--to localhost:9", "give an IP address and a port"),
+        ("--to 127.0.0.1:9 --listen 127.0.0.1:9 --mix a:1:port=8:text=a --mix b:1:text=b", "a mix with one port"),
+        ("--to 127.0.0.1:9 --send-on none0 --receive-on none1", "there is no interface \"none0\""),
+        ("--rate 10 --burst 500", "one burst is the whole load"),
         ("--size 1519", "64 to 1518, or imix"),
         ("--duration 2h", "100ms to 1h"),
         ("--rate 400Mbit/s", "give messages a second"),

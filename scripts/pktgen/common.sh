@@ -14,7 +14,7 @@ fail() {
 }
 
 usage() {
-    sed -n '2,/^[^#]/s/^# //p' "$0"
+    sed -n '/shellcheck/d; 2,/^[^#]/s/^# //p' "$0"
     cat <<END
 
 usage: $0 -i INTERFACE -d ADDRESS -m MAC [OPTION...]

@@ -22,7 +22,8 @@ pub struct Test {
     /// The length of each load, up to an hour
     #[arg(long, default_value = "5s", value_parser = length)]
     duration: Duration,
-    /// What has not arrived this long after a load's end is lost [default: 10s, or 2s in a search]
+    /// What has not arrived this long after a load's end is lost [default: 10s, or 2s in a search; less if
+    /// arrivals cease]
     #[arg(long, value_parser = length)]
     drain: Option<Duration>,
     #[command(flatten)]
@@ -76,6 +77,7 @@ impl Test {
     ) -> Result<()> {
         let mut stand = Stand::new(&self.place, &self.traffic, &self.machine, self.duration)?;
         (stand.drain, stand.charts) = (self.drain.unwrap_or(drain), self.output.prepare()?);
+        stand.silence = self.drain.unwrap_or(stand.silence);
         let series = stand.routes.iter().map(|route| measure(&stand, route)).collect::<Result<Vec<_>>>()?;
         self.output.publish(&series, self.machine.json)
     }
@@ -84,7 +86,11 @@ impl Test {
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub fn single(Single { rate, test }: &Single) -> Result<()> {
-    test.each_route(DRAIN, |stand, route| Ok(Series::new(&route.0, vec![stand.run(route, rate.map(NonZeroU64::get))?])))
+    let rate = rate.map(NonZeroU64::get);
+    test.each_route(DRAIN, |stand, route| {
+        rate.map_or(Ok(()), |rate| stand.check_rate(rate))?;
+        Ok(Series::new(&route.0, vec![stand.run(route, rate)?]))
+    })
 }
 
 pub fn search(Search { max_rate, trials, test }: &Search) -> Result<()> {
@@ -122,6 +128,7 @@ pub fn sweep(stand: &Stand, route: &(String, Route), capacity: f64, steps: &[f64
     rates.sort_unstable();
     let mut runs = Vec::new();
     for rate in rates {
+        stand.check_rate(rate)?;
         let run = announced(stand, route, Some(rate))?;
         let fell_short = run.offered_per_second < 0.9 * rate as f64;
         runs.push(run);

@@ -1,7 +1,8 @@
 //! Where a load goes: through a forwarder on the testbed, across real interfaces, or to a UDP address.
 
+use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,10 @@ use crate::peers::{Peer, Setting};
 use crate::traffic::{FIRST_TERMINAL, HEADERS_SIZE, Traffic};
 use crate::{Machine, amount};
 
-/// A backlog has drained when nothing has arrived for this long.
-const SILENCE: Duration = Duration::from_millis(250);
+/// A backlog has drained when nothing has arrived for this long: on the testbed, and elsewhere, as in RFC 2544.
+const SILENCE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+/// The longest that a load waits for the backlog of the one before.
+const PATIENCE: Duration = Duration::from_secs(300);
 /// In the range set aside for benchmarks.
 const FIRST_V6_TERMINAL: Ipv6Addr = Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1);
 
@@ -29,13 +32,13 @@ pub struct Place {
     #[arg(long, value_parser = amount, conflicts_with = "to")]
     pub pace: Option<NonZeroU64>,
     /// Make the testbed's backend a socket that is read at this rate [default: it takes everything]
-    #[arg(long, value_parser = clap::value_parser!(NonZeroU32), conflicts_with = "to")]
-    pub backend_rate: Option<NonZeroU32>,
+    #[arg(long, value_parser = amount, conflicts_with = "to")]
+    pub backend_rate: Option<NonZeroU64>,
     /// Send to this UDP address instead, and count the answers, which must end as the requests do
-    #[arg(long, value_name = "ADDRESS:PORT")]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = address)]
     pub to: Option<SocketAddr>,
     /// Count what arrives at this address, as the backend, and not answers
-    #[arg(long, value_name = "ADDRESS:PORT", requires = "to", conflicts_with = "send_on")]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = address, requires = "to", conflicts_with = "send_on")]
     pub listen: Option<SocketAddr>,
     /// Send whole frames on this interface, from any address
     #[arg(long, value_name = "INTERFACE", requires_all = ["to", "receive_on"])]
@@ -54,6 +57,10 @@ pub struct Place {
     pub socket: Option<PathBuf>,
 }
 
+fn address(text: &str) -> Result<SocketAddr> {
+    text.parse().context("give an IP address and a port, such as 192.0.2.1:514 or [2001:db8::1]:514")
+}
+
 pub enum Route {
     Testbed(Peer),
     Interfaces { out: End, back: End, to: Host },
@@ -68,6 +75,10 @@ pub struct Stand<'a> {
     load: Load,
     /// A message that has not arrived this long after the load's end is lost.
     pub drain: Duration,
+    /// Or if none at all has arrived for this long.
+    pub silence: Duration,
+    /// Off the testbed, what the last load lost may still be on its way.
+    has_stragglers: Cell<bool>,
     /// Whether to ask floodway on the testbed for its idle frames, which costs it a little.
     pub charts: bool,
 }
@@ -91,7 +102,8 @@ impl<'a> Stand<'a> {
         let mut ports: Vec<u16> = mix.classes.iter().map(|class| class.port).collect();
         ports.sort_unstable();
         ports.dedup();
-        ensure!(ports.len() == 1 || place.backend_rate.is_none(), "--backend-rate takes a mix with one port");
+        let is_one_socket = place.backend_rate.is_some() || place.listen.is_some();
+        ensure!(ports.len() == 1 || !is_one_socket, "--backend-rate and --listen take a mix with one port");
 
         let routes = match (place.to, place.send_on.as_ref().zip(place.receive_on.as_ref())) {
             (None, _) => {
@@ -123,7 +135,21 @@ impl<'a> Stand<'a> {
         };
         let (count, burst) = (u32::MAX.into(), traffic.burst.map_or(1, NonZeroU64::get));
         let load = Load { duration, count, burst, cpu: Some(cpus.load), ..Load::new(mix.classes) };
-        Ok(Self { place, routes, names: mix.names, setting, load, drain: Duration::from_secs(10), charts: false })
+        let slowest = place.pace.into_iter().chain(place.backend_rate).min();
+        let gaps = slowest.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(4.0 / rate.get() as f64));
+        let (drain, silence) = (Duration::from_secs(10), SILENCE[usize::from(place.to.is_some())].max(gaps));
+        let (names, has_stragglers) = (mix.names, Cell::new(false));
+        Ok(Self { place, routes, names, setting, load, drain, silence, has_stragglers, charts: false })
+    }
+
+    /// A load of one burst has no rate to speak of.
+    pub fn check_rate(&self, rate: u64) -> Result<()> {
+        let Load { burst, duration, .. } = self.load;
+        ensure!(
+            burst == 1 || (burst as f64) < rate as f64 * duration.as_secs_f64(),
+            "at {rate} a second one burst is the whole load; lower --burst, or lengthen --duration"
+        );
+        Ok(())
     }
 
     /// One load at `rate`, or flat out. On the testbed, all is made anew for each.
@@ -134,7 +160,10 @@ impl<'a> Stand<'a> {
             Route::Testbed(peer) => {
                 let testbed = Testbed::new()?;
                 let sink = match self.place.backend_rate {
-                    Some(rate) => Sink::slow_backend(&testbed.backend, self.setting.ports[0], rate.get(), cpu)?,
+                    Some(rate) => {
+                        let rate = rate.get().try_into().unwrap_or(u32::MAX);
+                        Sink::slow_backend(&testbed.backend, self.setting.ports[0], rate, cpu)?
+                    }
                     None => Sink::start_on(&testbed.backend, cpu)?,
                 };
                 ensure!(peer.proxy().is_none() || self.place.backend_rate.is_none(), "it takes no --backend-rate");
@@ -146,18 +175,15 @@ impl<'a> Stand<'a> {
             }
             Route::Interfaces { out, back, to } => {
                 let address = self.place.to.expect("interfaces require it").ip();
-                let backends = self.setting.ports.iter().map(|&port| SocketAddr::new(address, port)).collect();
-                let sink = Sink::on_the_way_to(back, backends, cpu)?;
+                let backends = || self.setting.ports.iter().map(|&port| SocketAddr::new(address, port)).collect();
+                let sink = self.after_stragglers(|| Sink::on_the_way_to(back, backends(), cpu))?;
                 follow(sink, Load { to: Some(*to), ..load }.start(out)?, socket)
             }
             Route::Address(client) => {
-                let sink = match self.place.listen {
-                    Some(address) => {
-                        let socket = UdpSocket::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-                        Sink::on_socket(socket, false, cpu)?
-                    }
-                    None => Sink::on_socket(client.socket()?, true, cpu)?,
-                };
+                let sink = self.after_stragglers(|| match self.place.listen {
+                    Some(address) => Sink::on_socket(listen(address)?, false, cpu),
+                    None => Sink::on_socket(client.socket()?, true, cpu),
+                })?;
                 follow(sink, load.start_from(client)?, socket)
             }
         };
@@ -169,7 +195,25 @@ impl<'a> Stand<'a> {
         };
         let (sent, damaged) = (run.sum(|class| class.sent), run.sum(|class| class.damaged));
         ensure!(run.sum(|class| class.delivered) + damaged > 0, "none of {sent} messages to {name} arrived; {remedy}");
+        self.has_stragglers.set(run.sum(|class| class.lost) > 0);
         Ok(run)
+    }
+
+    /// Opens a sink once the last load's backlog has gone, which would otherwise hold up the next load's messages.
+    fn after_stragglers(&self, open: impl Fn() -> Result<Sink>) -> Result<Sink> {
+        if self.has_stragglers.get() {
+            let (sink, began) = (open()?.with_stragglers(), Instant::now());
+            let mut watcher = Watcher::new("the last load's backlog".into(), PATIENCE, &sink, None)?;
+            watcher.until(|_, silent| silent >= SILENCE[1] || began.elapsed() >= PATIENCE)?;
+            watcher.finish()?;
+            ensure!(
+                began.elapsed() < PATIENCE,
+                "messages still arrive {} s after the last load; send less, and see that nobody else sends there",
+                PATIENCE.as_secs()
+            );
+            sink.finish()?;
+        }
+        open()
     }
 
     fn follow(
@@ -180,19 +224,25 @@ impl<'a> Stand<'a> {
         task: Task<Sent>,
         socket: Option<&Path>,
     ) -> Result<Run> {
+        let &Self { load: Load { cpu, duration, .. }, drain, silence, .. } = self;
         let watch = || {
             // The forwarder's core is left to it.
-            self.load.cpu.map_or(Ok(()), pin)?;
+            cpu.map_or(Ok(()), pin)?;
             let what = rate.map_or(format!("{name}, flat out"), |rate| format!("{name}, {rate}/s"));
-            let mut watcher = Watcher::new(what, self.load.duration, &sink, socket)?;
+            let mut watcher = Watcher::new(what, duration, &sink, socket)?;
             watcher.until(|_, _| task.is_finished())?;
             let (sent, ended) = (task.wait()?, Instant::now());
-            watcher.until(|arrived, silent| {
-                arrived >= sent.total() || silent >= SILENCE || ended.elapsed() >= self.drain
-            })?;
+            watcher
+                .until(|arrived, silent| arrived >= sent.total() || silent >= silence || ended.elapsed() >= drain)?;
             anyhow::Ok((sent, watcher.finish()?))
         };
         let (sent, watched) = std::thread::scope(|scope| scope.spawn(watch).join().expect("watching does not panic"))?;
         Ok(Run::new(&self.names, rate, &sent, &sink.finish()?, watched))
     }
+}
+
+fn listen(address: SocketAddr) -> Result<UdpSocket> {
+    UdpSocket::bind(address).with_context(|| {
+        format!("cannot listen on {address}, which must be this host's and free, and below port 1024 takes root")
+    })
 }

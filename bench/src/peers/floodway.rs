@@ -84,7 +84,7 @@ fn config(
         Rules::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
         Rules::Config(text) => text,
     };
-    let mut config: Table = rules.trim_start_matches('\u{feff}').parse().context("the config is not valid TOML")?;
+    let mut config: Table = rules.parse().context("the config is not valid TOML")?;
     let mut priorities = config.get("priority").and_then(Value::as_array).into_iter().flatten();
     let sweeps = priorities.any(|priority| priority.get("sweep") == Some(&Value::Boolean(true)));
     let spool = sweeps.then(|| disk.folder()).transpose()?;

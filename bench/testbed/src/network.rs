@@ -112,8 +112,9 @@ impl End {
 
     /// An interface in this process's own namespace, whose settings are left as they are.
     pub fn existing(interface: &str) -> Result<Self> {
+        ensure!(nix::net::if_::if_nametoindex(interface).is_ok(), "there is no interface {interface:?}; see `ip link`");
         let end = Self::new(Namespace::CURRENT, interface.to_owned().leak(), TERMINAL, Link::default());
-        let state = end.describe().with_context(|| format!("cannot find the interface {interface:?}"))?;
+        let state = end.describe()?;
         ensure!(state["link_type"] == "ether", "{interface:?} is no Ethernet interface");
         let has_carrier = state["flags"].as_array().is_some_and(|flags| flags.contains(&"LOWER_UP".into()));
         ensure!(has_carrier, "{interface:?} is down or has no carrier; see `ip link show`");

@@ -71,6 +71,12 @@ impl Sink {
         self
     }
 
+    /// Also counts what was sent before it began.
+    pub fn with_stragglers(self) -> Self {
+        lock(&self.tally).since = None;
+        self
+    }
+
     fn tap(
         end: &End,
         cpu: Option<usize>,
