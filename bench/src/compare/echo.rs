@@ -50,17 +50,17 @@ pub fn run(options: &Options) -> Result<()> {
     let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
     let rates = in_turn(&[Server::Handler, Server::Plain, Server::Local], options.runs, |server| {
         let testbed = host()?;
-        let measure = || measure(&testbed, cpus.load, options.duration);
-        let plain = |_gateway: Option<Gateway>| {
-            let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
-            let server = Task::spawn(Some(cpus.forwarder), move |stop| serve(&socket, stop));
-            measure().and_then(|rate| server.stop().map(|()| rate))
+        let _gateway = match server {
+            Server::Handler => Some(handler(&testbed, cpus.forwarder, options.in_flight)?),
+            Server::Plain => None,
+            Server::Local => Some(local(&testbed, cpus.forwarder)?),
         };
-        match server {
-            Server::Handler => handler(&testbed, cpus.forwarder, options.in_flight).and_then(|_gateway| measure()),
-            Server::Plain => plain(None),
-            Server::Local => plain(Some(local(&testbed, cpus.forwarder)?)),
+        if let Server::Handler = server {
+            return measure(&testbed, cpus.load, options.duration);
         }
+        let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
+        let server = Task::spawn(Some(cpus.forwarder), move |stop| serve(&socket, stop));
+        measure(&testbed, cpus.load, options.duration).and_then(|rate| server.stop().map(|()| rate))
     })?;
     let names = ["floodway", "recvmmsg and sendmmsg", "the same, as a local backend"];
     print_rates(&names, &rates, "answers", options.json);
@@ -85,12 +85,8 @@ fn handler(testbed: &Testbed, cpu: usize, in_flight: u32) -> Result<Gateway> {
 
 /// It shares the server's core.
 fn local(testbed: &Testbed, cpu: usize) -> Result<Gateway> {
-    let config = toml::toml! {
-        terminals = { interface = TO_TERMINALS }
-        backend = [{ name = "echo", udp_ports = [PORT], local = true }]
-        priority = [{ name = "all" }]
-    };
-    let config = Config { socket: None, ..Config::parse(&config.to_string())? };
+    let config = Config::builder().set("terminals.interface", TO_TERMINALS).backend("echo").udp_ports([PORT]);
+    let config = Config { socket: None, ..config.set("backend.local", true).priority("all").build()? };
     testbed.gateway.enter(|| pin(cpu).and_then(|()| Ok(Gateway::start(config)?)))
 }
 

@@ -94,8 +94,7 @@ pub fn single(Single { rate, test }: &Single) -> Result<()> {
 }
 
 pub fn search(Search { max_rate, trials, test }: &Search) -> Result<()> {
-    // RFC 2544 waits so long for stragglers.
-    test.each_route(Duration::from_secs(2), |stand, route| {
+    test.each_route(stand::STRAGGLERS, |stand, route| {
         let attempt = |rate| announced(stand, route, rate);
         let (runs, best) = search::highest_rate(max_rate.map(NonZeroU64::get), trials.get(), attempt)?;
         let finding = best.map_or("Messages were lost at every rate.".into(), |best| {

@@ -15,8 +15,10 @@ use crate::peers::{Peer, Setting};
 use crate::traffic::{FIRST_TERMINAL, HEADERS_SIZE, Traffic};
 use crate::{Machine, amount};
 
-/// A backlog has drained when nothing has arrived for this long: on the testbed, and elsewhere, as in RFC 2544.
-const SILENCE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+/// On the testbed, a backlog has drained when nothing has arrived for this long.
+const SILENCE: Duration = Duration::from_millis(250);
+/// Elsewhere it takes as long as RFC 2544 waits for stragglers.
+pub const STRAGGLERS: Duration = Duration::from_secs(2);
 /// The longest that a load waits for the backlog of the one before.
 const PATIENCE: Duration = Duration::from_secs(300);
 /// In the range set aside for benchmarks.
@@ -137,8 +139,8 @@ impl<'a> Stand<'a> {
         let load = Load { duration, count, burst, cpu: Some(cpus.load), ..Load::new(mix.classes) };
         let slowest = place.pace.into_iter().chain(place.backend_rate).min();
         let gaps = slowest.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(4.0 / rate.get() as f64));
-        let (drain, silence) = (Duration::from_secs(10), SILENCE[usize::from(place.to.is_some())].max(gaps));
-        let (names, has_stragglers) = (mix.names, Cell::new(false));
+        let silence = if place.to.is_some() { STRAGGLERS } else { SILENCE.max(gaps) };
+        let (names, drain, has_stragglers) = (mix.names, Duration::from_secs(10), Cell::new(false));
         Ok(Self { place, routes, names, setting, load, drain, silence, has_stragglers, charts: false })
     }
 
@@ -204,7 +206,7 @@ impl<'a> Stand<'a> {
         if self.has_stragglers.get() {
             let (sink, began) = (open()?.with_stragglers(), Instant::now());
             let mut watcher = Watcher::new("the last load's backlog".into(), PATIENCE, &sink, None)?;
-            watcher.until(|_, silent| silent >= SILENCE[1] || began.elapsed() >= PATIENCE)?;
+            watcher.until(|_, silent| silent >= STRAGGLERS || began.elapsed() >= PATIENCE)?;
             watcher.finish()?;
             ensure!(
                 began.elapsed() < PATIENCE,
