@@ -96,6 +96,7 @@ impl Fault {
 }
 
 /// Stars the rest of each line that gives NATS's URLs. In a wrong one, nothing tells a password from a host.
+/// Unlike [`hide_logins`], it is not for messages, whose advice names that key.
 fn hide_urls(text: &str) -> String {
     let hide = |line: &str| {
         let is_key = |&at: &usize| line[..at].trim_end_matches([' ', '\t', '"', '\'']).ends_with("nats");

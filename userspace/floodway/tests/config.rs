@@ -133,6 +133,8 @@ fn mistakes_are_named_with_their_line_and_remedy() {
     }
     let guessed = Config::parse(&GOOD.replace("udp_ports", "password = 'hunter2'\nudp_ports")).unwrap_err().to_string();
     assert!(guessed.contains("unknown field `password`") && !guessed.contains("hunter2"), "{guessed}");
+    let nowhere = Config::parse(&GOOD.replace("interface = \"eth2\"", "")).unwrap_err().to_string();
+    assert!(nowhere.contains("`nats = \"nats://host\"` and `handler = true`"), "{nowhere}");
     for urls in ["nats://joe:hunter2", "joe:hunter2@host:4222", "nats://joe:x@host,nats://joe:hunter2"] {
         let config = GOOD.replace("interface = \"eth2\"", &format!("nats = '{urls}'"));
         let refusal = Config::parse(&config).unwrap_err().to_string();
