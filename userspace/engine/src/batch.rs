@@ -104,4 +104,9 @@ pub enum Report {
         first: u64,
         last: u64,
     },
+    /// The files of the synced batches with these ids, both ends included, have been deleted by someone else.
+    Lost {
+        first: u64,
+        last: u64,
+    },
 }

@@ -92,6 +92,7 @@ impl Spooled {
                 return None;
             }
             Report::Evicted { first, last } => return Some((first..=last, Reason::SpoolFull)),
+            Report::Lost { first, last } => return Some((first..=last, Reason::SpoolDamaged)),
             Report::Synced(batch) => {
                 (backlog.writing, backlog.refusing) = (backlog.writing - 1, false);
                 if let Some(swept) = backlog.find(batch.summary.id) {

@@ -44,7 +44,7 @@ impl<'a> TemporarySpool<'a> {
             assert!(submitted.is_ok(), "the spool is open, and has no other request");
             loop {
                 match open.reports.recv().map_err(Error::cannot("hear from the spool"))? {
-                    eviction @ (_, Report::Evicted { .. }) => open.evictions.push(eviction),
+                    eviction @ (_, Report::Evicted { .. } | Report::Lost { .. }) => open.evictions.push(eviction),
                     (_, answer) => break engine.report(priority, answer),
                 }
             }
