@@ -50,6 +50,15 @@ impl Catalog {
         }
     }
 
+    /// Undoes [`Self::insert`]. Returns whether the batch was there.
+    pub fn remove(&mut self, segment: Name, header: &Header) -> bool {
+        let at = self.places.binary_search_by_key(&header.id.get(), |it| it.id).ok();
+        let at = at.filter(|&at| self.places[at].segment == segment);
+        let Some(place) = at.and_then(|at| self.places.remove(at)) else { return false };
+        self.release(place);
+        true
+    }
+
     fn release(&mut self, place: Place) {
         self.messages -= u64::from(place.messages);
         if let Entry::Occupied(mut live) = self.live.entry(place.segment) {

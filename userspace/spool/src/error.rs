@@ -20,6 +20,8 @@ pub enum Error {
     Duplicate(PathBuf),
     #[error("the disk under {0:?} did not finish in time; batches that it had not yet synced may be lost")]
     Stalled(PathBuf),
+    #[error("the thread {thread} of the spool {path:?} panicked: {message}; this is a bug in floodway")]
+    Panicked { path: PathBuf, thread: String, message: String },
 }
 
 impl Error {

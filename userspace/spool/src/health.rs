@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::folder::Slot;
-use crate::spool::lock;
+use crate::panics::lock;
 
 /// One step of a disk thread that takes this long is a stall.
 const STALL: Duration = Duration::from_secs(2);
@@ -50,6 +50,12 @@ impl Health {
         self.busy[thread as usize].store(IDLE, Relaxed);
     }
 
+    /// How long the longest present step has taken.
+    pub fn stalled_for(&self) -> Duration {
+        let since = self.busy[0].load(Relaxed).min(self.busy[1].load(Relaxed));
+        self.start.elapsed().saturating_sub(Duration::from_millis(since))
+    }
+
     fn begins(&self, trouble: Trouble) -> bool {
         lock(&self.episodes).seen[trouble as usize].replace(Instant::now()).is_none()
     }
@@ -73,8 +79,7 @@ impl Health {
     /// Notices stalls and recoveries. A stalled thread cannot, so this runs on one that never touches the disk.
     pub fn check(&self) {
         let directory = &self.directory;
-        let since = Duration::from_millis(self.busy[0].load(Relaxed).min(self.busy[1].load(Relaxed)));
-        if self.start.elapsed().saturating_sub(since) > STALL && self.begins(Trouble::Stalled) {
+        if self.stalled_for() > STALL && self.begins(Trouble::Stalled) {
             tracing::error!("the disk under the spool {directory:?} has stalled; sweeping waits for it");
         }
         for (trouble, news) in [

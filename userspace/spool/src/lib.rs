@@ -8,11 +8,14 @@ mod error;
 mod folder;
 mod format;
 mod health;
+mod ledger;
 mod listing;
+mod panics;
 mod reader;
 mod segment;
 mod spool;
 mod survey;
+mod threads;
 mod writer;
 
 pub use error::{Damage, Error};

@@ -1,15 +1,16 @@
 //! The thread that answers `Read` and `Advance`. It never syncs, and never waits for the writer.
 
 use std::io::ErrorKind;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 
 use floodway_engine::batch::Request::{Advance, Read, Write};
 use floodway_engine::batch::{Batch, Report};
 
 use crate::Damage;
 use crate::folder::Slot;
+use crate::panics::lock;
 use crate::segment::{self, Name};
-use crate::spool::{Shared, lock};
+use crate::spool::Shared;
 
 pub struct Reader<'a> {
     shared: &'a Shared,
@@ -33,7 +34,7 @@ impl<'a> Reader<'a> {
             }
             shared.health.rest(Slot::Reader);
             if closing {
-                return shared.reader_done.store(true, Release);
+                return;
             }
             // Checked again, as the callback may have used up the wake-up.
             if !shared.inboxes.closed.load(Acquire) {
@@ -61,17 +62,8 @@ impl<'a> Reader<'a> {
     }
 
     fn advance(&self, queue: usize, id: u64, taken: u32) -> Report {
-        let (folder, catalog) = &self.shared.queues[queue];
-        let cursor = {
-            let mut catalog = lock(catalog);
-            catalog.advance(id, taken);
-            catalog.snapshot()
-        };
-        match folder.save(Slot::Reader, cursor) {
-            // Without a folder nothing is on disk. The writer saves the cursor when it makes one.
-            Err(error) if error.kind() != ErrorKind::NotFound => self.shared.health.failing(&error),
-            _ => {}
-        }
+        lock(&self.shared.queues[queue].1).advance(id, taken);
+        self.shared.save_cursor(queue, Slot::Reader);
         Report::Advanced { id, taken }
     }
 }

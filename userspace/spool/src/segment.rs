@@ -62,8 +62,8 @@ pub struct Open {
     pub name: Name,
     file: File,
     headers: Vec<Header>,
-    /// How many of the batches are synced.
-    synced: usize,
+    /// How many of the batches were reported as synced. Only those outlast the seal.
+    kept: usize,
 }
 
 impl Open {
@@ -71,7 +71,7 @@ impl Open {
     pub fn create(folder: &Folder, name: Name) -> io::Result<Self> {
         let file = folder::private_file().create_new(true).open(name.path(folder))?;
         folder::sync(&folder.0)?;
-        Ok(Self { name, file, headers: Vec::new(), synced: 0 })
+        Ok(Self { name, file, headers: Vec::new(), kept: 0 })
     }
 
     fn end(&self) -> u64 {
@@ -97,18 +97,27 @@ impl Open {
         Ok(())
     }
 
-    /// Syncs the batches appended since the last call and returns their headers, or forgets them.
-    pub fn sync(&mut self) -> io::Result<&[Header]> {
-        self.file.sync_data().inspect_err(|_| self.headers.truncate(self.synced))?;
-        let fresh = &self.headers[std::mem::replace(&mut self.synced, self.headers.len())..];
-        if let Some(first) = fresh.first() {
-            forget(&self.file, first.offset.get(), self.end());
-        }
-        Ok(fresh)
+    /// The batches that are appended and not yet kept.
+    pub fn fresh(&self) -> &[Header] {
+        &self.headers[self.kept..]
     }
 
-    /// Cuts off what a failure left, and appends the index if there is room: it only makes the next start faster.
-    pub fn seal(self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()?;
+        if let Some(first) = self.fresh().first() {
+            forget(&self.file, first.offset.get(), self.end());
+        }
+        Ok(())
+    }
+
+    /// Keeps the first of the fresh batches.
+    pub fn keep(&mut self) {
+        self.kept += 1;
+    }
+
+    /// Cuts off all that was not kept, and appends the index if there is room: it only makes the next start faster.
+    pub fn seal(mut self) -> io::Result<()> {
+        self.headers.truncate(self.kept);
         let end = if self.headers.is_empty() { 0 } else { self.end() };
         self.file.set_len(end)?;
         let index: Vec<_> = self.headers.iter().copied().map(Checked::new).collect();

@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::{self, Thread};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_queue::ArrayQueue;
@@ -17,16 +17,21 @@ use crate::catalog::Catalog;
 use crate::folder::{self, Folder, Lock, Slot};
 use crate::format::SLOT;
 use crate::health::Health;
-use crate::reader::Reader;
+use crate::ledger::Ledger;
+use crate::panics::{Panics, lock};
 use crate::survey::Survey;
-use crate::writer::{Tail, Writer};
+use crate::threads::{self, Threads};
+use crate::writer::Tail;
 use crate::{Damage, Error, Listing};
 
 /// The least `max_size`: room for a few full batches.
 pub const MIN_SIZE: u64 = 1 << 20;
 /// How long dropping a spool waits for the disk.
 const DROP_PATIENCE: Duration = Duration::from_secs(5);
-const HEALTH_CHECK: Duration = Duration::from_millis(250);
+/// How long a close waits for the other threads after a panic.
+const PANIC_PATIENCE: Duration = Duration::from_secs(1);
+/// How often a close looks for a panic.
+const PANIC_CHECK: Duration = Duration::from_millis(50);
 
 /// A configured queue. Requests and reports know it by its position among those given to [`Spool::open`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,19 +66,35 @@ pub(crate) struct Inboxes {
     pub writer: ArrayQueue<(usize, Batch)>,
     pub reader: ArrayQueue<(usize, Request)>,
     pub closed: AtomicBool,
+    pub panics: Panics,
 }
 
 /// What the spool's threads have in common.
 pub(crate) struct Shared {
     pub queues: Vec<(Folder, Mutex<Catalog>)>,
     pub inboxes: Arc<Inboxes>,
+    pub ledger: Ledger,
     pub reader_done: AtomicBool,
     pub health: Health,
     pub report: Box<dyn Fn(usize, Report) + Send + Sync>,
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another of the spool's threads panicked")
+impl Shared {
+    /// Writes a queue's cursor as it is now, without a sync. A failure is only logged.
+    pub fn save_cursor(&self, queue: usize, slot: Slot) {
+        let (folder, catalog) = &self.queues[queue];
+        let cursor = lock(catalog).snapshot();
+        match folder.save(slot, cursor) {
+            // Without a folder nothing is on disk. The writer saves the cursor when it makes one.
+            Err(error) if error.kind() != io::ErrorKind::NotFound => self.health.failing(&error),
+            _ => {}
+        }
+    }
+
+    /// Whether it is the writer's turn to end. A reader that has panicked is done before the close.
+    pub fn is_closing(&self) -> bool {
+        self.inboxes.closed.load(Acquire) && self.reader_done.load(Acquire)
+    }
 }
 
 /// A worker's way to the spool.
@@ -102,11 +123,17 @@ impl Handle {
         thread.unpark();
         pushed
     }
+
+    /// Whether one of the spool's threads has panicked, after which requests may go unanswered. One atomic load.
+    pub fn has_panicked(&self) -> bool {
+        self.inboxes.panics.any()
+    }
 }
 
 /// An open spool: the hold on its folder, and its threads.
 pub struct Spool {
     directory: PathBuf,
+    shared: Arc<Shared>,
     handle: Handle,
     finished: Receiver<io::Result<()>>,
 }
@@ -154,21 +181,42 @@ impl Spool {
         let (writer, reader) = (ArrayQueue::new(capacity), ArrayQueue::new(capacity));
         let shared = Shared {
             queues: surveys.into_iter().map(|it| it.folder).zip(catalogs.into_iter().map(Mutex::new)).collect(),
-            inboxes: Arc::new(Inboxes { writer, reader, closed: AtomicBool::new(false) }),
+            inboxes: Arc::new(Inboxes { writer, reader, closed: AtomicBool::new(false), panics: Panics::default() }),
+            ledger: Ledger::default(),
             reader_done: AtomicBool::new(false),
             health,
             report: Box::new(report),
         };
-        let (handle, finished) = start(shared, tails, room, hold);
-        Ok((Self { directory: directory.into(), handle, finished }, found))
+        let shared = Arc::new(shared);
+        let Threads { writer, reader, finished } = threads::start(&shared, tails, room, hold);
+        let handle = Handle { inboxes: Arc::clone(&shared.inboxes), queues: queues.len(), writer, reader };
+        Ok((Self { directory: directory.into(), shared, handle, finished }, found))
     }
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
+    /// How long the longest present step of a disk thread has taken: zero when idle, `Duration::MAX` after a panic.
+    pub fn stalled_for(&self) -> Duration {
+        if self.handle.has_panicked() { Duration::MAX } else { self.shared.health.stalled_for() }
+    }
+
+    /// Refuses every unanswered write, in order and on this thread, without waiting for the disk.
+    ///
+    /// This ends writing for good. The writer removes what it wrote of these batches as soon as it can. Later writes
+    /// are refused by the writer or by the next recall. Reads and advances go on as before.
+    pub fn recall(&self) {
+        let Shared { inboxes, ledger, report, .. } = &*self.shared;
+        for (queue, batch) in ledger.recall(&inboxes.writer) {
+            // A callback that panics on one batch must not cost the others.
+            inboxes.panics.catch(|| report(queue, Report::Refused(batch)));
+        }
+    }
+
     /// Answers all that was submitted before this call, syncs, and lets go of the folder. If the disk has not finished
-    /// by the deadline, the threads carry on alone and hold the folder until they are done.
+    /// by the deadline, the threads carry on alone and hold the folder until they are done. After a panic it waits a
+    /// second at most, and fails.
     pub fn close(self, deadline: Instant) -> Result<(), Error> {
         self.finish(deadline)
     }
@@ -176,9 +224,27 @@ impl Spool {
     fn finish(&self, deadline: Instant) -> Result<(), Error> {
         self.handle.inboxes.closed.store(true, Release);
         self.handle.reader.unpark();
-        match self.finished.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(result) => result.map_err(Error::at(&self.directory)),
-            Err(_) => Err(Error::Stalled(self.directory.clone())),
+        self.handle.writer.unpark();
+        let finished = self.wait(deadline);
+        if let Some(panic) = self.shared.inboxes.panics.error(&self.directory) {
+            return Err(panic);
+        }
+        match finished {
+            Some(result) => result.map_err(Error::at(&self.directory)),
+            None => Err(Error::Stalled(self.directory.clone())),
+        }
+    }
+
+    fn wait(&self, mut deadline: Instant) -> Option<io::Result<()>> {
+        loop {
+            if self.handle.has_panicked() {
+                deadline = deadline.min(Instant::now() + PANIC_PATIENCE);
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.finished.recv_timeout(left.min(PANIC_CHECK)) {
+                Err(RecvTimeoutError::Timeout) if !left.is_zero() => {}
+                result => return result.ok(),
+            }
         }
     }
 }
@@ -207,31 +273,4 @@ fn settle(directory: &Path, survey: &Survey, catalog: &mut Catalog) -> io::Resul
     let unsealed = survey.segments.iter().filter(|it| !it.sealed).map(|it| it.name.path(&survey.folder));
     unsealed.chain([directory.into()]).try_for_each(|path| folder::sync(&path))?;
     [Slot::Writer, Slot::Reader].into_iter().try_for_each(|slot| survey.folder.save(slot, catalog.snapshot()).map(drop))
-}
-
-/// At the close the reader ends first, so that the writer syncs its last cursor; then the folder is let go.
-fn start(shared: Shared, tails: Vec<Tail>, room: u64, hold: Lock) -> (Handle, Receiver<io::Result<()>>) {
-    fn spawn(name: &str, shared: &Arc<Shared>, work: impl FnOnce(&Shared) + Send + 'static) -> Thread {
-        let shared = Arc::clone(shared);
-        let thread = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
-        thread.expect("cannot start a thread for the spool").thread().clone()
-    }
-    let shared = Arc::new(shared);
-    let ((finish, finished), (alive, writer_gone)) = (mpsc::channel(), mpsc::channel::<()>());
-    let writer = spawn("spool-write", &shared, move |shared| {
-        let result = Writer::new(shared, tails, room).run();
-        drop((hold, alive));
-        let _ = finish.send(result);
-    });
-    let last = writer.clone();
-    let reader = spawn("spool-read", &shared, move |shared| {
-        Reader::run(shared);
-        last.unpark();
-    });
-    spawn("spool-health", &shared, move |shared| {
-        while writer_gone.recv_timeout(HEALTH_CHECK) == Err(RecvTimeoutError::Timeout) {
-            shared.health.check();
-        }
-    });
-    (Handle { inboxes: Arc::clone(&shared.inboxes), queues: shared.queues.len(), writer, reader }, finished)
 }

@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use floodway_engine::batch::{BATCH_BYTES, Batch, Report};
 
 use crate::folder::{self, Slot};
 use crate::format::{HEADER, PREAMBLE};
+use crate::ledger::{Job, Ticket};
+use crate::panics::lock;
 use crate::segment::{Name, Open};
-use crate::spool::{Shared, lock};
+use crate::spool::Shared;
 use crate::survey::Survey;
 
 /// The most batches that wait for one sync.
@@ -30,8 +31,8 @@ pub struct Tail {
     rank: usize,
     segments: BTreeMap<Name, Extent>,
     open: Option<Open>,
-    /// Appended to `open` and not yet synced.
-    pending: Vec<Batch>,
+    /// Appended to `open` and not yet answered.
+    pending: Vec<Ticket>,
     next_serial: u64,
     /// The generation of the last cursor that was synced.
     synced: u64,
@@ -67,14 +68,14 @@ impl<'a> Writer<'a> {
     }
 
     /// Runs until the reader is done and nothing is left. Fails if the cursors could not be synced at the end.
-    pub fn run(mut self) -> io::Result<()> {
+    pub fn run(&mut self) -> io::Result<()> {
         let shared = self.shared;
         let mut tidy = Instant::now();
         loop {
-            let closing = shared.reader_done.load(Acquire);
-            for (queue, batch) in std::iter::from_fn(|| shared.inboxes.writer.pop()).take(GROUP) {
+            let closing = shared.is_closing();
+            for job in std::iter::from_fn(|| shared.ledger.admit(&shared.inboxes.writer)).take(GROUP) {
                 shared.health.step(Slot::Writer);
-                self.write(queue, batch);
+                self.write(job);
             }
             (0..self.tails.len()).for_each(|queue| self.commit(queue));
             if closing && shared.inboxes.writer.is_empty() {
@@ -92,28 +93,52 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Takes every unanswered batch off the disk, and reports nothing.
+    pub fn abandon(&mut self) {
+        (0..self.tails.len()).for_each(|queue| self.end_segment(queue));
+    }
+
     /// Logs the failure of a step that nothing waits for.
     fn note(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) {
         step(self).unwrap_or_else(|error| self.shared.health.failing(&error));
     }
 
-    fn write(&mut self, queue: usize, batch: Batch) {
-        let bytes = (2 * HEADER + batch.body.len()) as u64;
-        match self.make_room(queue, bytes + PREAMBLE as u64) {
-            Ok(false) => self.shared.health.full(),
-            room => match room.and_then(|_| self.append(queue, &batch, bytes)) {
-                Ok(()) => return self.tails[queue].pending.push(batch),
-                Err(error) => {
-                    self.shared.health.failing(&error);
-                    self.seal(queue);
-                    self.note(|writer| writer.tidy_all(false));
-                }
-            },
+    fn write(&mut self, Job { ticket, queue, batch }: Job) {
+        let appended = self.store(queue, &batch);
+        // While this share lasts, an answer would have to copy the batch.
+        drop(batch);
+        match appended {
+            Ok(true) => return self.tails[queue].pending.push(ticket),
+            Ok(false) => {}
+            Err(error) => {
+                self.shared.health.failing(&error);
+                self.seal(queue);
+                self.note(|writer| writer.tidy_all(false));
+            }
         }
-        (self.shared.report)(queue, Report::Refused(batch));
+        self.refuse(queue, ticket);
     }
 
-    fn append(&mut self, queue: usize, batch: &Batch, mut bytes: u64) -> io::Result<()> {
+    fn refuse(&self, queue: usize, ticket: Ticket) {
+        if let Some((batch, _answering)) = self.shared.ledger.claim(ticket) {
+            (self.shared.report)(queue, Report::Refused(batch));
+        }
+    }
+
+    /// Returns whether the batch was appended.
+    fn store(&mut self, queue: usize, batch: &Batch) -> io::Result<bool> {
+        if self.shared.ledger.is_recalled() {
+            return Ok(false);
+        }
+        let bytes = (2 * HEADER + batch.body.len()) as u64;
+        if !self.make_room(queue, bytes + PREAMBLE as u64)? {
+            self.shared.health.full();
+            return Ok(false);
+        }
+        self.append(queue, batch, bytes)
+    }
+
+    fn append(&mut self, queue: usize, batch: &Batch, mut bytes: u64) -> io::Result<bool> {
         if batch.body.len() > BATCH_BYTES {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the batch is too large"));
         }
@@ -140,45 +165,78 @@ impl<'a> Writer<'a> {
                 tail.open.insert(Open::create(folder, name)?)
             }
         };
+        // The steps above may have outlasted a recall.
+        if self.shared.ledger.is_recalled() {
+            return Ok(false);
+        }
         open.append(serial, batch)?;
         tail.segments.entry(open.name).and_modify(|extent| extent.bytes += bytes);
         self.used += bytes;
-        Ok(())
+        Ok(true)
     }
 
     /// Syncs a queue's pending batches and answers for them.
     fn commit(&mut self, queue: usize) {
-        let (shared, tail) = (self.shared, &mut self.tails[queue]);
-        let Some(open) = tail.open.as_mut().filter(|_| !tail.pending.is_empty()) else { return };
-        let ((folder, catalog), name, pending) = (&shared.queues[queue], open.name, std::mem::take(&mut tail.pending));
-        shared.health.step(Slot::Writer);
-        let answer = match open.sync() {
-            Ok(headers) => {
-                let cursor = {
-                    let mut catalog = lock(catalog);
-                    headers.iter().for_each(|header| catalog.insert(name, header));
-                    catalog.snapshot()
-                };
-                shared.health.synced();
-                self.note(|_| folder.save(Slot::Writer, cursor).map(drop));
-                Report::Synced
-            }
-            Err(error) => {
-                // After a failed sync the kernel's copy of the file cannot be trusted, so it is not extended.
-                shared.health.failing(&error);
-                self.seal(queue);
-                Report::Refused
-            }
-        };
-        pending.into_iter().for_each(|batch| (shared.report)(queue, answer(batch)));
+        if self.tails[queue].pending.is_empty() {
+            return;
+        }
+        self.shared.health.step(Slot::Writer);
+        let mut pending = std::mem::take(&mut self.tails[queue].pending).into_iter().peekable();
+        match self.sync(queue) {
+            Ok(true) => while pending.next_if(|&ticket| self.confirm(queue, ticket)).is_some() {},
+            Ok(false) => {}
+            Err(error) => self.shared.health.failing(&error),
+        }
+        if pending.peek().is_some() {
+            // After a failed sync the kernel's copy of the file cannot be trusted, so it is not extended.
+            self.end_segment(queue);
+            pending.for_each(|ticket| self.refuse(queue, ticket));
+        }
     }
 
-    /// Ends a queue's open segment.
+    /// Syncs the fresh batches and enters them in the catalog. Returns whether they may be reported as synced.
+    fn sync(&self, queue: usize) -> io::Result<bool> {
+        let shared = self.shared;
+        let Some(open) = &self.tails[queue].open else { return Ok(false) };
+        if shared.ledger.is_recalled() {
+            return Ok(false);
+        }
+        open.sync()?;
+        let mut catalog = lock(&shared.queues[queue].1);
+        open.fresh().iter().for_each(|header| catalog.insert(open.name, header));
+        drop(catalog);
+        shared.health.synced();
+        shared.save_cursor(queue, Slot::Writer);
+        Ok(true)
+    }
+
+    /// Reports the first fresh batch as synced, unless it was recalled.
+    fn confirm(&mut self, queue: usize, ticket: Ticket) -> bool {
+        let Some(open) = &mut self.tails[queue].open else { return false };
+        let Some((batch, _answering)) = self.shared.ledger.claim(ticket) else { return false };
+        open.keep();
+        (self.shared.report)(queue, Report::Synced(batch));
+        true
+    }
+
+    /// Ends a queue's open segment, with its pending batches if they can be synced.
     fn seal(&mut self, queue: usize) {
         self.commit(queue);
-        if let Some(open) = self.tails[queue].open.take() {
-            self.note(|_| open.seal());
+        self.end_segment(queue);
+    }
+
+    /// Ends a queue's open segment after the last batch that was reported as synced.
+    fn end_segment(&mut self, queue: usize) {
+        let Some(open) = self.tails[queue].open.take() else { return };
+        self.shared.health.step(Slot::Writer);
+        let mut catalog = lock(&self.shared.queues[queue].1);
+        let removed = open.fresh().iter().filter(|header| catalog.remove(open.name, header)).count();
+        drop(catalog);
+        // The cursor goes first, or a crash would make the batches that are cut off look lost.
+        if removed > 0 {
+            self.shared.save_cursor(queue, Slot::Writer);
         }
+        self.note(|_| open.seal());
     }
 
     /// Deletes the segments that hold nothing undelivered. With `cursors`, syncs every cursor that has changed.

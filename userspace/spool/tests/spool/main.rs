@@ -9,5 +9,7 @@ mod log;
 mod model;
 mod mount;
 mod opening;
+mod panics;
+mod recall;
 mod rig;
 mod room;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -109,6 +110,24 @@ impl Rig {
         let (sender, reports) = channel();
         let (spool, found) = Spool::open(directory, max_size, queues, move |queue, it| drop(sender.send((queue, it))))?;
         Ok((Self { handle: spool.handle(), spool, reports, evicted: Vec::new() }, found))
+    }
+
+    /// One queue. `after` runs in the callback, once the report is on its way, with the count of reports so far.
+    pub fn with_hook(directory: &Path, after: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        let (sender, reports) = channel();
+        let count = AtomicUsize::new(0);
+        let report = move |queue, report| {
+            let count = count.fetch_add(1, Relaxed) + 1;
+            drop(sender.send((queue, report)));
+            after(count);
+        };
+        let (spool, _) = Spool::open(directory, 64 << 20, &queues(1), report).unwrap();
+        Self { handle: spool.handle(), spool, reports, evicted: Vec::new() }
+    }
+
+    /// The reports that have arrived, without waiting for more.
+    pub fn arrived(&self) -> Vec<Report> {
+        self.reports.try_iter().map(|(_, report)| report).collect()
     }
 
     pub fn open(directory: &Path, max_size: u64, count: usize) -> (Self, Found) {
