@@ -77,6 +77,10 @@ impl Catalog {
         self.live.contains_key(&segment)
     }
 
+    pub fn live_segments(&self) -> Vec<Name> {
+        self.live.keys().copied().collect()
+    }
+
     /// Moves the cursor, but never back.
     pub fn advance(&mut self, id: u64, taken: u32) {
         let cursor = &mut self.cursor;
@@ -90,18 +94,28 @@ impl Catalog {
         }
     }
 
-    /// Drops a segment's batches. Returns their ids in unbroken runs, since an id between two may be elsewhere.
-    pub fn evict(&mut self, segment: Name) -> Vec<RangeInclusive<u64>> {
-        let evicted: Vec<_> = self.places.iter().filter(|it| it.segment == segment).copied().collect();
-        self.places.retain(|it| it.segment != segment);
+    /// Drops these segments' batches. Returns their ids in unbroken runs, since an id between two may be elsewhere.
+    pub fn evict(&mut self, segments: &[Name]) -> Vec<RangeInclusive<u64>> {
+        let evicted: Vec<_> = self.places.iter().filter(|it| segments.contains(&it.segment)).copied().collect();
+        self.places.retain(|it| !segments.contains(&it.segment));
         evicted.iter().for_each(|&place| self.release(place));
         evicted.chunk_by(|a, b| a.id + 1 == b.id).map(|run| run[0].id..=run[run.len() - 1].id).collect()
     }
 
+    /// The undelivered messages.
+    pub fn waiting(&self) -> u64 {
+        let taken = self.places.front().map_or(0, |it| self.cursor.taken_of(it.id, it.messages));
+        self.messages - u64::from(taken)
+    }
+
+    /// Makes later snapshots count for more than a cursor that was found on disk.
+    pub fn outrank(&mut self, other: &Cursor) {
+        self.cursor.generation = self.cursor.generation.max(other.generation);
+    }
+
     /// The cursor to save now. It outranks all earlier ones.
     pub fn snapshot(&mut self) -> Cursor {
-        let taken = self.places.front().map_or(0, |it| self.cursor.taken_of(it.id, it.messages));
-        self.cursor.waiting = (self.messages - u64::from(taken)).into();
+        self.cursor.waiting = self.waiting().into();
         self.cursor.generation = self.cursor.generation.get().saturating_add(1).into();
         self.cursor
     }

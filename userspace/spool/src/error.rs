@@ -12,6 +12,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("another gateway holds the spool {0:?}; stop it, or choose another sweep.directory")]
     Held(PathBuf),
+    #[error("{0:?} holds messages of another run; restart the gateway to deliver them, or move them away")]
+    Foreign(PathBuf),
     #[error("{path:?} has spool format {version}, and this floodway reads format {VERSION}; use a newer floodway")]
     Version { path: PathBuf, version: u32 },
     #[error("a spool of {0} bytes is too small; set sweep.max_size to at least {MIN_SIZE} bytes")]
@@ -27,6 +29,14 @@ pub enum Error {
 impl Error {
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
+    }
+
+    /// For a log line that names the spool itself.
+    pub(crate) fn into_cause(self) -> io::Error {
+        match self {
+            Self::Io { cause, .. } => cause,
+            other => io::Error::other(other),
+        }
     }
 }
 

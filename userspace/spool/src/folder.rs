@@ -1,10 +1,12 @@
 //! The spool's folder, the queues' folders within it, and their cursor files.
 
-use std::fs::{self, DirBuilder, File, FileType, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, FileType, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use zerocopy::IntoBytes;
 
@@ -15,26 +17,30 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Two names of this length, with their checksums, fit the 255 bytes of a file name.
 const LONGEST_NAME: usize = 116;
 
-/// The hold on a spool's folder.
-pub struct Lock(File);
+/// Tells files apart. An open file keeps its number even when it is deleted, so no other can pass for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Identity {
+    device: u64,
+    inode: u64,
+}
 
-impl Lock {
-    /// Creates the folder if need be. The lock is on the folder itself, so it needs no room on the disk.
-    pub fn take(directory: &Path) -> Result<Self, Error> {
-        let folder = create(directory).and_then(|()| File::open(directory)).map_err(Error::at(directory))?;
-        match folder.try_lock() {
-            Ok(()) => Ok(Self(folder)),
-            Err(TryLockError::WouldBlock) => Err(Error::Held(directory.into())),
-            Err(TryLockError::Error(cause)) => Err(Error::at(directory)(cause)),
+impl Identity {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+
+    /// Whether the path still leads to this file.
+    pub fn is_at(self, path: &Path) -> io::Result<bool> {
+        match path.metadata() {
+            Err(error) if is_gone(&error) => Ok(false),
+            metadata => Ok(Self::of(&metadata?) == self),
         }
     }
 }
 
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child process, between fork and exec, shares the descriptor.
-        let _ = self.0.unlock();
-    }
+/// Whether the error proves that nothing is at the path. That of a failing disk does not.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
 /// Creates a private folder, and any missing above it, so that they outlast a power cut.
@@ -48,8 +54,16 @@ pub fn create(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(sync)
 }
 
+/// Makes sure that the spool's folder can be written, and is private.
+pub fn prepare(directory: &Path) -> Result<(), Error> {
+    // Asked first, as a change of mode would undo a ban on writing.
+    let access = faccessat(AT_FDCWD, directory, AccessFlags::W_OK, AtFlags::AT_EACCESS);
+    access.map_err(io::Error::from).map_err(Error::at(directory))?;
+    make_private(directory)
+}
+
 /// Closes the folder to other users, unless it has other uses: it could be `/tmp`.
-pub fn make_private(directory: &Path) -> Result<(), Error> {
+fn make_private(directory: &Path) -> Result<(), Error> {
     if entries(directory)?.iter().all(|(name, _)| name.contains('@') || name == "lost+found") {
         fs::set_permissions(directory, Permissions::from_mode(0o700)).map_err(Error::at(directory))?;
     }

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Acquire;
 use floodway_engine::batch::Request::{Advance, Read, Write};
 use floodway_engine::batch::{Batch, Report};
 
-use crate::Damage;
-use crate::folder::Slot;
+use crate::folder::{self, Slot};
 use crate::panics::lock;
 use crate::segment::{self, Name};
 use crate::spool::Shared;
+use crate::{Damage, loss};
 
 pub struct Reader<'a> {
     shared: &'a Shared,
@@ -51,9 +51,12 @@ impl<'a> Reader<'a> {
             let Err(error) = segment::read(folder, place.segment, place.offset, &mut batch) else {
                 return Report::Read(batch);
             };
-            let evicted = lock(catalog).find(id).is_none();
+            if folder::is_gone(&error) {
+                loss::audit(self.shared, queue, Slot::Reader);
+            }
+            let dropped = lock(catalog).find(id).is_none();
             let one_batch = error.kind() == ErrorKind::InvalidData;
-            if !evicted && (one_batch || self.failed.replace(place.segment) != Some(place.segment)) {
+            if !dropped && (one_batch || self.failed.replace(place.segment) != Some(place.segment)) {
                 tracing::error!("cannot read {}", Damage::new(&place.segment.path(folder), Some(id), error));
             }
         }

@@ -9,7 +9,7 @@ use floodway_engine::batch::Batch;
 use nix::fcntl::PosixFadviseAdvice::{self, POSIX_FADV_DONTNEED, POSIX_FADV_RANDOM, POSIX_FADV_WILLNEED};
 use zerocopy::IntoBytes;
 
-use crate::folder::{self, Folder};
+use crate::folder::{self, Folder, Identity};
 use crate::format::{Checked, HEADER, Header, PREAMBLE, Preamble, SEGMENT_BATCHES, VERSION};
 use crate::{Damage, Error};
 
@@ -61,6 +61,7 @@ fn forget(file: &File, from: u64, to: u64) -> bool {
 pub struct Open {
     pub name: Name,
     file: File,
+    identity: Identity,
     headers: Vec<Header>,
     /// How many of the batches were reported as synced. Only those outlast the seal.
     kept: usize,
@@ -71,7 +72,13 @@ impl Open {
     pub fn create(folder: &Folder, name: Name) -> io::Result<Self> {
         let file = folder::private_file().create_new(true).open(name.path(folder))?;
         folder::sync(&folder.0)?;
-        Ok(Self { name, file, headers: Vec::new(), kept: 0 })
+        let identity = Identity::of(&file.metadata()?);
+        Ok(Self { name, file, identity, headers: Vec::new(), kept: 0 })
+    }
+
+    /// Writes to a deleted file succeed, so only this tells whether a later start would find them.
+    pub fn is_in(&self, folder: &Folder) -> io::Result<bool> {
+        self.identity.is_at(&self.name.path(folder))
     }
 
     fn end(&self) -> u64 {

@@ -14,9 +14,10 @@ use crossbeam_queue::ArrayQueue;
 use floodway_engine::batch::{Batch, Report, Request, Summary};
 
 use crate::catalog::Catalog;
-use crate::folder::{self, Folder, Lock, Slot};
-use crate::format::SLOT;
+use crate::folder::{self, Folder, Slot};
 use crate::health::Health;
+use crate::hold::{Hold, Lock};
+use crate::inventory::Inventory;
 use crate::ledger::Ledger;
 use crate::panics::{Panics, lock};
 use crate::survey::Survey;
@@ -73,6 +74,8 @@ pub(crate) struct Inboxes {
 pub(crate) struct Shared {
     pub queues: Vec<(Folder, Mutex<Catalog>)>,
     pub inboxes: Arc<Inboxes>,
+    pub hold: Hold,
+    pub max_size: u64,
     pub ledger: Ledger,
     pub reader_done: AtomicBool,
     pub health: Health,
@@ -84,9 +87,10 @@ impl Shared {
     pub fn save_cursor(&self, queue: usize, slot: Slot) {
         let (folder, catalog) = &self.queues[queue];
         let cursor = lock(catalog).snapshot();
-        match folder.save(slot, cursor) {
+        let save = |held| if held { folder.save(slot, cursor).map(drop) } else { Ok(()) };
+        match self.hold.is_held().and_then(save) {
             // Without a folder nothing is on disk. The writer saves the cursor when it makes one.
-            Err(error) if error.kind() != io::ErrorKind::NotFound => self.health.failing(&error),
+            Err(error) if !folder::is_gone(&error) => self.health.failing(&error),
             _ => {}
         }
     }
@@ -141,6 +145,8 @@ pub struct Spool {
 impl Spool {
     /// Takes the folder, finds what it holds and starts the threads, which call `report` with a queue's position.
     /// They inherit the caller's CPU affinity and signal mask.
+    ///
+    /// A folder that cannot be written or made is no error: that is logged, and writes are refused until it can be.
     pub fn open(
         directory: &Path,
         max_size: u64,
@@ -155,26 +161,23 @@ impl Spool {
         if let Some(twice) = folders.iter().find(|&folder| !configured.insert(folder)) {
             return Err(Error::Duplicate(twice.0.clone()));
         }
-        let hold = Lock::take(directory)?;
+        let health = Health::new(directory.into());
+        let taken = Lock::take_if_possible(directory)?.inspect_err(|cause| health.failing(cause)).ok();
 
         // Everything is read before anything is written, so a spool that is refused stays as it was.
-        let present = Folder::all(directory)?;
-        let mut found = Found::default();
-        for folder in present.iter().filter(|folder| !configured.contains(folder)) {
-            found.unconfigured.push(Listing::of(folder.clone())?);
-        }
-        let cursors = (2 * SLOT * (queues.len() + found.unconfigured.len())) as u64;
-        found.unconfigured.retain(|listing| listing.bytes > 0);
-        let room = max_size.saturating_sub(cursors + found.unconfigured.iter().map(|it| it.bytes).sum::<u64>());
-        let survey = |it: Folder| if present.contains(&it) { Survey::of(it) } else { Ok(Survey::empty(it)) };
-        let mut surveys = folders.into_iter().map(survey).collect::<Result<Vec<_>, _>>()?;
+        let present = if taken.is_some() { Folder::all(directory)? } else { Vec::new() };
+        let Inventory { mut surveys, unconfigured, room } = Inventory::among(&present, max_size, &folders)?;
+        let mut found = Found { unconfigured, ..Found::default() };
         let catalogs = surveys.iter_mut().map(|survey| recover(survey, &mut found));
         let mut catalogs = catalogs.collect::<Result<Vec<_>, _>>()?;
 
-        folder::make_private(directory)?;
-        let health = Health::new(directory.into());
-        for (survey, catalog) in surveys.iter().zip(&mut catalogs).filter(|(it, _)| present.contains(&it.folder)) {
-            settle(directory, survey, catalog).unwrap_or_else(|error| health.failing(&error));
+        let prepare = || folder::prepare(directory).map_err(|error| health.failing(&error.into_cause())).is_ok();
+        let prepared = taken.is_some() && prepare();
+        for ((survey, catalog), backlog) in surveys.iter().zip(&mut catalogs).zip(&found.backlogs) {
+            // A cursor that fails is tried again until the close, which only a loss is worth on a read-only disk.
+            if present.contains(&survey.folder) && (prepared || backlog.lost > 0) {
+                settle(directory, survey, catalog).unwrap_or_else(|error| health.failing(&error));
+            }
         }
         let tails = queues.iter().zip(&surveys).map(|(queue, survey)| Tail::new(queue.rank, survey)).collect();
         let capacity = (256 * queues.len()).clamp(1024, 16_384) + 16 * queues.len();
@@ -182,13 +185,15 @@ impl Spool {
         let shared = Shared {
             queues: surveys.into_iter().map(|it| it.folder).zip(catalogs.into_iter().map(Mutex::new)).collect(),
             inboxes: Arc::new(Inboxes { writer, reader, closed: AtomicBool::new(false), panics: Panics::default() }),
+            hold: Hold::new(directory, taken),
+            max_size,
             ledger: Ledger::default(),
             reader_done: AtomicBool::new(false),
             health,
             report: Box::new(report),
         };
         let shared = Arc::new(shared);
-        let Threads { writer, reader, finished } = threads::start(&shared, tails, room, hold);
+        let Threads { writer, reader, finished } = threads::start(&shared, tails, room, prepared);
         let handle = Handle { inboxes: Arc::clone(&shared.inboxes), queues: queues.len(), writer, reader };
         Ok((Self { directory: directory.into(), shared, handle, finished }, found))
     }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use crate::folder::{Lock, Slot};
+use crate::folder::Slot;
 use crate::reader::Reader;
 use crate::spool::Shared;
 use crate::writer::{Tail, Writer};
@@ -22,12 +22,13 @@ pub struct Threads {
 }
 
 /// At the close the reader ends first, so that the writer syncs its last cursor; then the folder is let go.
-pub fn start(shared: &Arc<Shared>, tails: Vec<Tail>, room: u64, hold: Lock) -> Threads {
+pub fn start(shared: &Arc<Shared>, tails: Vec<Tail>, room: u64, prepared: bool) -> Threads {
     let (finish, finished) = mpsc::channel();
     let (alive, writer_gone) = mpsc::channel::<()>();
     let writer = spawn("spool-write", shared, move |shared| {
-        let result = write(shared, Writer::new(shared, tails, room));
-        drop((hold, alive));
+        let result = write(shared, Writer::new(shared, tails, room, prepared));
+        shared.hold.replace(None);
+        drop(alive);
         let _ = finish.send(result);
     });
     let last = writer.clone();

@@ -11,13 +11,15 @@ use crate::folder::{self, Slot};
 use crate::format::{HEADER, PREAMBLE};
 use crate::ledger::{Job, Ticket};
 use crate::panics::lock;
+use crate::retake::retake;
 use crate::segment::{Name, Open};
 use crate::spool::Shared;
 use crate::survey::Survey;
+use crate::{Error, loss};
 
 /// The most batches that wait for one sync.
 const GROUP: usize = 128;
-/// How often cursors are synced and delivered segments deleted.
+/// How often losses are looked for, cursors synced and delivered segments deleted.
 const TIDY: Duration = Duration::from_secs(1);
 
 struct Extent {
@@ -59,12 +61,14 @@ pub struct Writer<'a> {
     room: u64,
     used: u64,
     segment_size: u64,
+    /// The folder that is held has been found writable, and made private.
+    prepared: bool,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(shared: &'a Shared, tails: Vec<Tail>, room: u64) -> Self {
+    pub fn new(shared: &'a Shared, tails: Vec<Tail>, room: u64, prepared: bool) -> Self {
         let used = tails.iter().map(Tail::bytes).sum();
-        Self { shared, tails, room, used, segment_size: (room / 64).clamp(64 << 10, 64 << 20) }
+        Self { shared, tails, room, used, segment_size: (room / 64).clamp(64 << 10, 64 << 20), prepared }
     }
 
     /// Runs until the reader is done and nothing is left. Fails if the cursors could not be synced at the end.
@@ -80,9 +84,12 @@ impl<'a> Writer<'a> {
             (0..self.tails.len()).for_each(|queue| self.commit(queue));
             if closing && shared.inboxes.writer.is_empty() {
                 (0..self.tails.len()).for_each(|queue| self.seal(queue));
+                self.audit();
                 return self.tidy_all(true);
             }
             if Instant::now() >= tidy {
+                self.audit();
+                self.note(Self::secure);
                 self.note(|writer| writer.tidy_all(true));
                 tidy = Instant::now() + TIDY;
             }
@@ -101,6 +108,36 @@ impl<'a> Writer<'a> {
     /// Logs the failure of a step that nothing waits for.
     fn note(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) {
         step(self).unwrap_or_else(|error| self.shared.health.failing(&error));
+    }
+
+    fn audit(&self) {
+        (0..self.tails.len()).for_each(|queue| loss::audit(self.shared, queue, Slot::Writer));
+    }
+
+    /// Makes sure that the folder at the spool's path is ours, and fit for new batches.
+    fn secure(&mut self) -> io::Result<()> {
+        let shared = self.shared;
+        shared.health.step(Slot::Writer);
+        if !shared.hold.is_held()? {
+            self.prepared = false;
+            let is_ours = |queue: usize, name| self.tails[queue].segments.contains_key(&name);
+            self.room = retake(shared, is_ours).map_err(Error::into_cause)?;
+        }
+        if !self.prepared {
+            folder::prepare(&shared.hold.directory).map_err(Error::into_cause)?;
+            self.prepared = true;
+        }
+        Ok(())
+    }
+
+    /// Ends an open segment that is no longer at its path, so that the next batch starts a new one.
+    fn leave_if_gone(&mut self, queue: usize) -> io::Result<()> {
+        let Some(open) = &self.tails[queue].open else { return Ok(()) };
+        if !open.is_in(&self.shared.queues[queue].0)? {
+            self.seal(queue);
+            self.audit();
+        }
+        Ok(())
     }
 
     fn write(&mut self, Job { ticket, queue, batch }: Job) {
@@ -130,9 +167,10 @@ impl<'a> Writer<'a> {
         if self.shared.ledger.is_recalled() {
             return Ok(false);
         }
+        self.leave_if_gone(queue)?;
+        self.secure()?;
         let bytes = (2 * HEADER + batch.body.len()) as u64;
         if !self.make_room(queue, bytes + PREAMBLE as u64)? {
-            self.shared.health.full();
             return Ok(false);
         }
         self.append(queue, batch, bytes)
@@ -153,9 +191,10 @@ impl<'a> Writer<'a> {
             None => {
                 // The cursor gets its place on the disk before any batch can fill it.
                 folder::create(&folder.0)?;
+                let is_first = tail.segments.is_empty() || !folder.cursor_path().exists();
                 let cursor = lock(catalog).snapshot();
                 let file = folder.save(Slot::Writer, cursor)?;
-                if tail.segments.is_empty() {
+                if is_first {
                     file.sync_data()?;
                 }
                 let name = Name { serial, marker: getrandom::u64()? };
@@ -188,7 +227,7 @@ impl<'a> Writer<'a> {
             Err(error) => self.shared.health.failing(&error),
         }
         if pending.peek().is_some() {
-            // After a failed sync the kernel's copy of the file cannot be trusted, so it is not extended.
+            // The file is gone, or holds recalled batches, or failed a sync and cannot be trusted.
             self.end_segment(queue);
             pending.for_each(|ticket| self.refuse(queue, ticket));
         }
@@ -202,7 +241,11 @@ impl<'a> Writer<'a> {
             return Ok(false);
         }
         open.sync()?;
-        let mut catalog = lock(&shared.queues[queue].1);
+        let (folder, catalog) = &shared.queues[queue];
+        if !(open.is_in(folder)? && shared.hold.is_held()?) {
+            return Ok(false);
+        }
+        let mut catalog = lock(catalog);
         open.fresh().iter().for_each(|header| catalog.insert(open.name, header));
         drop(catalog);
         shared.health.synced();
@@ -257,9 +300,12 @@ impl<'a> Writer<'a> {
             }
             (dead, catalog.snapshot())
         };
+        self.shared.health.step(Slot::Writer);
+        if !self.shared.hold.is_held()? {
+            return Ok(());
+        }
         // The cursor goes first, or a power cut would make the deleted segments look lost. If it fails they go all
         // the same: that may be what frees the disk.
-        self.shared.health.step(Slot::Writer);
         let saved = unless_gone(folder.save(Slot::Writer, cursor).and_then(|file| file.sync_data()));
         for name in dead {
             self.shared.health.step(Slot::Writer);
@@ -273,6 +319,7 @@ impl<'a> Writer<'a> {
     /// Whether `bytes` more fit, if need be at the cost of less urgent queues. Nothing is evicted in vain.
     fn make_room(&mut self, queue: usize, bytes: u64) -> io::Result<bool> {
         if self.used + bytes > self.room {
+            self.audit();
             self.tidy_all(false)?;
         }
         let rank = self.tails[queue].rank;
@@ -284,15 +331,23 @@ impl<'a> Writer<'a> {
                 Some((Reverse(tail.rank), extent.oldest, victim, name))
             });
             let Some((.., victim, name)) = firsts.min().filter(|_| self.used - spare + bytes <= self.room) else {
+                self.shared.health.full();
                 return Ok(false);
             };
             self.commit(victim);
-            let evicted = lock(&self.shared.queues[victim].1).evict(name);
+            if self.shared.ledger.is_recalled() {
+                return Ok(false);
+            }
+            let evicted = lock(&self.shared.queues[victim].1).evict(&[name]);
             let deleted = self.tidy(victim, false);
             for ids in evicted {
                 (self.shared.report)(victim, Report::Evicted { first: *ids.start(), last: *ids.end() });
             }
             deleted?;
+            // The segment is still there if the folder has just changed hands.
+            if self.tails[victim].segments.contains_key(&name) {
+                return Ok(false);
+            }
         }
         Ok(true)
     }
@@ -300,5 +355,5 @@ impl<'a> Writer<'a> {
 
 /// A file that is not there needs neither deleting nor a cursor.
 fn unless_gone(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    result.or_else(|error| if folder::is_gone(&error) { Ok(()) } else { Err(error) })
 }

@@ -2,6 +2,7 @@
 
 mod crash;
 mod damage;
+mod deletion;
 mod disk;
 mod fixture;
 mod fuzz;
@@ -10,6 +11,7 @@ mod model;
 mod mount;
 mod opening;
 mod panics;
+mod read_only;
 mod recall;
 mod rig;
 mod room;

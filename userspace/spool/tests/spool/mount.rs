@@ -41,6 +41,14 @@ impl Disk {
         run("mount", &["-o", "loop"], &[&self.home.path().join("image"), &self.root]);
     }
 
+    /// Takes `ro` or `rw`.
+    pub fn set_access(&self, access: &str) {
+        // Another test's child may share one of our descriptors between its fork and its exec.
+        let mut mount = Command::new("mount");
+        mount.args(["-o", &format!("remount,{access}")]).arg(&self.root);
+        rig::eventually("remounted", || mount.output().unwrap().status.success());
+    }
+
     /// No signal ends a process that waits on a frozen filesystem, so the thaw is left to another, with a time limit.
     pub fn freeze(&self) -> Frozen {
         run("fsfreeze", &["-f"], &[&self.root]);

@@ -2,17 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::Path;
 use std::time::Instant;
 
 use floodway_engine::batch::{BATCH_BYTES, MAX_RECORD, Report, Request};
 use floodway_spool::{Error, MIN_SIZE};
 
-use crate::rig::{self, PATIENCE, Rig, queue};
-
-fn mode(path: &Path) -> u32 {
-    path.metadata().unwrap().permissions().mode() & 0o7777
-}
+use crate::rig::{self, PATIENCE, Rig, mode, queue};
 
 #[test]
 fn one_gateway_at_a_time() {

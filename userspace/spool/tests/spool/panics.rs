@@ -35,7 +35,7 @@ fn after_the_writer_panics_its_batches_can_be_recalled_and_reading_goes_on() {
     let directory = tempfile::tempdir().unwrap();
     let gate = Arc::new(Barrier::new(2));
     let inside = Arc::clone(&gate);
-    let mut rig = Rig::with_hook(directory.path(), move |count| match count {
+    let mut rig = Rig::with_hook(directory.path(), 1, move |count| match count {
         1 => drop(inside.wait()),
         // The fourth report comes from the recall.
         2 | 4 => panic!("on purpose, at report {count}"),
@@ -60,7 +60,7 @@ fn after_the_writer_panics_its_batches_can_be_recalled_and_reading_goes_on() {
 #[test]
 fn after_the_reader_panics_writing_goes_on() {
     let directory = tempfile::tempdir().unwrap();
-    let mut rig = Rig::with_hook(directory.path(), |count| assert!(count != 2, "on purpose"));
+    let mut rig = Rig::with_hook(directory.path(), 1, |count| assert!(count != 2, "on purpose"));
     assert!(rig.write(0, batch(1)) && rig.read(0, 1).is_some());
     notice_panic(&rig);
     assert!(rig.write(0, batch(2)) && rig.write(0, batch(3)));
@@ -72,7 +72,7 @@ fn a_close_names_the_panic_while_the_other_thread_is_stuck() {
     let directory = tempfile::tempdir().unwrap();
     let gate = Arc::new(Barrier::new(2));
     let inside = Arc::clone(&gate);
-    let mut rig = Rig::with_hook(directory.path(), move |count| match count {
+    let mut rig = Rig::with_hook(directory.path(), 1, move |count| match count {
         1 => drop(inside.wait()),
         _ => panic!("on purpose"),
     });

@@ -58,7 +58,7 @@ fn batches_that_were_synced_and_not_yet_reported_leave_the_disk() {
     let directory = tempfile::tempdir().unwrap();
     let gate = Arc::new(Barrier::new(2));
     let inside = Arc::clone(&gate);
-    let mut rig = Rig::with_hook(directory.path(), move |count| {
+    let mut rig = Rig::with_hook(directory.path(), 1, move |count| {
         if count <= 2 {
             inside.wait();
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
@@ -65,6 +65,10 @@ pub fn segments(directory: &Path) -> Vec<PathBuf> {
     files(directory).into_iter().filter(|path| path.extension().is_some_and(|it| it == "seg")).collect()
 }
 
+pub fn mode(path: &Path) -> u32 {
+    path.metadata().unwrap().permissions().mode() & 0o7777
+}
+
 pub fn size(directory: &Path) -> u64 {
     files(directory).iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()
 }
@@ -103,17 +107,19 @@ pub struct Rig {
     pub reports: Receiver<(usize, Report)>,
     /// The queue and id of each batch evicted so far.
     pub evicted: Vec<(usize, u64)>,
+    /// Those of each batch reported lost so far.
+    pub lost: Vec<(usize, u64)>,
 }
 
 impl Rig {
     pub fn try_open(directory: &Path, max_size: u64, queues: &[Queue]) -> Result<(Self, Found), Error> {
         let (sender, reports) = channel();
         let (spool, found) = Spool::open(directory, max_size, queues, move |queue, it| drop(sender.send((queue, it))))?;
-        Ok((Self { handle: spool.handle(), spool, reports, evicted: Vec::new() }, found))
+        Ok((Self { handle: spool.handle(), spool, reports, evicted: Vec::new(), lost: Vec::new() }, found))
     }
 
-    /// One queue. `after` runs in the callback, once the report is on its way, with the count of reports so far.
-    pub fn with_hook(directory: &Path, after: impl Fn(usize) + Send + Sync + 'static) -> Self {
+    /// `after` runs in the callback, once the report is on its way, with the count of reports so far.
+    pub fn with_hook(directory: &Path, queue_count: usize, after: impl Fn(usize) + Send + Sync + 'static) -> Self {
         let (sender, reports) = channel();
         let count = AtomicUsize::new(0);
         let report = move |queue, report| {
@@ -121,8 +127,8 @@ impl Rig {
             drop(sender.send((queue, report)));
             after(count);
         };
-        let (spool, _) = Spool::open(directory, 64 << 20, &queues(1), report).unwrap();
-        Self { handle: spool.handle(), spool, reports, evicted: Vec::new() }
+        let (spool, _) = Spool::open(directory, 64 << 20, &queues(queue_count), report).unwrap();
+        Self { handle: spool.handle(), spool, reports, evicted: Vec::new(), lost: Vec::new() }
     }
 
     /// The reports that have arrived, without waiting for more.
@@ -138,9 +144,22 @@ impl Rig {
         loop {
             match self.reports.recv_timeout(PATIENCE).unwrap() {
                 (queue, Report::Evicted { first, last }) => self.evicted.extend((first..=last).map(|id| (queue, id))),
+                (queue, Report::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
                 answer => return answer,
             }
         }
+    }
+
+    /// Waits, without asking for anything, until this many batches were reported lost. Gives them in order.
+    pub fn await_lost(&mut self, count: usize) -> Vec<(usize, u64)> {
+        while self.lost.len() < count {
+            match self.reports.recv_timeout(PATIENCE).unwrap() {
+                (queue, Report::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
+                other => panic!("{other:?} came unasked"),
+            }
+        }
+        self.lost.sort();
+        std::mem::take(&mut self.lost)
     }
 
     fn ask(&mut self, queue: usize, request: Request) -> Report {
