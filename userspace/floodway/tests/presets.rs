@@ -8,7 +8,7 @@ use anyhow::Result;
 use floodway::Config;
 use floodway_engine::{Direction, Packet};
 use floodway_testbed::output_of;
-use offline::{floodway, pcap, preset, request, spaced, tshark_counts};
+use offline::{BACKEND, Frames, floodway, pcap, preset, replay, request, spaced, tshark_counts, udp};
 use std::time::Duration;
 use tempfile::NamedTempFile;
 
@@ -22,6 +22,44 @@ const PRESETS: [(&str, &str, u16); 7] = [
     ("pfcp", "pfcp", 8805),
     ("coap", "coap", 5683),
 ];
+
+/// Messages a second, in the replays.
+const PACE: u32 = 2000;
+const SECOND: Duration = Duration::from_secs(1);
+const FLOODER: u8 = 66;
+const QUIET: u8 = 1;
+
+/// The preset with [`PACE`] as its rate.
+fn paced(name: &str) -> Result<String> {
+    let rate = format!("rate = '{PACE}/s'");
+    let text = preset(name)?;
+    Ok(text.lines().map(|line| if line.starts_with("rate =") { &rate } else { line }).collect::<Vec<_>>().join("\n"))
+}
+
+/// A payload for each priority, the most urgent first.
+fn samples(name: &str) -> Result<Vec<Vec<u8>>> {
+    let mix = messages::mix(name);
+    let sample = |priority: &str| mix.iter().find(|(_, its)| *its == priority).map(|(payload, _)| payload.clone());
+    let priorities = Config::parse(&preset(name)?)?.settings.priorities;
+    // A mix leaves out at most the default priority.
+    Ok(priorities.iter().map(|priority| sample(&priority.name).unwrap_or(b"\xff junk".into())).collect())
+}
+
+/// `rate` messages a second from one host, for three seconds.
+fn stream(host: u8, port: u16, payload: &[u8], rate: u32) -> Frames {
+    let frame = udp(([192, 0, 2, host], 40_000), (BACKEND, port), payload);
+    spaced(SECOND / rate, vec![frame; 3 * rate as usize])
+}
+
+/// The frames that reach the backend, in order.
+fn delivered(config: &str, mut frames: Frames) -> Result<Vec<Vec<u8>>> {
+    frames.sort_by_key(|(time, _)| *time);
+    Ok(replay(config, &pcap(&frames))?.delivered.into_iter().map(|(_, frame)| frame).collect())
+}
+
+fn payload(frame: &[u8]) -> &[u8] {
+    &frame[42..]
+}
 
 fn assert_ranks(name: &str, direction: Direction, cases: &[(impl AsRef<[u8]>, &str)]) -> Result<()> {
     let config = Config::parse(&preset(name)?)?;
@@ -139,11 +177,52 @@ fn requests_expire_before_their_first_retransmission() -> Result<()> {
     for (name, millis) in
         [("sip", 500), ("radius", 1800), ("dns", 1000), ("gtpv2c", 2000), ("pfcp", 2000), ("coap", 2000)]
     {
+        let sent_once = ["exchange", "non-confirmable"];
         for priority in
-            Config::parse(&preset(name)?)?.settings.priorities.iter().filter(|it| it.name != "non-confirmable")
+            Config::parse(&preset(name)?)?.settings.priorities.iter().filter(|it| !sent_once.contains(&&*it.name))
         {
             assert!(priority.max_age.is_some_and(|age| age.as_millis() < millis), "{name}: {}", priority.name);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn one_hosts_flood_starves_no_lesser_priority() -> Result<()> {
+    let mut starved = Vec::new();
+    for (name, _, port) in PRESETS {
+        let (config, samples) = (paced(name)?, samples(name)?);
+        for flooded in 0..samples.len() - 1 {
+            let flood = stream(FLOODER, port, &samples[flooded], 3 * PACE);
+            let quiet = samples[flooded + 1..].iter().flat_map(|sample| stream(QUIET, port, sample, 10));
+            let flood_frame = flood[0].1.clone();
+            let delivered = delivered(&config, flood.into_iter().chain(quiet).collect())?;
+            // What never expires would arrive after the flood even without a share.
+            let end = delivered.iter().rposition(|frame| *frame == flood_frame).unwrap();
+            for (lesser, sample) in samples.iter().enumerate().skip(flooded + 1) {
+                let count = delivered[..end].iter().filter(|frame| payload(frame) == sample).count();
+                starved.extend((count != 30).then(|| format!("{name}: {count} of priority {lesser} under {flooded}")));
+            }
+        }
+    }
+    assert!(starved.is_empty(), "{starved:#?}");
+    Ok(())
+}
+
+#[test]
+fn with_every_priority_flooded_each_gets_its_share_and_the_first_the_rest() -> Result<()> {
+    for (name, _, port) in PRESETS {
+        let (config, samples) = (paced(name)?, samples(name)?);
+        let floods = samples.iter().flat_map(|sample| stream(FLOODER, port, sample, PACE));
+        let delivered = delivered(&config, floods.collect())?;
+        let during = &delivered[PACE as usize..][..PACE as usize];
+        let count = |sample: &Vec<u8>| during.iter().filter(|frame| payload(frame) == sample).count() as f64;
+        for (priority, sample) in Config::parse(&config)?.settings.priorities.iter().zip(&samples).skip(1) {
+            let (owed, got) = (priority.min_share * f64::from(PACE), count(sample));
+            assert!(got > 0.0 && (got - owed).abs() <= 2.0, "{name}: {} got {got} of {owed}", priority.name);
+        }
+        let least = if name == "syslog" { 0.89 } else { 0.48 };
+        assert!(count(&samples[0]) >= least * f64::from(PACE), "{name}: {}", count(&samples[0]));
     }
     Ok(())
 }

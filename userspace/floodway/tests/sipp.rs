@@ -3,7 +3,8 @@
 mod offline;
 
 use anyhow::Result;
-use floodway_testbed::{BACKEND, End, Gateway, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{BACKEND, Class, End, Gateway, Load, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use std::time::Duration;
 
 const PACE: u64 = 100;
 const CALLS: u64 = 30;
@@ -14,15 +15,21 @@ fn sipp(end: &End, arguments: &str) -> Result<Process> {
     Process::spawn(end.namespace.command("sipp").args(arguments.split_whitespace()))
 }
 
-#[test]
-fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
-    let (testbed, server) = (Testbed::new()?, BACKEND.v4);
+/// The gateway, and the callee behind it.
+fn serve(testbed: &Testbed, pace: u64) -> Result<(Gateway, Process)> {
     let config = offline::preset("sip")?.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND);
-    let config = config.replace("5000/s", &format!("{PACE}/s"));
+    let config = config.replace("5000/s", &format!("{pace}/s"));
     let gateway = Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
     let mut callee = sipp(&testbed.backend, "-sn uas -p 5060")?;
     let sockets = || output_of(testbed.backend.namespace.command("ss").arg("-Hlun"));
     callee.wait_until_ready(|_| sockets().is_ok_and(|sockets| sockets.contains(":5060")))?;
+    Ok((gateway, callee))
+}
+
+#[test]
+fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
+    let (testbed, server) = (Testbed::new()?, BACKEND.v4);
+    let (gateway, _callee) = serve(&testbed, PACE)?;
 
     let mut callers = sipp(&testbed.terminals, &format!("{server} -sn uac -p 5070 -mp 6000 -m {CALLS} -r 30 -d 4000"))?;
     gateway.account_when(|account| account.receive("dialog").delivered == CALLS)?;
@@ -42,5 +49,25 @@ fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
     let (invites, dialog) = (account.receive("call"), account.receive("dialog"));
     assert!(invites.dropped > 5 * invites.delivered, "that was no flood: {invites:?}");
     assert_eq!((byes()?, dialog.dropped, account.transmit("dialog").dropped), (CALLS, 0, 0));
+    Ok(())
+}
+
+#[test]
+fn every_call_completes_in_one_hosts_flood_of_options() -> Result<()> {
+    let (testbed, server) = (Testbed::new()?, BACKEND.v4);
+    let (gateway, _callee) = serve(&testbed, 550)?;
+    let options = Class::new(0, "OPTIONS sip:example.com SIP/2.0\r\n");
+    let options = Class { port: 5060, first_terminal: [192, 0, 2, 66].into(), ..options };
+    // The flood takes its part of the pace and ends at the backend's interface, so the callee sees only calls.
+    let flood = Load { rate: Some(1500), count: 90_000, duration: Duration::from_secs(60), ..Load::new([options]) };
+    let flood = flood.start(&testbed.terminals)?;
+    gateway.account_when(|account| account.receive("urgent").dropped > 0)?;
+
+    let mut callers = sipp(&testbed.terminals, &format!("{server} -sn uac -p 5070 -mp 6000 -m 60 -r 20 -d 500"))?;
+    assert!(callers.wait()?.success(), "{}", callers.log());
+    assert!(!flood.is_finished(), "the flood ended before the calls");
+    flood.stop()?;
+    let account = gateway.account()?;
+    assert_eq!((account.receive("call").delivered, account.receive("dialog").delivered), (60, 120));
     Ok(())
 }
