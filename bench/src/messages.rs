@@ -202,7 +202,7 @@ fn pfcp() -> Kinds {
     vec![
         (1, mobile(0x20, 1, &[], 0, &started), "urgent"),
         (1, mobile(0x23, 50, &[0; 8], 1, &establish), "urgent"),
-        (1, mobile(0x20, 5, &[], 0, &[node, started].concat()), "session"),
+        (1, mobile(0x20, 5, &[], 0, &[node, started].concat()), "new"),
         (57, session(52, &forwarding(2, 10, 11)), "session"),
         (16, session(57, &element(19, &[1])), "session"),
         (12, session(54, &[]), "session"),

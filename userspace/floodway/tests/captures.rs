@@ -66,7 +66,8 @@ fn every_capture_has_the_counts_that_tshark_gives() -> Result<()> {
 /// Each question is a priority and what tshark must see in its messages; a message belongs to the first that holds.
 /// One for which none does has the default priority, or the first if it is a reply.
 fn assert_ranks(name: &str, questions: &[(&str, &str)]) -> Result<()> {
-    let text = preset(name)?.replace("192.0.2.0/24", "any");
+    // One capture has RADIUS's CoA, which a proxy takes on a port of its own.
+    let text = preset(name)?.replace("192.0.2.0/24", "any").replace("[1812, 1813]", "[1812, 1813, 3799]");
     let Config { settings, rules, .. } = Config::parse(&text)?;
     let any_port = |field: &str| {
         let ports: Vec<_> = settings.backends[0].ports.iter().map(|port| format!("udp.{field} == {port}")).collect();
@@ -152,7 +153,7 @@ fn the_gtpv2c_preset_ranks_real_sessions() -> Result<()> {
                 "urgent",
                 "gtpv2.message_type#1 <= 3 || (gtpv2.message_type#1 == 32 && gtpv2.mp#1 == 1 && !(gtpv2.mp#1 > 1))",
             ),
-            ("new", "gtpv2.message_type#1 == 32"),
+            ("new", "gtpv2.message_type#1 in {32, 101}"),
             ("session", "gtpv2"),
         ],
     )
@@ -164,7 +165,7 @@ fn the_pfcp_preset_ranks_real_sessions() -> Result<()> {
         "pfcp",
         &[
             ("urgent", "pfcp.msg_type <= 2 || (pfcp.msg_type == 50 && pfcp.mp <= 1)"),
-            ("new", "pfcp.msg_type == 50"),
+            ("new", "pfcp.msg_type in {5..10, 14, 16, 50}"),
             ("session", "pfcp"),
         ],
     )

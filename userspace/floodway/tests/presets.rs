@@ -8,7 +8,7 @@ use anyhow::Result;
 use floodway::Config;
 use floodway_engine::{Direction, Packet};
 use floodway_testbed::output_of;
-use offline::{BACKEND, Frames, floodway, pcap, preset, replay, request, spaced, tshark_counts, udp};
+use offline::{BACKEND, Frames, START, floodway, pcap, preset, replay, request, spaced, tshark_counts, udp};
 use std::time::Duration;
 use tempfile::NamedTempFile;
 
@@ -59,6 +59,16 @@ fn delivered(config: &str, mut frames: Frames) -> Result<Vec<Vec<u8>>> {
 
 fn payload(frame: &[u8]) -> &[u8] {
     &frame[42..]
+}
+
+/// The payloads all come at once, so a backlog forms.
+fn assert_keeps_order(name: &str, port: u16, payloads: &[Vec<u8>]) -> Result<()> {
+    let frames = payloads.iter().map(|payload| (START, request(port, payload))).collect();
+    let delivered = delivered(&paced(name)?, frames)?;
+    assert_eq!(delivered.len(), payloads.len(), "{name}");
+    let misplaced = delivered.iter().zip(payloads).position(|(frame, sent)| payload(frame) != sent);
+    assert_eq!(misplaced, None, "{name}");
+    Ok(())
 }
 
 fn assert_ranks(name: &str, direction: Direction, cases: &[(impl AsRef<[u8]>, &str)]) -> Result<()> {
@@ -224,5 +234,54 @@ fn with_every_priority_flooded_each_gets_its_share_and_the_first_the_rest() -> R
         let least = if name == "syslog" { 0.89 } else { 0.48 };
         assert!(count(&samples[0]) >= least * f64::from(PACE), "{name}: {}", count(&samples[0]));
     }
+    Ok(())
+}
+
+#[test]
+fn pfcp_keeps_associations_and_session_sets_in_order_with_establishments() -> Result<()> {
+    let node = |kind: u8| vec![vec![0x20, kind, 0, 4, 0, 0, 1, 0]];
+    let establishments = vec![[&[0x21, 50, 0, 12][..], &[0; 12]].concat(); 200];
+    // Set Modification and Set Deletion; then an association's Update, Release and new Setup, begun by either side.
+    let kinds = [16, 14, 7, 8, 9, 10, 5, 6];
+    let payloads = kinds.map(|kind| [establishments.clone(), node(kind)].concat());
+    assert_keeps_order("pfcp", 8805, &[payloads.concat(), establishments].concat())
+}
+
+#[test]
+fn gtpv2c_deletes_a_connection_set_after_the_sessions_that_wait() -> Result<()> {
+    let message = |kind: u8| vec![0x48, kind, 0, 8, 0, 0, 0, 0, 0, 0, 1, 0];
+    assert_keeps_order("gtpv2c", 2123, &[vec![message(32); 200], vec![message(101)]].concat())
+}
+
+#[test]
+fn coap_notifications_outlast_a_backlog_in_order() -> Result<()> {
+    // The first rides on the ACK of the registration. Of the rest, one in ten is CON.
+    let notification = |number: u16| {
+        let kind = match number {
+            0 => 0x60,
+            _ if number.is_multiple_of(10) => 0x40,
+            _ => 0x50,
+        };
+        let [high, low] = number.to_be_bytes();
+        vec![kind, 0x45, high, low, 0x62, high, low]
+    };
+    assert_keeps_order("coap", 5683, &(0..5 * PACE as u16).map(notification).collect::<Vec<_>>())
+}
+
+#[test]
+fn radius_ranks_coa_only_where_the_backend_listens_for_it() -> Result<()> {
+    let exchange = |client, server| {
+        pcap(&spaced(
+            SECOND,
+            [udp((client, 40_000), (server, 3799), &[43, 1]), udp((server, 3799), (client, 40_000), &[44, 1])],
+        ))
+    };
+    let (config, other) = (preset("radius")?, [192, 0, 2, 1]);
+    let to_the_nas = replay(&config, &exchange(BACKEND, other))?;
+    assert_eq!((to_the_nas.count("unrelated"), to_the_nas.delivered.len()), (2, 0));
+
+    let proxy = config.replace("[1812, 1813]", "[1812, 1813, 3799]");
+    let account = replay(&proxy, &exchange(other, BACKEND))?.account;
+    assert_eq!((account.receive("session").delivered, account.transmit("session").delivered), (1, 1));
     Ok(())
 }
