@@ -164,7 +164,7 @@ impl Config {
     }
 
     fn parse_from(origin: &str, text: &str) -> Result<Self> {
-        syntax::parse(text).and_then(resolve::resolve).map_err(|fault| fault.explain(origin, text))
+        syntax::parse(text).and_then(|file| resolve::resolve(file, text)).map_err(|fault| fault.explain(origin, text))
     }
 
     pub fn priority_named(&self, name: &str) -> Result<usize> {

@@ -2,6 +2,7 @@
 
 use floodway::Config;
 use floodway_engine::{Inhibit, Rate};
+use floodway_testbed::{Gateway, TO_BACKEND, TO_TERMINALS, Testbed};
 
 const GOOD: &str = r#"[terminals]
 interface = "eth1"
@@ -185,7 +186,7 @@ fn what_pasting_and_typing_do_to_a_file_is_named() {
 #[test]
 fn odd_names_and_keys_are_shown_as_they_can_be_written() {
     let name = r#"a.b * > "é" \n नमस्ते"#;
-    let key = r#"{ contains = "\r\n\t\"\\ é \u001B[2J \u009B \u202E \U000E0001" }"#;
+    let key = r#"{ contains = "\r\n\t\"\\ é \u001B[2J \U0000009B \u202E \U000E0001" }"#;
     let (status, report) = check(format!("{GOOD}{}", rule(name, key)).as_bytes());
     assert_eq!(status, 0, "{report}");
     assert!(report.lines().any(|line| line.starts_with(name) && line.ends_with(key)), "{report}");
@@ -193,6 +194,73 @@ fn odd_names_and_keys_are_shown_as_they_can_be_written() {
     let missing = std::process::Command::new(env!("CARGO_BIN_EXE_floodway")).args(["check", "\u{1b}[2J"]).output();
     let message = String::from_utf8(missing.unwrap().stderr).unwrap();
     assert!(message.starts_with("error: \u{fffd}[2J: ") && message.contains("floodway init"), "{message:?}");
+}
+
+#[test]
+fn an_escape_that_looks_like_one_byte_is_refused() {
+    let built = |condition: &str| {
+        let builder = Config::builder().listen(([127, 0, 0, 1], 514).into()).handler("app").priority("urgent");
+        builder.rule("r", "urgent", [condition]).build()
+    };
+    for key in ["contains", "offset = 0, text"] {
+        for (string, escape) in [
+            (r#""\u00ff""#, r"\u00ff"),
+            (r#""\u0080""#, r"\u0080"),
+            (r#""é\x7f\u0100\xFF""#, r"\xFF"),
+            (r#""\\\x80""#, r"\x80"),
+            (r#""""a"\u00E9""""#, r"\u00E9"),
+        ] {
+            let condition = format!("{{ {key} = {string} }}");
+            for advice in [&format!("{escape} is a character"), "`hex` with an `offset`", r"long escape \U000000"] {
+                refused(&format!("{GOOD}{}", rule("r", &condition)), 22, advice);
+                assert!(built(&condition).unwrap_err().to_string().contains(advice), "{condition}");
+            }
+        }
+        for (string, shown) in [
+            (r#""é""#, r#""é""#),
+            (r#""\U000000e9""#, r#""é""#),
+            (r#""\x7f\u0100""#, r#""\u007FĀ""#),
+            (r#""\\xff""#, r#""\\xff""#),
+            (r"'\u00ff'", r#""\\u00ff""#),
+            ("'\u{80}\u{a0}\u{ad}'", r#""\U00000080\U000000A0\U000000AD""#),
+        ] {
+            let condition = format!("{{ {key} = {string} }}");
+            let rules = with(&rule("r", &condition)).rules;
+            assert_eq!(rules.written(0), [format!("{{ {key} = {shown} }}")]);
+            assert_eq!(with(&rule("r", &rules.written(0)[0])).rules.list(), rules.list());
+            assert_eq!(built(&condition).unwrap().rules.list(), rules.list());
+        }
+    }
+}
+
+#[test]
+fn numbers_are_shown_as_they_were_written() {
+    let condition = "{ offset = 0x10, u32 = 0x2000_00Ab, mask = 0xf800_ffff }";
+    let others = [r#"{ offset = 1, u8 = "0x20..=37", mask = 0b0011_1111 }"#, "{ port = 1_812, not = true }"];
+    let rules = rule("r", &format!("{condition}, {}", others.join(", ")));
+    let tables = "[[rule]]\nname = 't'\npriority = 'bulk'\n[[rule.match]]\ndscp = 0x2e # voice\n";
+    let (status, report) = check(format!("\u{feff}# é\n{GOOD}{rules}{tables}").replace('\n', "\r\n").as_bytes());
+    assert_eq!(status, 0, "{report}");
+    for shown in [condition, others[0], others[1], "{ dscp = 0x2e }"] {
+        assert!(report.contains(shown), "{report}");
+    }
+}
+
+#[test]
+fn edited_rules_are_listed_and_saved_as_they_can_be_read() -> anyhow::Result<()> {
+    let testbed = Testbed::new()?;
+    let config = GOOD.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND);
+    let gateway = Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
+    let conditions = ["{ offset = 0, u8 = 0x40, mask = 0xe0 }", r#"{ contains = "é\U000000A0" }"#];
+    gateway.run(&["rule", "add", "r", "urgent", conditions[0], conditions[1], "--save"])?;
+    for (verb, name) in [("add", "other"), ("set", "r")] {
+        let refusal = gateway.run(&["rule", verb, name, "urgent", r#"contains = "\xff""#]).unwrap_err().to_string();
+        assert!(refusal.contains(r"\xff is a character"), "{refusal}");
+    }
+    let listed = gateway.run(&["rule", "list"])?;
+    assert!(listed.contains(&conditions.join(" ")), "{listed}");
+    assert_eq!(Config::load(gateway.config_path())?.rules.written(0), conditions);
+    Ok(())
 }
 
 #[test]

@@ -70,7 +70,8 @@ impl Builder {
     /// Adds a rule after the others. Conditions are written as in the config, with or without their braces.
     pub fn rule<'a>(mut self, name: &str, priority: &str, conditions: impl IntoIterator<Item = &'a str>) -> Self {
         let parse = |text| {
-            super::condition::Written::parse(text).map(|written| Value::try_from(written).expect("it came from TOML"))
+            super::condition::Written::parse(text)
+                .map(|(written, _)| Value::try_from(written).expect("it came from TOML"))
         };
         let conditions = conditions.into_iter().map(parse).collect::<Result<Vec<_>, _>>().unwrap_or_else(|fault| {
             self.fault.get_or_insert(format!("in the rule {name:?}: {fault}"));

@@ -1,13 +1,14 @@
 //! A rule's conditions, from the way they are written.
 
-use super::syntax;
-use super::text::quoted;
+use super::file::Optional;
+use super::text::{byte_escape, quoted};
 use super::units::network;
+use super::{Fault, syntax};
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
 use serde::{Deserialize, Serialize};
-use std::ops::RangeInclusive;
-use toml::Value;
+use std::ops::{Range, RangeInclusive};
+use toml::{Spanned, Value};
 
 /// The longest payload that is ranked: a frame, less the shortest headers.
 const MAX_PAYLOAD: usize = MAX_MESSAGE - 42;
@@ -15,62 +16,85 @@ const MAX_PAYLOAD: usize = MAX_MESSAGE - 42;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a condition in braces, like { offset = 0, text = \"ALARM\" }")]
 pub(super) struct Written {
-    offset: Option<u16>,
-    text: Option<String>,
-    hex: Option<String>,
-    u8: Option<Value>,
-    u16: Option<Value>,
-    u32: Option<Value>,
-    decimal: Option<Value>,
-    mask: Option<Value>,
-    contains: Option<String>,
-    within: Option<u16>,
-    ignore_case: Option<bool>,
-    port: Option<Value>,
-    from: Option<String>,
-    dscp: Option<Value>,
-    vlan: Option<Value>,
-    direction: Option<String>,
-    not: Option<bool>,
+    offset: Optional<u16>,
+    text: Optional<String>,
+    hex: Optional<String>,
+    u8: Optional<Value>,
+    u16: Optional<Value>,
+    u32: Optional<Value>,
+    decimal: Optional<Value>,
+    mask: Optional<Value>,
+    contains: Optional<String>,
+    within: Optional<u16>,
+    ignore_case: Optional<bool>,
+    port: Optional<Value>,
+    from: Optional<String>,
+    dscp: Optional<Value>,
+    vlan: Optional<Value>,
+    direction: Optional<String>,
+    not: Optional<bool>,
 }
 
 impl Written {
-    /// Reads one as typed on a command line, where the braces may be left out.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    /// Reads one as typed on a command line, where the braces may be left out. Also gives it as [`Self::to_toml`] does.
+    pub(super) fn parse(text: &str) -> Result<(Self, String), String> {
         let braced = if text.trim_start().starts_with('{') { text.trim().to_owned() } else { format!("{{ {text} }}") };
         let value = toml::de::ValueDeserializer::parse(&braced).map_err(|error| syntax::misspelt(&error, &braced));
         let parsed =
             value.and_then(|value| Self::deserialize(value).map_err(|error| syntax::mistyped(&error, &braced)));
-        parsed.map_err(|fault| {
+        let written = parsed.map_err(|fault| {
             format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", fault.message.trim_end())
-        })
+        })?;
+        written.check_escapes(&braced).map_err(|fault| fault.message)?;
+        let shown = written.to_toml(&braced);
+        Ok((written, shown))
     }
 
-    /// The keys that it has, in the order in which they are shown.
-    fn into_keys(self) -> impl Iterator<Item = (&'static str, Value)> {
+    /// The keys that it has, in the order in which they are shown, each with its value and the place of that.
+    fn keys(&self) -> impl Iterator<Item = (&'static str, Value, Range<usize>)> {
         macro_rules! keys {
             ($($key:ident)*) => {{
                 let Self { $($key),* } = self;
-                [$((stringify!($key), $key.map(|value| Value::try_from(value).expect("it came from TOML")))),*]
+                [$($key.as_ref().map(|at| {
+                    (stringify!($key), Value::try_from(at.get_ref()).expect("it came from TOML"), at.span())
+                })),*]
             }};
         }
         let keys = keys!(offset text hex u8 u16 u32 decimal mask contains within ignore_case port from dscp vlan direction not);
-        keys.into_iter().filter_map(|(key, value)| Some((key, value?)))
+        keys.into_iter().flatten()
     }
 
-    /// As an inline table, on one line.
-    pub(super) fn to_toml(&self) -> String {
-        let pair =
-            |(key, value): (_, Value)| format!("{key} = {}", value.as_str().map_or_else(|| value.to_string(), quoted));
-        format!("{{ {} }}", self.clone().into_keys().map(pair).collect::<Vec<_>>().join(", "))
+    /// As an inline table, on one line. Numbers are spelt as in `source`, the text that it was read from.
+    pub(super) fn to_toml(&self, source: &str) -> String {
+        let pair = |(key, value, span): (_, _, Range<usize>)| match value {
+            Value::String(text) => format!("{key} = {}", quoted(&text)),
+            Value::Integer(_) => format!("{key} = {}", &source[span]),
+            _ => format!("{key} = {value}"),
+        };
+        format!("{{ {} }}", self.keys().map(pair).collect::<Vec<_>>().join(", "))
+    }
+
+    /// Refuses escapes in `source` that look like one byte and stand for two.
+    pub(super) fn check_escapes(&self, source: &str) -> Result<(), Fault> {
+        for span in [&self.text, &self.contains].into_iter().flatten().map(Spanned::span) {
+            let Some((at, escape, byte)) = byte_escape(&source[span.clone()]) else { continue };
+            let bytes = hex::encode(char::from(byte).to_string());
+            let message = format!(
+                "{escape} is a character, which in UTF-8 is the two bytes {bytes}, not the one byte {byte:02x}; \
+                 for raw bytes use `hex` with an `offset`; \
+                 for UTF-8 text type the character itself, or the long escape \\U{byte:08x}"
+            );
+            return Err(Fault { span: span.start + at..span.end, message });
+        }
+        Ok(())
     }
 
     pub(super) fn condition(&self) -> Result<Condition, String> {
         // Whatever the key does not take out of this copy does not belong with it.
         let mut rest = self.clone();
-        let condition = Condition { key: rest.take_key()?, not: rest.not.take().unwrap_or(false) };
-        match rest.into_keys().next() {
-            Some((extra, _)) => Err(format!(
+        let condition = Condition { key: rest.take_key()?, not: take(&mut rest.not).unwrap_or(false) };
+        match rest.keys().next() {
+            Some((extra, ..)) => Err(format!(
                 "`{extra}` does not go with the rest of this condition; remove it, or give it braces of its own"
             )),
             None => Ok(condition),
@@ -78,43 +102,43 @@ impl Written {
     }
 
     fn take_key(&mut self) -> Result<Key, String> {
-        if let Some(text) = self.text.take() {
+        if let Some(text) = take(&mut self.text) {
             let text = key_bytes(text.into_bytes())?;
             return Ok(Key::Text {
                 offset: self.take_offset(text.len())?,
                 text,
-                ignore_case: self.ignore_case.take() == Some(true),
+                ignore_case: take(&mut self.ignore_case) == Some(true),
             });
-        } else if let Some(text) = self.hex.take() {
+        } else if let Some(text) = take(&mut self.hex) {
             return self.take_bytes(key_bytes(hex(&text)?)?);
-        } else if let Some(text) = self.contains.take() {
-            let (text, within) = (key_bytes(text.into_bytes())?, self.within.take().unwrap_or(u16::MAX));
+        } else if let Some(text) = take(&mut self.contains) {
+            let (text, within) = (key_bytes(text.into_bytes())?, take(&mut self.within).unwrap_or(u16::MAX));
             if usize::from(within) < text.len() {
                 return Err(format!(
                     "the text has {} bytes, so it cannot be within the first {within}; raise `within`",
                     text.len()
                 ));
             }
-            return Ok(Key::Contains { text, within, ignore_case: self.ignore_case.take() == Some(true) });
+            return Ok(Key::Contains { text, within, ignore_case: take(&mut self.ignore_case) == Some(true) });
         }
         let numbers = [(1, &mut self.u8), (2, &mut self.u16), (4, &mut self.u32)];
-        let number = numbers.into_iter().find_map(|(width, field)| Some((width, field.take()?)));
+        let number = numbers.into_iter().find_map(|(width, field)| Some((width, take(field)?)));
         if let Some((width, value)) = number {
             let (mask, range) = self.take_masked(&value, u64::MAX >> (64 - 8 * width))?;
             return Ok(Key::Number { offset: self.take_offset(width.into())?, width, mask, range });
         }
-        Ok(if let Some(value) = self.decimal.take() {
+        Ok(if let Some(value) = take(&mut self.decimal) {
             let (mask, range) = self.take_masked(&value, u64::MAX)?;
             Key::Decimal { offset: self.take_offset(1)?, mask, range }
-        } else if let Some(value) = self.port.take() {
+        } else if let Some(value) = take(&mut self.port) {
             Key::Port(range(&value, 65_535)?)
-        } else if let Some(value) = self.dscp.take() {
+        } else if let Some(value) = take(&mut self.dscp) {
             Key::Dscp(range(&value, 63)?)
-        } else if let Some(value) = self.vlan.take() {
+        } else if let Some(value) = take(&mut self.vlan) {
             Key::Vlan(range(&value, 4095)?)
-        } else if let Some(text) = self.from.take() {
+        } else if let Some(text) = take(&mut self.from) {
             Key::From(network(&text)?)
-        } else if let Some(text) = self.direction.take() {
+        } else if let Some(text) = take(&mut self.direction) {
             let direction = Direction::BOTH.into_iter().find(|direction| direction.name() == text);
             Key::Direction(direction.ok_or("a direction is \"receive\" or \"transmit\"")?)
         } else {
@@ -123,7 +147,7 @@ impl Written {
     }
 
     fn take_offset(&mut self, len: usize) -> Result<u16, String> {
-        match self.offset.take() {
+        match take(&mut self.offset) {
             None => Err("this condition needs an `offset`; the payload's first byte is at 0".into()),
             Some(offset) if usize::from(offset) + len > MAX_PAYLOAD => {
                 Err(format!("the key must end within the first {MAX_PAYLOAD} bytes of the payload; lower the `offset`"))
@@ -133,7 +157,7 @@ impl Written {
     }
 
     fn take_bytes(&mut self, bytes: Vec<u8>) -> Result<Key, String> {
-        let mask = match self.mask.take() {
+        let mask = match take(&mut self.mask) {
             None => vec![0xff; bytes.len()],
             Some(mask) => hex(mask.as_str().ok_or("with `hex`, write the mask in hex and in quotes, like \"f0\"")?)?,
         };
@@ -150,7 +174,7 @@ impl Written {
     }
 
     fn take_masked(&mut self, value: &Value, most: u64) -> Result<(u64, RangeInclusive<u64>), String> {
-        let mask = match self.mask.take() {
+        let mask = match take(&mut self.mask) {
             None => most,
             Some(Value::String(text)) if !text.trim().starts_with("0x") => {
                 return Err(format!(
@@ -167,6 +191,10 @@ impl Written {
         }
         Ok((mask, range))
     }
+}
+
+fn take<T>(field: &mut Optional<T>) -> Option<T> {
+    field.take().map(Spanned::into_inner)
 }
 
 fn key_bytes(bytes: Vec<u8>) -> Result<Vec<u8>, String> {

@@ -57,7 +57,8 @@ fn names<T>(
     Ok(names)
 }
 
-pub(super) fn resolve(file: File) -> Result<Config> {
+/// `source` is the text that `file` was read from.
+pub(super) fn resolve(file: File, source: &str) -> Result<Config> {
     let table = file.terminals.as_ref().ok_or_else(|| missing("a [terminals] table"))?;
     let (terminals, inlet) = (table.get_ref(), Inlet::resolve(table)?);
     let advice =
@@ -113,7 +114,7 @@ pub(super) fn resolve(file: File) -> Result<Config> {
     Ok(Config {
         path: None,
         settings,
-        rules: Rules::resolve(&file.rule, &priority_names, default_priority)?,
+        rules: Rules::resolve(&file.rule, &priority_names, default_priority, source)?,
         fixed_hash_key: file.hash_key.is_some(),
         inlet,
         xdp_mode: terminals.xdp_mode,

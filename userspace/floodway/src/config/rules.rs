@@ -34,6 +34,7 @@ impl Rules {
         rules: &[Spanned<file::Rule>],
         priorities: &[String],
         default_priority: usize,
+        source: &str,
     ) -> Result<Self, Fault> {
         if let Some(rule) = rules.get(MAX_RULES) {
             return Err(Fault::at(rule, too_many_rules()));
@@ -46,6 +47,7 @@ impl Rules {
             }
             check_count(conditions.get_ref().len()).map_err(|message| Fault::at(conditions, message))?;
             let written = conditions.get_ref().iter();
+            written.clone().try_for_each(|condition| condition.get_ref().check_escapes(source))?;
             resolved.list.push(Rule {
                 name: name.get_ref().0.clone(),
                 priority: position("priority", priorities.iter(), priority.get_ref())
@@ -55,7 +57,7 @@ impl Rules {
                     .map(|at| at.get_ref().condition().map_err(|message| Fault::at(at, message)))
                     .collect::<Result<_, _>>()?,
             });
-            resolved.written.push(written.map(|condition| condition.get_ref().to_toml()).collect());
+            resolved.written.push(written.map(|condition| condition.get_ref().to_toml(source)).collect());
         }
         Ok(resolved)
     }
@@ -118,7 +120,7 @@ impl Config {
         };
         check_count(conditions.len()).map_err(Error::Failure)?;
         let parse = |text: &String| {
-            let parsed = Written::parse(text).and_then(|written| Ok((written.condition()?, written.to_toml())));
+            let parsed = Written::parse(text).and_then(|(written, shown)| Ok((written.condition()?, shown)));
             parsed.map_err(|message| Error::Failure(super::plain(&format!("in {text}: {message}"))))
         };
         let (conditions, written) = conditions.iter().map(parse).collect::<Result<_>>()?;
