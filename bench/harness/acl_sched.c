@@ -1,5 +1,5 @@
 // DPDK's classifier and scheduler (rte_acl, rte_sched) on the work that `floodway-bench engine` gives floodway.
-// Usage: acl_sched CPU RULES TERMINALS SECONDS BACKLOG. Prints one JSON object.
+// Usage: acl_sched CPU RULES TERMINALS SECONDS PRIORITIES BACKLOG. Prints one JSON object.
 // BACKLOG frames always stay queued. rte_sched is faster with some, as it then sends several for each visit to a pipe.
 
 #include <netinet/in.h>
@@ -22,7 +22,6 @@
 
 #define FRAMES 16384
 #define BATCH 64
-#define PRIORITIES 8
 #define PORT 514
 #define FIRST_TERMINAL RTE_IPV4(198, 18, 0, 0)
 #define HUGE_PAGE (2ul << 20)
@@ -53,7 +52,7 @@ RTE_ACL_RULE_DEF(key_rule, FIELDS);
 
 static struct rte_acl_ctx *acl;
 static struct rte_sched_port *scheduler;
-static uint32_t pipe_mask, backlog;
+static uint32_t pipe_mask, priorities, backlog;
 
 // The FIFO, laid out twice as long as its contents so that a batch is always one run of slots.
 static struct rte_mbuf *fifo[2 * FRAMES + BATCH];
@@ -78,7 +77,7 @@ static void build_acl(int heap, const uint32_t (*keys)[2], uint32_t rules)
     REQUIRE(acl, "cannot make the classifier");
     for (uint32_t i = 0; i < rules; i++) {
         struct key_rule rule = {
-            .data = {.category_mask = 1, .priority = rules - i, .userdata = 1 + i % PRIORITIES},
+            .data = {.category_mask = 1, .priority = rules - i, .userdata = 1 + i % priorities},
             .field = {{.value.u8 = IPPROTO_UDP, .mask_range.u8 = 0xff},
                       {.value.u32 = rte_be_to_cpu_32(keys[i][0]), .mask_range.u32 = 32},
                       {.value.u32 = rte_be_to_cpu_32(keys[i][1]), .mask_range.u32 = 32}},
@@ -97,16 +96,16 @@ static void build_acl(int heap, const uint32_t (*keys)[2], uint32_t rules)
 
 static void build_scheduler(int heap, uint32_t rules, uint32_t terminals)
 {
-    uint32_t pipes = rte_align32pow2(terminals), busy_queues = terminals * RTE_MIN(rules, (uint32_t)PRIORITIES);
+    uint32_t pipes = rte_align32pow2(terminals), busy_queues = terminals * RTE_MIN(rules, priorities);
     struct rte_sched_pipe_params pipe = {
         .tb_rate = LINE_RATE, .tb_size = 1 << 30, .tc_period = 40, .tc_ov_weight = 1, .wrr_weights = {1, 1, 1, 1}};
     struct rte_sched_subport_profile_params profile = {.tb_rate = LINE_RATE, .tb_size = 1 << 30, .tc_period = 40};
     struct rte_sched_subport_params subport = {
         .n_pipes_per_subport_enabled = pipes, .pipe_profiles = &pipe, .n_pipe_profiles = 1, .n_max_pipe_profiles = 1};
-    for (int class = 0; class < RTE_SCHED_TRAFFIC_CLASSES_PER_PIPE; class++) {
+    for (uint32_t class = 0; class < RTE_SCHED_TRAFFIC_CLASSES_PER_PIPE; class++) {
         profile.tc_rate[class] = LINE_RATE;
         // Unused classes get no queues, except for the best-effort one, which must exist.
-        if (class < PRIORITIES || class == RTE_SCHED_TRAFFIC_CLASS_BE) {
+        if (class < priorities || class == RTE_SCHED_TRAFFIC_CLASS_BE) {
             subport.qsize[class] = rte_align32pow2(BATCH + 4 * backlog / busy_queues);
             pipe.tc_rate[class] = LINE_RATE;
         }
@@ -134,7 +133,7 @@ static void build_frames(int heap, const uint32_t (*keys)[2], uint32_t rules, ui
                    .dst_addr = RTE_BE32(RTE_IPV4(192, 0, 2, 200))},
             .udp = {.src_port = RTE_BE16(40000), .dst_port = RTE_BE16(PORT), .dgram_len = RTE_BE16(26)},
             .key = {keys[rule][0], keys[rule][1]},
-            .index = tail, .terminal = terminal, .priority = rule % PRIORITIES,
+            .index = tail, .terminal = terminal, .priority = rule % priorities,
         };
     }
 }
@@ -171,7 +170,7 @@ static inline uint32_t step(void)
     }
     rte_acl_classify(acl, data, matches, BATCH, 1);
     for (int i = 0; i < BATCH; i++) {
-        uint32_t priority = matches[i] ? matches[i] - 1 : PRIORITIES - 1;
+        uint32_t priority = matches[i] ? matches[i] - 1 : priorities - 1;
         rte_sched_port_pkt_write(scheduler, batch[i], 0, pipes[i], priority, 0, RTE_COLOR_GREEN);
     }
     REQUIRE(rte_sched_port_enqueue(scheduler, batch, BATCH) == BATCH, "the scheduler dropped a frame");
@@ -234,10 +233,12 @@ static const char *choose_algorithm(void)
 
 int main(int argc, char **argv)
 {
-    REQUIRE(argc == 6, "usage: acl_sched CPU RULES TERMINALS SECONDS BACKLOG");
+    REQUIRE(argc == 7, "usage: acl_sched CPU RULES TERMINALS SECONDS PRIORITIES BACKLOG");
     uint32_t rules = atoi(argv[2]), terminals = atoi(argv[3]);
     REQUIRE(rules > 0 && terminals > 0, "RULES and TERMINALS must be above zero");
-    backlog = atoi(argv[5]);
+    priorities = atoi(argv[5]);
+    REQUIRE(priorities > 0 && priorities <= RTE_SCHED_TRAFFIC_CLASS_BE, "PRIORITIES must be from 1 to 12");
+    backlog = atoi(argv[6]);
     REQUIRE(backlog < FRAMES / 2, "BACKLOG must be less than half the frames");
     char lcores[32];
     snprintf(lcores, sizeof(lcores), "--lcores=0@%d", atoi(argv[1]));

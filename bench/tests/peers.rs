@@ -34,8 +34,11 @@ fn peers_forward_without_the_bridge() -> Result<()> {
 
 #[test]
 fn the_dpdk_harness_passes_its_own_check() -> Result<()> {
-    let result: Value = serde_json::from_str(&AclSched::build()?.run(Cpus::choose()?.load, 100, 5, 0)?)?;
-    assert!(result["messages_per_second"].as_f64() > Some(0.0), "{result}");
+    let (dpdk, cpu) = (AclSched::build()?, Cpus::choose()?.load);
+    for (priorities, backlog) in [(8, 0), (1, 4096)] {
+        let result: Value = serde_json::from_str(&dpdk.run(cpu, 100, 5, priorities, backlog)?)?;
+        assert!(result["messages_per_second"].as_f64() > Some(0.0), "{result}");
+    }
     Ok(())
 }
 
@@ -63,7 +66,9 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
     let peers = report["wire --size=1518"]["peers"].as_array().expect("a row for each peer");
     assert_eq!(peers.len(), 5);
     assert!(peers.iter().all(|peer| peer["delivered_per_second"]["median"].as_f64() > Some(0.0)), "{report}");
-    assert!(report["engine"]["sides"][0]["messages_per_second"]["median"].as_f64() > Some(0.0), "{report}");
+    let pairs = report["engine"]["pairs"].as_array().expect("a row for each kind of work");
+    assert_eq!(pairs.len(), 3);
+    assert!(pairs.iter().all(|pair| pair["ratio"]["median"].as_f64() > Some(0.0)), "{report}");
     assert!(report["sweep"].is_object(), "{report}");
     Ok(())
 }

@@ -7,12 +7,16 @@ use anyhow::{Context, Result};
 use floodway_testbed::{output_of, pin};
 use serde::Serialize;
 
-use super::{in_turn, ratio};
+use super::in_turn;
 use crate::figures::{Spread, cell, table};
 use crate::peers::{Cpus, acl_sched::AclSched};
 
-/// Standing queues are other work than floodway is given here, but DPDK is faster with them, so both are shown.
-const DPDK_BACKLOG: u32 = 4096;
+/// Each side's speed depends on what waits, so only like is set against like.
+const WORKS: [Work; 3] = [
+    Work { name: "no standing queue", priorities: 8, backlog: 0 },
+    Work { name: "a standing queue", priorities: 8, backlog: 4096 },
+    Work { name: "every message waits for a turn", priorities: 1, backlog: 4096 },
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,16 +37,28 @@ pub struct Options {
     json: bool,
 }
 
-enum Side {
-    Floodway,
-    Dpdk { backlog: u32 },
+/// What both sides of a pair are given.
+#[derive(Clone, Copy, Serialize)]
+struct Work {
+    name: &'static str,
+    priorities: u32,
+    /// Messages that always wait.
+    backlog: u32,
+}
+
+/// Messages a second, in one round.
+struct Speeds {
+    floodway: f64,
+    dpdk: f64,
 }
 
 #[derive(Serialize)]
-struct Row {
-    name: String,
-    messages_per_second: Option<Spread>,
-    /// floodway's speed over this side's.
+struct Pair {
+    #[serde(flatten)]
+    work: Work,
+    floodway_per_second: Option<Spread>,
+    dpdk_per_second: Option<Spread>,
+    /// floodway's speed over DPDK's.
     ratio: Option<Spread>,
 }
 
@@ -52,36 +68,47 @@ pub fn run(options: &Options) -> Result<()> {
     // Children inherit this.
     pin(cpu)?;
     let dpdk = AclSched::build()?;
-    let sides = [Side::Floodway, Side::Dpdk { backlog: 0 }, Side::Dpdk { backlog: DPDK_BACKLOG }];
-    let speeds = in_turn(&sides, options.runs, |side| {
-        let json = match *side {
-            Side::Floodway => output_of(Command::new(std::env::current_exe()?).args([
-                "engine",
-                &format!("--rules={rules}"),
-                &format!("--sources={sources}"),
-                "--json",
-            ])),
-            Side::Dpdk { backlog } => dpdk.run(cpu, rules.get(), sources.get(), backlog),
-        }?;
-        let result: serde_json::Value = serde_json::from_str(&json)?;
-        result["messages_per_second"].as_f64().with_context(|| format!("no speed in {json}"))
+    let speeds = in_turn(&WORKS, options.runs, |&Work { priorities, backlog, .. }| {
+        let ours = output_of(Command::new(std::env::current_exe()?).args([
+            "engine",
+            &format!("--rules={rules}"),
+            &format!("--sources={sources}"),
+            &format!("--priorities={priorities}"),
+            &format!("--backlog={backlog}"),
+            "--json",
+        ]))?;
+        let theirs = dpdk.run(cpu, rules.get(), sources.get(), priorities, backlog)?;
+        Ok(Speeds { floodway: speed(&ours)?, dpdk: speed(&theirs)? })
     })?;
 
-    let rows = sides.iter().zip(&speeds).map(|(side, theirs)| Row {
-        name: match side {
-            Side::Floodway => "floodway".into(),
-            Side::Dpdk { backlog: 0 } => "rte_acl + rte_sched".into(),
-            Side::Dpdk { backlog } => format!("rte_acl + rte_sched, {backlog} always queued"),
-        },
-        messages_per_second: Spread::of(theirs.iter().copied()),
-        ratio: ratio(&speeds[0], theirs, |&speed| speed),
+    let pairs = WORKS.into_iter().zip(&speeds).map(|(work, rounds)| Pair {
+        work,
+        floodway_per_second: Spread::of(rounds.iter().map(|round| round.floodway)),
+        dpdk_per_second: Spread::of(rounds.iter().map(|round| round.dpdk)),
+        ratio: Spread::of(rounds.iter().map(|round| round.floodway / round.dpdk)),
     });
     if options.json {
-        println!("{}", serde_json::json!({"rules": rules, "sources": sources, "sides": rows.collect::<Vec<_>>()}));
+        println!("{}", serde_json::json!({"rules": rules, "sources": sources, "pairs": pairs.collect::<Vec<_>>()}));
     } else {
         println!("{rules} rules, {sources} terminals; median (least to most) of {} runs\n", options.runs);
-        let rows = rows.map(|row| [row.name, cell(row.messages_per_second, 1e-6, 1), cell(row.ratio, 1.0, 2)]);
-        println!("{}", table(["", "million messages/s", "floodway's ratio"], rows));
+        let header = ["", "priorities", "queued", "floodway M/s", "rte_acl + rte_sched M/s", "floodway's ratio"];
+        println!("{}", table(header, pairs.map(cells)));
     }
     Ok(())
+}
+
+fn speed(json: &str) -> Result<f64> {
+    let result: serde_json::Value = serde_json::from_str(json)?;
+    result["messages_per_second"].as_f64().with_context(|| format!("no speed in {json}"))
+}
+
+fn cells(pair: Pair) -> [String; 6] {
+    [
+        pair.work.name.into(),
+        pair.work.priorities.to_string(),
+        pair.work.backlog.to_string(),
+        cell(pair.floodway_per_second, 1e-6, 1),
+        cell(pair.dpdk_per_second, 1e-6, 1),
+        cell(pair.ratio, 1.0, 2),
+    ]
 }

@@ -29,12 +29,12 @@ impl AclSched {
     }
 
     /// One run's JSON, with `messages_per_second`. `backlog` frames stay queued throughout.
-    pub fn run(&self, cpu: usize, rules: u32, terminals: u32, backlog: u32) -> Result<String> {
+    pub fn run(&self, cpu: usize, rules: u32, terminals: u32, priorities: u32, backlog: u32) -> Result<String> {
         output_of(
             Command::new(self.0.path().join("acl_sched"))
                 .env("RUNTIME_DIRECTORY", self.0.path())
                 .arg(cpu.to_string())
-                .args([rules, terminals, SECONDS, backlog].map(|number| number.to_string())),
+                .args([rules, terminals, SECONDS, priorities, backlog].map(|number| number.to_string())),
         )
     }
 }
