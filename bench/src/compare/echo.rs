@@ -22,9 +22,9 @@ const WARM_UP: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The handler's `in_flight`
-    #[arg(long, default_value = "4096")]
-    in_flight: u32,
+    /// The handler's `in_flight` [default: that of a config which leaves it out]
+    #[arg(long)]
+    in_flight: Option<u32>,
     /// The length of a run
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -75,9 +75,12 @@ fn host() -> Result<Testbed> {
 }
 
 /// All its threads inherit the one core.
-fn handler(testbed: &Testbed, cpu: usize, in_flight: u32) -> Result<Gateway> {
-    let config = Config::builder().interface(TO_TERMINALS, ["any"]).handler("echo").udp_ports([PORT]);
-    let config = config.set("backend.in_flight", in_flight).priority("all").build()?;
+fn handler(testbed: &Testbed, cpu: usize, in_flight: Option<u32>) -> Result<Gateway> {
+    let mut config = Config::builder().interface(TO_TERMINALS, ["any"]).handler("echo").udp_ports([PORT]);
+    if let Some(in_flight) = in_flight {
+        config = config.set("backend.in_flight", in_flight);
+    }
+    let config = config.priority("all").build()?;
     // A reply that fails is missing from the count.
     let echo = |message: Message| _ = message.reply(message.payload());
     testbed.gateway.enter(|| pin(cpu).and_then(|()| Ok(Gateway::with_handler(config, echo)?)))
