@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
-use floodway_testbed::{TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{BACKEND, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 
 use super::{Forwarder, Setting};
 
@@ -25,6 +25,10 @@ impl Htb {
         output_of(testbed.gateway.command("sh").args(["-c", &steer])).context("cannot turn RPS on")?;
         // Where br_netfilter is loaded, it would take every frame through the IP hooks.
         output_of(testbed.gateway.command("sysctl").args(["--ignore", "net.bridge.bridge-nf-call-iptables=0"]))?;
+        give_the_backend_a_ring(testbed)?;
+        // The sink never sends, so the bridge would not learn its address, and would flood every frame.
+        let entry = format!("fdb add {} dev {TO_BACKEND} master static", BACKEND.sink().mac_text());
+        output_of(testbed.gateway.command("bridge").args(entry.split(' ')))?;
 
         let rate = setting.pace.map_or(OUT_OF_REACH, |pace| pace.saturating_mul(setting.frame_size as u64));
         // Ten milliseconds' worth, so that a late timer costs no throughput.
@@ -53,6 +57,15 @@ impl Htb {
         }
         Ok(Self)
     }
+}
+
+/// Without one, forwarded frames join the queue that RPS keeps full, and about half are dropped after all their work.
+fn give_the_backend_a_ring(testbed: &Testbed) -> Result<()> {
+    let backend = &testbed.backend;
+    // A veth has a ring when GRO is on, and uses it for all frames only if its peer has no TSO.
+    output_of(backend.namespace.command("ethtool").args(["--features", backend.interface, "gro", "on"]))?;
+    output_of(testbed.gateway.command("ethtool").args(["--features", TO_BACKEND, "tso", "off"]))?;
+    Ok(())
 }
 
 impl Forwarder for Htb {
