@@ -1,6 +1,7 @@
 //! `floodway-bench engine`: the code that a worker runs between its rings, from parsing to completion, in memory.
 //!
 //! Prebuilt frames go round through a queue that stands in for the RX and fill rings, so they are as cold as there.
+#![allow(unsafe_code)]
 
 use std::fmt::Write;
 use std::net::Ipv4Addr;
@@ -100,8 +101,9 @@ pub fn measure(mut work: Work, options: &Options) -> Result<f64> {
     let backend = &mut work.config.settings.backends[0];
     backend.rate = floodway_engine::Rate::Unlimited;
     backend.frames *= options.workers;
-    let layout = Layout { reserves: vec![FRAMES as u32; workers], owners: vec![(0..workers).collect()] };
-    let (_, cores) = memory::cores(&work.config.settings, &layout, &Arc::new(work.config.rules.compile()))?;
+    let layout = Layout { reserves: vec![FRAMES as u32; workers], hand_off: 0, owners: vec![(0..workers).collect()] };
+    // SAFETY: each rig uses only frames that it took from its own worker.
+    let (_, cores) = unsafe { memory::cores(&work.config.settings, &layout, &Arc::new(work.config.rules.compile())) }?;
     // Built one after the other, so that each worker's frames lie together, as they do in a gateway.
     let rigs = cores.into_iter().map(|core| Rig::new(core, &work, options.sources)).collect::<Result<Vec<_>>>()?;
     let strict = work.config.settings.priorities.iter().all(|priority| priority.min_share == 0.0);
@@ -154,7 +156,8 @@ impl Rig {
         let (view, lengths) = (&self.core.frames.memory, &self.lengths[..]);
         self.batch.extend(self.ring[self.received % FRAMES..][..BATCH].iter().map(|&index| {
             let address = index as usize * FRAME_SIZE + HEADROOM;
-            view.received(Descriptor { address: address as u64, len: lengths[index as usize].into() })
+            // SAFETY: the ring has each lent frame once.
+            unsafe { view.received(Descriptor { address: address as u64, len: lengths[index as usize].into() }) }
         }));
         self.received += BATCH;
         self.core.receive(Direction::Receive, &mut self.batch, now);

@@ -10,6 +10,22 @@ groups:
           summary: "floodway does not answer"
           description: "It has stopped, or a worker hangs. Any traffic that still flows is unranked."
 
+      - alert: FloodwayBackendDown
+        expr: floodway_backend_up == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.backend }} is down"
+          description: "Its messages wait, and are then swept or dropped. `floodway health` gives the reason."
+
+      - alert: FloodwayAddressUnreachable
+        expr: floodway_backend_unreachable_addresses > 0 and floodway_backend_up == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some addresses of {{ $labels.backend }} take nothing"
+          description: "Their messages wait, while the others go on. `floodway stats` names them."
+
       - alert: FloodwayDropsMostUrgent
         expr: >-
           sum without (reason) (rate(floodway_messages_dropped_total{reason!="discarded"}[5m])) > 0

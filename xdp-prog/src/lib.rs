@@ -3,8 +3,10 @@
 //! One [`Program`] serves every interface. Port 0 faces the terminals; RX queues are numbered through all ports.
 
 mod shared;
+mod stations;
 
 pub use libbpf_rs::Error;
+pub use stations::{Station, Stations};
 
 use floodway_engine::rules::{Cell, Table};
 use floodway_engine::settings::{Settings, any_address};
@@ -13,7 +15,7 @@ use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, Object, ObjectBuilder, PrintLevel, libbpf_sys};
 use shared::{Mapped, Queue, Shared};
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -152,6 +154,12 @@ impl Program {
         port.ifindex.store(ifindex, Release);
     }
 
+    /// From now on all that arrives at a port passes, uncounted. The rest of its entry stays, as a frame that XDP has
+    /// begun on may still read it.
+    pub fn clear_port(&self, port: usize) {
+        self.gauges.shared().ports[port].ifindex.store(0, Release);
+    }
+
     /// Longer messages are left to the kernel, since AF_XDP does not check the MTU of the way out.
     pub fn set_mtu(&self, backend: usize, direction: Direction, mtu: u32) {
         self.gauges.shared().mtu[direction as usize][backend].store(mtu, Relaxed);
@@ -162,11 +170,8 @@ impl Program {
         self.gauges.shared().fail_closed.fetch_or(1 << backend, Relaxed);
     }
 
-    /// Frames for these addresses are for the host itself, not for what is behind the bridge.
-    pub fn set_host_macs(&self, macs: &[[u8; 6]]) {
-        let numbers = macs.iter().map(|mac| mac.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
-        let slots = self.gauges.shared().host_macs.iter();
-        slots.zip(numbers.filter(|&mac| mac != 0).chain([0])).for_each(|(slot, mac)| slot.store(mac, Relaxed));
+    pub fn stations(&self) -> Result<Stations, Error> {
+        Ok(Stations::new(MapHandle::try_from(&self.maps[OsStr::new("stations")])?, self.gauges.clone()))
     }
 
     /// Says who serves a queue whose RX ring has `ring` entries, and by backend whom its messages go to.

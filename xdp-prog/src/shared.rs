@@ -31,11 +31,11 @@ pub(crate) struct Shared {
     pub any_to: AtomicU32,
     pub bridged: AtomicU32,
     pub fail_closed: AtomicU32,
+    /// The bridge has ports that are not floodway's.
+    pub has_other_ports: AtomicU32,
     pub ports: [Port; MAX_PORTS],
     /// By direction, then backend: the MTU of the way out.
     pub mtu: [[AtomicU32; MAX_BACKENDS]; 2],
-    /// The bridge's and its ports' addresses, ended by 0.
-    pub host_macs: [AtomicU64; MAX_PORTS + 2],
     /// When each worker last showed life, by `CLOCK_MONOTONIC`.
     pub pulse: [AtomicU64; MAX_WORKERS],
     pub backends_of_port: [AtomicU16; 1 << 16],

@@ -114,7 +114,7 @@ impl<'a> Stand<'a> {
             }
             (Some(to), None) => vec![(to.to_string(), Route::Address(Client::new(to.ip())?))],
             (Some(address), Some((out, back))) => {
-                let mut to = Host { mac: place.to_mac.unwrap_or(BACKEND.sink().mac), ..BACKEND };
+                let mut to = Host { mac: place.to_mac.unwrap_or(BACKEND.sink().mac), ..BACKEND.sink() };
                 match address.ip() {
                     IpAddr::V4(v4) => to.v4 = v4,
                     IpAddr::V6(v6) => to.v6 = v6,

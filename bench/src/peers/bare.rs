@@ -1,4 +1,5 @@
 //! The least that an AF_XDP forwarder can do: spin on one RX ring and send each frame on, unread and uncopied.
+#![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
@@ -30,7 +31,8 @@ impl Bare {
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };
             let mut input = Socket::bind(&umem, terminals, 0, sizes, Mode::Copy)?;
             let output = Socket::bind(&umem, backend, 0, sizes, Mode::SharedWith(&input))?;
-            input.fill((0..FRAMES).map(|frame| u64::from(frame) * FRAME_SIZE as u64));
+            // SAFETY: this loop never reads or writes a frame.
+            unsafe { input.fill((0..FRAMES).map(|frame| u64::from(frame) * FRAME_SIZE as u64)) };
             let link = redirect(terminals, &input)?;
             Ok(Self { _link: link, task: Task::spawn(Some(cpu), move |stop| forward(input, output, stop)) })
         })
@@ -56,14 +58,16 @@ fn forward(mut input: Socket, mut output: Socket, stop: &AtomicBool) -> Result<(
     let mut sent = Vec::with_capacity(FRAMES as usize);
     while !stop.load(Ordering::Relaxed) {
         input.receive(BATCH, |packet| batch.push(packet));
-        output.transmit(batch.drain(..));
+        // SAFETY: this loop never reads or writes a frame.
+        unsafe { output.transmit(batch.drain(..)) };
         if output.unsent() > 0 {
             output.kick()?;
         } else {
             input.wake(false);
         }
         output.complete(|address| sent.push(address));
-        input.fill(sent.drain(..sent.len().min(input.fill_room() as usize)));
+        // SAFETY: as above.
+        unsafe { input.fill(sent.drain(..sent.len().min(input.fill_room() as usize))) };
     }
     Ok(())
 }

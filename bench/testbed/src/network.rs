@@ -40,11 +40,13 @@ impl Host {
         }
     }
 
-    /// The same addresses behind a MAC that no interface has. The receiving stack drops such frames at its first
-    /// check, just after a sink has seen them, so the forwarder's core pays for no routing, socket or ICMP error.
-    pub fn sink(mut self) -> Self {
-        self.mac[4] = 1;
-        self
+    /// A neighbour with a MAC that no interface has. The receiving stack drops such frames at its first check, just
+    /// after a sink has seen them, so the forwarder's core pays for no routing, socket or ICMP error. Its addresses are
+    /// its own, or a gateway would learn from ARP that they have another MAC.
+    pub fn sink(self) -> Self {
+        let mut mac = self.mac;
+        mac[4] = 1;
+        Self { mac, ..Self::numbered(self.mac[5] + 1) }
     }
 
     pub fn mac_text(&self) -> String {

@@ -3,7 +3,9 @@
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
@@ -49,6 +51,25 @@ impl Process {
         // Once it has been reaped, its id may be someone else's.
         self.ensure_running()?;
         Ok(kill(Pid::from_raw(self.id().cast_signed()), signal)?)
+    }
+
+    /// Stops every thread of that name, and no other, while `meanwhile` runs.
+    pub fn with_thread_stalled<T>(&self, name: &str, meanwhile: impl FnOnce() -> T) -> Result<T> {
+        let mut stalled = Vec::new();
+        for task in std::fs::read_dir(format!("/proc/{}/task", self.id()))? {
+            let task = task?;
+            if std::fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim_end() == name) {
+                let thread = Pid::from_raw(task.file_name().to_string_lossy().parse()?);
+                ptrace::seize(thread, ptrace::Options::empty())?;
+                ptrace::interrupt(thread)?;
+                waitpid(thread, Some(WaitPidFlag::__WALL))?;
+                stalled.push(thread);
+            }
+        }
+        ensure!(!stalled.is_empty(), "there is no thread named {name:?}");
+        let outcome = meanwhile();
+        stalled.into_iter().try_for_each(|thread| ptrace::detach(thread, None))?;
+        Ok(outcome)
     }
 
     /// An error that quotes the log, if the process has ended.

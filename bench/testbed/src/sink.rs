@@ -1,6 +1,6 @@
 //! Receivers that count a load: taps and a socket that take all they are sent, and a slow backend that does not.
 
-use std::io::{ErrorKind, IoSliceMut};
+use std::io::IoSliceMut;
 use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +16,7 @@ use nix::sys::time::TimeSpec;
 use crate::frames::{Datagram, Pktgen, record_message};
 use crate::network::{BACKEND, End};
 use crate::ring::Ring;
+use crate::service::{self, Habit};
 use crate::stamp::{self, Stamp};
 use crate::tally::{Latencies, Received, Tally};
 use crate::task::{Task, wait_until};
@@ -24,8 +25,6 @@ use crate::task::{Task, wait_until};
 const NAP: Duration = Duration::from_micros(500);
 /// A slow backend's socket buffer: room for several thousand small messages, as a tuned collector has.
 const SOCKET_BUFFER: usize = 2 << 20;
-/// How much lost time a slow backend makes up for after a stall.
-const CATCH_UP: Duration = Duration::from_millis(20);
 
 pub struct Sink {
     tally: Arc<Mutex<Tally>>,
@@ -155,31 +154,11 @@ impl Sink {
     /// A UDP socket on `port` that is read at `rate` messages a second, and overflows as any socket does. Latency
     /// runs until a message is read. A load reaches it with `to: Some(end.host)`.
     pub fn slow_backend(end: &End, port: u16, rate: u32, cpu: Option<usize>) -> Result<Self> {
-        let turn = Duration::from_secs(1).checked_div(rate).context("a slow backend's rate must be above zero")?;
+        ensure!(rate > 0, "a slow backend's rate must be above zero");
         let socket = end.namespace.enter(|| UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port)))?;
         setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BUFFER)?;
         socket.set_nonblocking(true)?;
-        Ok(Self::spawn(cpu, move |tally, stop| {
-            let mut buffer = vec![0; 1 << 16];
-            let mut next_turn = Instant::now();
-            while !stop.load(Ordering::Relaxed) {
-                let now = Instant::now();
-                next_turn = next_turn.max(now - CATCH_UP);
-                while next_turn <= now {
-                    let (size, from) = match socket.recv_from(&mut buffer) {
-                        Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                        result => result?,
-                    };
-                    if let Some(stamp) = Stamp::read(&buffer[..size]) {
-                        let terminal = SocketAddr::new(from.ip().to_canonical(), from.port());
-                        lock(tally).record(&stamp, (terminal, port, size), stamp::now());
-                    }
-                    next_turn += turn;
-                }
-                sleep(turn.min(NAP));
-            }
-            Ok(())
-        }))
+        Ok(Self::spawn(cpu, move |tally, stop| service::read(&socket, Habit::Slow(rate), tally, stop)))
     }
 
     fn spawn(cpu: Option<usize>, read: impl FnOnce(&Mutex<Tally>, &AtomicBool) -> Result<()> + Send + 'static) -> Self {

@@ -189,8 +189,17 @@ impl Socket {
     ///
     /// # Panics
     /// If there is no [room](Self::fill_room) for them all.
+    ///
+    /// # Safety
+    /// The kernel writes these frames, so nothing else may use them until they are received.
+    ///
+    /// ```compile_fail,E0133
+    /// # fn lend_twice(socket: &mut af_xdp::Socket) {
+    /// socket.fill([0, 0].into_iter());
+    /// # }
+    /// ```
     #[inline]
-    pub fn fill(&mut self, addresses: impl ExactSizeIterator<Item = u64>) {
+    pub unsafe fn fill(&mut self, addresses: impl ExactSizeIterator<Item = u64>) {
         self.fill.push(addresses);
     }
 
@@ -216,8 +225,11 @@ impl Socket {
     ///
     /// # Panics
     /// If they and the [unsent](Self::unsent) ones are more than the ring holds.
+    ///
+    /// # Safety
+    /// The kernel reads these frames, so nothing may write them until they are completed.
     #[inline]
-    pub fn transmit(&mut self, packets: impl ExactSizeIterator<Item = Descriptor>) {
+    pub unsafe fn transmit(&mut self, packets: impl ExactSizeIterator<Item = Descriptor>) {
         self.tx.push(packets.map(|packet| libc::xdp_desc { addr: packet.address, len: packet.len, options: 0 }));
     }
 

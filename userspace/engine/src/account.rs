@@ -113,7 +113,7 @@ impl Account {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SourceAccount {
     pub waiting: u64,
-    /// Messages that left in its turns.
+    /// Messages that were sent on, from memory or from disk.
     pub served: u64,
     /// Messages that were refused or displaced.
     pub refused: u64,

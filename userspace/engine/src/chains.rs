@@ -9,10 +9,12 @@
 
 mod fullest;
 mod index;
+mod lanes;
 
 use crate::account::SourceAccount;
 use crate::class::{BUCKETS, Class, MAX_PRIORITIES, RETURNED, UNNAMED, members};
 use crate::frame::{Chain, Frame, Links, LinksView, Message};
+use crate::gate::{LANES, LaneSet, MAIN_LANE};
 use crate::settings::{Settings, TieBreak};
 use crate::turns::{Draw, Seat, Turns};
 use index::Index;
@@ -74,48 +76,62 @@ struct Level {
 pub(crate) struct Chains {
     queues: Vec<Seat<Queue>>,
     index: Index,
-    /// By priority, then group.
+    backend: usize,
+    /// By lane, priority and group. The main lane's have the counts and the tails of all lanes. A lane gets its own when
+    /// it is first used.
     groups: Vec<Seat<Group>>,
     group_count: usize,
-    levels: Box<[Level; MAX_PRIORITIES]>,
-    /// The priorities in which a queue takes turns.
-    ready: u64,
+    groups_per_lane: usize,
+    /// By lane, then priority.
+    levels: Box<[Level; LANES * MAX_PRIORITIES]>,
+    /// By lane, the priorities in which a queue takes turns.
+    ready: [u64; LANES],
+    /// By lane, how many messages were diverted there and still wait, and the lanes that have any.
+    diverted: [u32; LANES],
+    occupied: LaneSet,
     /// By priority, the messages that are not sorted by source, and the priorities that have any.
     unsorted: [Chain; MAX_PRIORITIES],
     any_unsorted: u64,
     draw: Option<Draw>,
     /// Goes round the queues to keep `fullest` true as they drain.
     hand: usize,
+    /// The longest queues that the hand has passed.
+    longest: [u32; fullest::LONGEST],
     links: Links,
 }
 
 impl Chains {
-    pub(crate) fn new(settings: &Settings, most_messages: u32, links: Links) -> Self {
+    pub(crate) fn new(settings: &Settings, backend: usize, lanes: usize, most_messages: u32, links: Links) -> Self {
         let (priorities, group_count) = (settings.priorities.len(), UNNAMED + 1 + settings.sources.len());
-        let most_sources = (most_messages as usize).min(priorities * (group_count - 1) * BUCKETS);
+        let most_sources = (most_messages as usize).min(lanes * priorities * (group_count - 1) * BUCKETS);
         let most_queues = most_sources + priorities + 3;
         let mut queues = Vec::with_capacity(most_queues);
         queues.push(Seat::default());
         let mut groups: Vec<Seat<Group>> = (0..priorities * group_count).map(|_| Seat::default()).collect();
         for (at, group) in groups.iter_mut().enumerate() {
-            group.holder.ready = Turns::new(MAX_PRIORITIES + at);
+            group.holder.ready = Turns::new(LANES * MAX_PRIORITIES + at);
         }
         let random = settings.tie_break == TieBreak::Random;
         let mut chains = Self {
             queues,
             index: Index::new(most_sources, priorities),
             draw: random.then(|| Draw::new(most_queues + groups.len(), settings.hash_key)),
+            backend,
             groups,
             group_count,
+            groups_per_lane: priorities * group_count,
             levels: Box::new(std::array::from_fn(|at| Level {
                 groups: Turns::new(at),
                 fullest: (at * group_count + UNNAMED) as u32,
                 passed: 0,
             })),
-            ready: 0,
+            ready: [0; LANES],
+            diverted: [0; LANES],
+            occupied: LaneSet::default(),
             unsorted: std::array::from_fn(|_| Chain::default()),
             any_unsorted: 0,
             hand: 0,
+            longest: [NONE; fullest::LONGEST],
             links,
         };
         chains.set_weights(settings);
@@ -127,22 +143,22 @@ impl Chains {
         self.groups.iter_mut().zip(weights.cycle()).for_each(|(group, weight)| group.holder.weight = weight);
     }
 
-    /// The priorities that have a message to send.
+    /// The priorities that have a message to send in the main lane.
     #[inline]
     pub(crate) fn ready(&self) -> u64 {
-        self.ready | self.any_unsorted
+        self.ready[MAIN_LANE] | self.any_unsorted
     }
 
     /// The priorities whose arrivals must go straight into their source's queue.
     #[inline]
     pub(crate) fn contended(&self) -> u64 {
-        self.ready
+        self.ready[MAIN_LANE]
     }
 
     /// Whether `room` messages are all that wait, as far as is known without counting queues.
     #[inline]
     pub(crate) fn all_fit(&self, room: usize) -> bool {
-        self.ready == 0
+        self.ready[MAIN_LANE] == 0
             && members(self.any_unsorted).map(|priority| self.unsorted[priority].len() as usize).sum::<usize>() <= room
     }
 
@@ -208,7 +224,7 @@ impl Chains {
         let behind = behind();
         let queue = self.index.enter(queues, Queue { class, chain: Chain::of(frame), next: NONE, behind });
         if seated.seat(queues, queue, behind, &mut self.draw) {
-            self.seat_group(group, class.priority());
+            self.seat_group(group, MAIN_LANE, class.priority());
         }
     }
 
@@ -220,29 +236,44 @@ impl Chains {
     }
 
     #[cold]
-    fn seat_group(&mut self, group: u32, priority: usize) {
-        self.levels[priority].groups.join(&mut self.groups, group, &mut self.draw);
-        self.ready |= 1 << priority;
+    fn seat_group(&mut self, group: u32, lane: usize, priority: usize) {
+        self.levels[lane * MAX_PRIORITIES + priority].groups.join(&mut self.groups, group, &mut self.draw);
+        self.ready[lane] |= 1 << priority;
+    }
+
+    /// The lane of a queue, and the group that has the ring for it.
+    fn ring_of(&self, queue: u32) -> (usize, u32) {
+        let Queue { class, behind, .. } = *self.queue(queue);
+        let lane = if behind { MAIN_LANE } else { class.lane(self.backend) };
+        (lane, (lane * self.groups_per_lane) as u32 + self.group_of(class))
+    }
+
+    fn seat(&mut self, queue: u32) {
+        let Queue { class, behind, .. } = *self.queue(queue);
+        let (lane, group) = self.ring_of(queue);
+        if self.groups[group as usize].holder.seat(&mut self.queues, queue, behind, &mut self.draw) {
+            self.seat_group(group, lane, class.priority());
+        }
     }
 
     fn unseat(&mut self, queue: u32) {
         let Queue { class, behind, .. } = *self.queue(queue);
-        let group = self.group_of(class);
+        let (lane, group) = self.ring_of(queue);
         let seated = &mut self.groups[group as usize].holder;
         if behind {
             return seated.behind.leave(&mut self.queues, queue, &mut None);
         }
         seated.ready.leave(&mut self.queues, queue, &mut self.draw);
         if seated.ready.len() == 0 {
-            self.unseat_group(group, class.priority());
+            self.unseat_group(group, lane, class.priority());
         }
     }
 
     #[inline]
-    fn unseat_group(&mut self, group: u32, priority: usize) {
-        let groups = &mut self.levels[priority].groups;
+    fn unseat_group(&mut self, group: u32, lane: usize, priority: usize) {
+        let groups = &mut self.levels[lane * MAX_PRIORITIES + priority].groups;
         groups.leave(&mut self.groups, group, &mut self.draw);
-        self.ready &= !(u64::from(groups.len() == 0) << priority);
+        self.ready[lane] &= !(u64::from(groups.len() == 0) << priority);
     }
 
     /// Appends up to `most` messages of a priority, in their sources' turns.
@@ -254,7 +285,7 @@ impl Chains {
         } else if self.unsorted[priority].len() > 0 {
             return self.serve_unsorted(priority, out);
         }
-        while left > 0 && self.ready >> priority & 1 != 0 {
+        while left > 0 && self.ready[MAIN_LANE] >> priority & 1 != 0 {
             let (groups, weight) =
                 (&mut self.levels[priority].groups, |group: u32| self.groups[group as usize].holder.weight * QUANTUM);
             // Alone, a group need not break off to give itself the next turn.
@@ -266,7 +297,7 @@ impl Chains {
             let served = self.serve_group(group, if alone { left } else { turn.min(left) }, out);
             left -= served;
             if self.groups[group as usize].holder.ready.len() == 0 {
-                self.unseat_group(group, priority);
+                self.unseat_group(group, MAIN_LANE, priority);
             } else if !alone {
                 self.levels[priority].groups.used(&self.groups, served);
             }
@@ -329,8 +360,10 @@ impl Chains {
     /// Takes the oldest message of a queue, out of turn.
     pub(crate) fn pop(&mut self, queue: u32) -> Option<Frame> {
         let (frame, _) = self.queues[queue as usize].holder.chain.pop(self.links.view())?;
-        let group = self.group_of(self.queue(queue).class);
+        let key = self.queue(queue).class;
+        let group = self.group_of(key);
         self.groups[group as usize].holder.waiting -= 1;
+        self.count_diverted(key, -1);
         if self.queue(queue).chain.len() == 0 {
             self.unseat(queue);
             self.index.retire(&mut self.queues, queue);
@@ -343,22 +376,18 @@ impl Chains {
         if self.queue(queue).behind != behind {
             self.unseat(queue);
             self.queues[queue as usize].holder.behind = behind;
-            let class = self.queue(queue).class;
-            let group = self.group_of(class);
-            if self.groups[group as usize].holder.seat(&mut self.queues, queue, behind, &mut self.draw) {
-                self.seat_group(group, class.priority());
-            }
+            self.seat(queue);
         }
     }
 
-    /// Lets the tails of a priority take turns again if their buckets are `clear`.
-    pub(crate) fn release_tails(&mut self, priority: usize, clear: impl Fn(usize) -> bool) {
+    /// Lets the tails of a priority take turns again if their keys are `clear`.
+    pub(crate) fn release_tails(&mut self, priority: usize, clear: impl Fn(Class) -> bool) {
         for group in self.groups_at(priority) {
             let tails = self.groups[group].holder.behind;
             let mut queue = tails.first().unwrap_or(NONE);
             for _ in 0..tails.len() {
                 let next = Turns::after(&self.queues, queue);
-                self.set_behind(queue, !clear(self.queue(queue).class.bucket()));
+                self.set_behind(queue, !clear(self.queue(queue).class));
                 queue = next;
             }
         }
@@ -371,7 +400,8 @@ impl Chains {
 
     /// The terminals' queues at a priority.
     pub(crate) fn queues_at(&self, priority: usize) -> impl Iterator<Item = &Queue> {
-        let groups = self.groups[self.groups_at(priority)].iter().map(|group| &group.holder);
+        let in_lane = move |lane: usize| &self.groups[lane * self.groups_per_lane..][self.groups_at(priority)];
+        let groups = self.lanes().flat_map(in_lane).map(|group| &group.holder);
         groups.flat_map(|group| group.ready.iter(&self.queues).chain(group.behind.iter(&self.queues)))
     }
 
@@ -381,10 +411,16 @@ impl Chains {
         self.groups[group as usize].holder.refused += 1;
     }
 
+    /// Corrects the count of a group's messages that left in its turns.
+    pub(crate) fn count_served(&mut self, priority: usize, group: usize, change: i64) {
+        let served = &mut self.groups[priority * self.group_count + group].holder.served;
+        *served = served.wrapping_add_signed(change);
+    }
+
     /// The unnamed terminals, then each named source.
     pub(crate) fn sources(&self) -> Vec<SourceAccount> {
         let mut sources = vec![SourceAccount::default(); self.group_count];
-        for (at, Seat { holder: group, .. }) in self.groups.iter().enumerate() {
+        for (at, Seat { holder: group, .. }) in self.groups[..self.groups_per_lane].iter().enumerate() {
             let (source, waiting) = (&mut sources[at % self.group_count], u64::from(group.waiting));
             source.waiting += waiting;
             source.served += group.served;

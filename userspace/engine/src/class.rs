@@ -47,6 +47,18 @@ impl Class {
         Self(self.0 | priority as u32)
     }
 
+    /// The key of its queue in a lane. An engine has one backend, so its keys use those bits for the lane.
+    #[inline]
+    pub(crate) fn in_lane(self, lane: usize) -> Self {
+        Self(self.0 ^ (lane as u32) << 28)
+    }
+
+    /// The lane of a queue's key, in an engine for `backend`.
+    #[inline]
+    pub(crate) fn lane(self, backend: usize) -> usize {
+        self.backend() ^ backend
+    }
+
     #[inline]
     pub(crate) fn from_bits(bits: u32) -> Self {
         Self(bits)

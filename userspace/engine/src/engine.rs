@@ -1,7 +1,10 @@
 //! One backend's chains, thresholds, arbiter, pace and account, with its own share of the pool.
 
 mod admit;
+mod closing;
 mod ended;
+mod expiry;
+mod gated;
 mod sweep;
 
 pub use ended::{Loss, long_reserve};
@@ -11,16 +14,19 @@ use crate::arbiter::Arbiter;
 use crate::chains::Chains;
 use crate::class::{Class, Direction, MAX_PRIORITIES, RETURNED};
 use crate::frame::{Frame, Links, Memory, Message};
+use crate::gate::{Gate, LANES, MAIN_LANE};
 use crate::pace::{Pace, PaidUntil, Rate};
 use crate::packet::Packet;
 use crate::pool::Frames;
+use crate::route::Router;
 use crate::settings::{Settings, nanos};
 use crate::spooled::Spooled;
 use crate::thresholds::{self, Inhibit, Thresholds};
 use crate::tray::Tray;
+use expiry::Expiry;
+use gated::Held;
+use std::sync::Arc;
 
-/// How often waiting messages are checked against `max_age`. One that is due to leave always is.
-const EXPIRY_INTERVAL: u64 = 50_000_000;
 /// How many of the fullest queues a snapshot names.
 const HOLDERS: usize = 10;
 
@@ -51,9 +57,11 @@ pub struct Engine {
     sides: [Side; 2],
     /// By priority, in nanoseconds.
     max_age: Vec<u64>,
-    next_expiry: u64,
+    expiry: Expiry,
     paused: bool,
     held_back: u64,
+    held: Held,
+    router: Arc<Router>,
     bridged: bool,
     spooled: Spooled,
     links: Links,
@@ -72,10 +80,12 @@ impl Engine {
         parts: u32,
         paid_until: [PaidUntil; 2],
         links: Links,
+        router: Arc<Router>,
     ) -> Self {
         let (frames, priorities) = (Self::share(settings, backend, parts), settings.priorities.len());
-        let sides = paid_until.map(|paid_until| Side {
-            chains: Chains::new(settings, Self::most_held(settings, backend, parts), links.clone()),
+        let [backend_pace, terminals_pace] = paid_until;
+        let sides = [(backend_pace, LANES), (terminals_pace, 1)].map(|(paid_until, lanes)| Side {
+            chains: Chains::new(settings, backend, lanes, Self::most_held(settings, backend, parts), links.clone()),
             arbiter: Arbiter::new(Pace::new(Rate::Unlimited, paid_until), &settings.priorities),
             counts: [Counts::default(); MAX_PRIORITIES],
             accounts: vec![Account::default(); priorities],
@@ -88,11 +98,13 @@ impl Engine {
             thresholds: Thresholds::new(frames, Vec::new()),
             sides,
             max_age: Vec::new(),
-            next_expiry: 0,
+            expiry: Expiry::default(),
             paused: false,
             held_back: 0,
+            held: Held::default(),
+            router,
             bridged: settings.backends[backend].bridged,
-            spooled: Spooled::new(settings),
+            spooled: Spooled::new(settings, backend),
             links,
             further: 0,
             whole: Vec::new(),
@@ -143,9 +155,11 @@ impl Engine {
         match direction {
             Direction::Receive if self.paused => 0,
             Direction::Receive => {
-                let waiting = (ready | self.spooled.returnable()) & !self.held_back & !self.spooled.closing();
+                let returnable = self.spooled.returnable() & !self.held.returns;
+                let waiting = ((ready | returnable) & !self.held.lanes[MAIN_LANE]) | self.waiting_in_lanes();
+                let waiting = waiting & !self.held_back & !self.spooled.closing();
                 // Without a pace, any number of lesser messages would fit between two batches of a backlog.
-                if self.bridged { waiting } else { waiting & !self.spooled.giving_way(waiting) }
+                if self.bridged { waiting } else { waiting & !self.spooled.giving_way(waiting | self.held.returns) }
             }
             Direction::Transmit => ready,
         }
@@ -157,20 +171,27 @@ impl Engine {
     }
 
     /// Appends up to `room` messages that may leave now. Each must come back through [`complete`](Self::complete).
+    ///
+    /// A `gate` is asked about each request. Go on giving it while any [lane is in use](Self::lanes_in_use).
     pub fn dequeue<M: Memory>(
         &mut self,
         direction: Direction,
         room: usize,
+        mut gate: Option<&mut dyn Gate>,
         now: u64,
         frames: &mut Frames<M>,
         out: &mut Vec<Message>,
     ) {
+        if direction == Direction::Receive && (gate.is_some() || self.held.is_set) {
+            self.release_held(gate.is_some());
+        }
         let (mut waiting, side, first) = (self.waiting(direction), direction as usize, out.len());
         if waiting != 0 {
             let (budget, mut spent, mut stuck) = (self.sides[side].arbiter.pace.budget(now), 0, 0);
             // Shares, like turns, matter only when some messages must stay behind.
             let Side { chains, arbiter, .. } = &self.sides[side];
             let all_leave = arbiter.has_shares()
+                && gate.is_none()
                 && self.spooled.backlog() == 0
                 && chains.all_fit(arbiter.pace.surely_within(budget.max(0)).min(room));
             let rivals = |waiting: u64| if all_leave { waiting & waiting.wrapping_neg() } else { waiting };
@@ -181,8 +202,16 @@ impl Engine {
                 if direction == Direction::Receive && self.spooled.returnable() >> priority & 1 != 0 {
                     self.bring_back(priority, frames);
                 }
-                stuck |= !self.sides[side].chains.ready() & 1 << priority;
-                let used = self.serve(direction, priority, (units, first + room), now, frames, out);
+                let used = match &mut gate {
+                    None => {
+                        stuck |= !self.sides[side].chains.ready() & 1 << priority;
+                        self.serve(direction, priority, (units, first + room), now, frames, out)
+                    }
+                    Some(gate) => self.serve_through(*gate, priority, now, frames, out).unwrap_or_else(|| {
+                        stuck |= 1 << priority;
+                        0
+                    }),
+                };
                 self.sides[side].arbiter.served(priority, used, rivals(waiting));
                 (spent, waiting) = (spent + used, self.waiting(direction));
             }
@@ -226,6 +255,9 @@ impl Engine {
         }
         if direction == Direction::Receive {
             self.spooled.note_taken(priority, out.len() - first);
+            if self.spooled.out(priority) > 0 {
+                self.count_returned(priority, frames, &out[first..]);
+            }
         }
         self.sides[direction as usize].arbiter.pace.cost(&out[first..])
     }
@@ -234,7 +266,33 @@ impl Engine {
     fn drop_expired<M: Memory>(&mut self, oldest: u64, first: usize, frames: &mut Frames<M>, out: &mut Vec<Message>) {
         let links = self.links.clone();
         let expired = out.extract_if(first.., |message| links.view().of(&message.frame).arrived() < oldest);
-        expired.for_each(|message| self.drop_held(message.frame, Reason::Expired, frames));
+        for message in expired {
+            let class = links.view().of(&message.frame).class();
+            self.sides[class.direction() as usize].chains.count_served(class.priority(), class.group(), -1);
+            self.drop_held(message.frame, Reason::Expired, frames);
+        }
+    }
+
+    /// Counts the messages that came from the disk as served to their own sources.
+    fn count_returned<M: Memory>(&mut self, priority: usize, frames: &Frames<M>, served: &[Message]) {
+        for message in served {
+            if self.links.view().of(&message.frame).class().group() == RETURNED {
+                self.spooled.note_dequeued(priority);
+                let group = self.source_of(message, frames).group();
+                self.sides[Direction::Receive as usize].chains.count_served(priority, group, 1);
+            }
+        }
+    }
+
+    /// The class that a request had on arrival, which one from the disk has lost.
+    fn source_of<M: Memory>(&self, message: &Message, frames: &Frames<M>) -> Class {
+        let class = self.links.view().of(&message.frame).class();
+        match Packet::source_of(frames.memory.message(message)).filter(|_| class.group() == RETURNED) {
+            Some(terminal) => {
+                self.router.class_at(self.backend, Direction::Receive, terminal).with_priority(class.priority())
+            }
+            None => class,
+        }
     }
 
     /// Ends the account of `count` messages that were held: delivered, or dropped for a reason. They are of one kind.
@@ -264,22 +322,12 @@ impl Engine {
         frames.free(frame);
     }
 
-    /// Drops each queue's oldest messages for as long as `doomed` says so of their priority and arrival.
-    fn drop_waiting<M: Memory>(
-        &mut self,
-        reason: Reason,
-        frames: &mut Frames<M>,
-        doomed: impl Fn(&Self, usize, u64) -> bool,
-    ) {
+    /// Drops what waits in memory at `first` and every less urgent priority.
+    fn drop_waiting<M: Memory>(&mut self, reason: Reason, first: usize, frames: &mut Frames<M>) {
         self.sort();
         for side in 0..2 {
             for queue in self.sides[side].chains.numbers() {
-                while let Some((priority, arrived)) = self.sides[side]
-                    .chains
-                    .queue(queue)
-                    .chain
-                    .peek(self.links.view(), |_, link| (link.class().priority(), link.arrived()))
-                    && doomed(self, priority, arrived)
+                while self.sides[side].chains.queue(queue).class.priority() >= first
                     && let Some(frame) = self.sides[side].chains.pop(queue)
                 {
                     self.drop_held(frame, reason, frames);
@@ -299,58 +347,25 @@ impl Engine {
                 .sum()
         };
         let before = discarded(self);
-        self.drop_waiting(Reason::Discarded, frames, |_, priority, _| priority >= first);
+        self.drop_waiting(Reason::Discarded, first, frames);
         for priority in first..self.max_age.len() {
             self.drop_swept(priority, Reason::Discarded, |_| true);
         }
         discarded(self) - before
     }
 
-    /// Drops whatever is still only in memory when the gateway stops.
-    pub fn abandon<M: Memory>(&mut self, frames: &mut Frames<M>) {
-        self.drop_waiting(Reason::Shutdown, frames, |_, _, _| true);
-        for priority in 0..self.max_age.len() {
-            let unsynced = self.spooled.unsynced(priority);
-            self.drop_swept(priority, Reason::Shutdown, |batch| unsynced.contains(&batch.id));
-        }
-    }
-
-    /// Whether a [closed](Self::close) engine has delivered all that it ever will.
-    pub fn has_delivered(&self) -> bool {
-        let [receive, transmit] = &self.sides;
-        let sends = |&(priority, _): &(usize, _)| !self.paused && self.spooled.closing() >> priority & 1 == 0;
-        let receive = receive.counts.iter().enumerate().filter(sends).map(|(_, counts)| counts);
-        receive.chain(&transmit.counts).all(|counts| counts.held == 0)
-    }
-
-    /// Whether a [closed](Self::close) engine has put all on disk that the spool will take.
-    pub fn has_swept(&self) -> bool {
-        let held = |priority: usize| self.sides[Direction::Receive as usize].counts[priority].held;
-        crate::members(self.spooled.sweeping()).all(|priority| self.spooled.is_settled(priority, held(priority)))
-    }
-
     /// The work that time makes due. Call it every few milliseconds.
     pub fn tick<M: Memory>(&mut self, now: u64, frames: &mut Frames<M>) {
         self.sort();
-        self.sides.iter_mut().for_each(|side| side.chains.refresh(256));
-        if now >= self.next_expiry && self.max_age.iter().any(|&age| age != u64::MAX) {
-            self.next_expiry = now + EXPIRY_INTERVAL;
-            self.drop_waiting(Reason::Expired, frames, |engine, priority, arrived| {
-                arrived < now.saturating_sub(engine.max_age[priority])
-            });
-            self.expire_swept(now);
-        }
+        self.sides.iter_mut().for_each(|side| side.chains.survey(256));
+        self.start_expiry(now, frames);
         self.monitor(now, frames);
     }
 
-    /// By priority and direction, the messages that inhibit has cost. Much cheaper than a snapshot.
-    pub fn refused(&self) -> Vec<[u64; 2]> {
-        let refused = |account: &Account| {
-            account.dropped[Reason::Inhibited as usize] + account.dropped[Reason::Displaced as usize]
-        };
-        (0..self.max_age.len())
-            .map(|priority| self.sides.each_ref().map(|side| refused(&side.accounts[priority])))
-            .collect()
+    /// By priority, direction and reason, the messages that it has dropped. Much cheaper than a snapshot.
+    pub fn dropped(&self) -> Vec<[[u64; Reason::ALL.len()]; 2]> {
+        let of = |priority: usize| self.sides.each_ref().map(|side| side.accounts[priority].dropped);
+        (0..self.max_age.len()).map(of).collect()
     }
 
     pub fn snapshot<M: Memory>(&mut self, frames: &Frames<M>) -> Snapshot {
@@ -367,10 +382,8 @@ impl Engine {
             account
         };
         let chains = &self.sides[Direction::Receive as usize].chains;
-        let mut queues: Vec<_> = priorities.clone().flat_map(|priority| chains.queues_at(priority)).collect();
-        queues.sort_by_key(|queue| std::cmp::Reverse(queue.chain.len()));
-        let holders = queues.into_iter().take(HOLDERS).filter_map(|queue| {
-            let source = |message: &Message, _: &_| Some(Packet::parse(frames.memory.message(message)).ok()?.source());
+        let holders = chains.longest().into_iter().take(HOLDERS).filter_map(|queue| {
+            let source = |message: &mut Message, _: &_| Packet::source_of(frames.memory.message(message));
             Some(Holder {
                 terminal: queue.chain.peek(self.links.view(), source)??,
                 priority: queue.class.priority(),

@@ -30,9 +30,24 @@ impl Frame {
         self.0
     }
 
-    /// Takes back a frame that was lent. Once for each loan.
+    /// Takes back a frame that was lent.
+    ///
+    /// ```compile_fail,E0133
+    /// let forged = floodway_engine::Frame::reclaim(0);
+    /// ```
+    ///
+    /// # Safety
+    /// The frame was [lent](Self::lend), its borrower is done with it, and this is the only call for that loan.
+    /// A [`Memory`] may rely on a frame having one handle.
     #[inline]
-    pub fn reclaim(index: u32) -> Self {
+    #[allow(unsafe_code)]
+    pub unsafe fn reclaim(index: u32) -> Self {
+        Self(index)
+    }
+
+    /// The handle of a frame that a chain or the pool owns.
+    #[inline]
+    pub(crate) fn owned(index: u32) -> Self {
         Self(index)
     }
 }
@@ -180,10 +195,19 @@ impl Chain {
         self.len += 1;
     }
 
+    pub(crate) fn push_front(&mut self, frame: Frame, links: LinksView<'_>) {
+        links.of(&frame).next.store(self.head, Relaxed);
+        if self.len == 0 {
+            self.tail = frame.0;
+        }
+        self.head = frame.lend();
+        self.len += 1;
+    }
+
     #[inline]
     pub(crate) fn pop<'a>(&mut self, links: LinksView<'a>) -> Option<(Frame, &'a Link)> {
         self.len = self.len.checked_sub(1)?;
-        let frame = Frame::reclaim(self.head);
+        let frame = Frame(self.head);
         let link = links.of(&frame);
         self.head = link.next.load(Relaxed);
         Some((frame, link))
@@ -200,7 +224,7 @@ impl Chain {
     pub(crate) fn into_messages(self, links: LinksView<'_>) -> impl Iterator<Item = Message> {
         let mut next = self.head;
         (0..self.len).map(move |_| {
-            let frame = Frame::reclaim(next);
+            let frame = Frame(next);
             let link = links.of(&frame);
             next = link.next.load(Relaxed);
             link.message(frame)
@@ -208,8 +232,8 @@ impl Chain {
     }
 
     /// Looks at the oldest message.
-    pub(crate) fn peek<T>(&self, links: LinksView<'_>, look: impl FnOnce(&Message, &Link) -> T) -> Option<T> {
+    pub(crate) fn peek<T>(&self, links: LinksView<'_>, look: impl FnOnce(&mut Message, &Link) -> T) -> Option<T> {
         let link = links.0.get(self.head as usize).filter(|_| self.len > 0)?;
-        Some(look(&link.message(Frame(self.head)), link))
+        Some(look(&mut link.message(Frame(self.head)), link))
     }
 }

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "loom")]
 use self::model::{ArrayQueue, AtomicBool, AtomicU32, AtomicU64, fence};
-use crate::class::members;
+use crate::class::{MAX_BACKENDS, members};
 use crate::frame::Chain;
 #[cfg(not(feature = "loom"))]
 use crossbeam_queue::ArrayQueue;
@@ -13,9 +13,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 /// Batches that one priority's queue holds. When it is full, a sender lets its next batch grow.
 const BATCHES: usize = 256;
 
-/// Messages of one priority from one worker.
+/// A route is a backend and a direction.
+pub(crate) const ROUTES: usize = 2 * MAX_BACKENDS;
+
+/// Messages of one route and priority from one worker.
 struct Parcel {
     sender: usize,
+    route: usize,
     chain: Chain,
 }
 
@@ -26,8 +30,8 @@ struct Inbox {
     /// The priorities that may have a batch waiting.
     indicator: AtomicU64,
     asleep: AtomicBool,
-    /// Frames that this worker has sent and their owners have not collected.
-    uncollected: AtomicU32,
+    /// By route, the frames that this worker has sent and their owner has not collected.
+    uncollected: [AtomicU32; ROUTES],
 }
 
 pub(crate) struct Exchange(Vec<Inbox>);
@@ -38,16 +42,16 @@ impl Exchange {
             queues: (0..priorities).map(|_| ArrayQueue::new(BATCHES)).collect(),
             indicator: AtomicU64::new(0),
             asleep: AtomicBool::new(false),
-            uncollected: AtomicU32::new(0),
+            uncollected: std::array::from_fn(|_| AtomicU32::new(0)),
         };
         Self((0..workers).map(inbox).collect())
     }
 
     /// Hands `chain` over and empties it, unless the queue is full. Says whether the owner must be woken.
-    pub(crate) fn send(&self, sender: usize, owner: usize, priority: usize, chain: &mut Chain) -> bool {
-        let (inbox, uncollected, len) = (&self.0[owner], &self.0[sender].uncollected, chain.len());
+    pub(crate) fn send(&self, sender: usize, owner: usize, route: usize, priority: usize, chain: &mut Chain) -> bool {
+        let (inbox, uncollected, len) = (&self.0[owner], &self.0[sender].uncollected[route], chain.len());
         uncollected.fetch_add(len, Relaxed);
-        if let Err(parcel) = inbox.queues[priority].push(Parcel { sender, chain: std::mem::take(chain) }) {
+        if let Err(parcel) = inbox.queues[priority].push(Parcel { sender, route, chain: std::mem::take(chain) }) {
             uncollected.fetch_sub(len, Relaxed);
             *chain = parcel.chain;
             return false;
@@ -67,11 +71,11 @@ impl Exchange {
         }
         for priority in members(inbox.indicator.swap(0, Acquire)) {
             while collected < most
-                && let Some(Parcel { sender, chain }) = inbox.queues[priority].pop()
+                && let Some(Parcel { sender, route, chain }) = inbox.queues[priority].pop()
             {
                 let len = chain.len();
                 visit(chain);
-                self.0[sender].uncollected.fetch_sub(len, Release);
+                self.0[sender].uncollected[route].fetch_sub(len, Release);
                 collected += len;
             }
             if collected >= most {
@@ -88,8 +92,8 @@ impl Exchange {
     }
 
     #[inline]
-    pub(crate) fn uncollected(&self, sender: usize) -> u32 {
-        self.0[sender].uncollected.load(Acquire)
+    pub(crate) fn uncollected(&self, sender: usize, route: usize) -> u32 {
+        self.0[sender].uncollected[route].load(Acquire)
     }
 
     /// Asks to be woken by the next sender. False if something waits already.
@@ -163,7 +167,7 @@ mod tests {
             let senders = [1, 2].map(|sender| {
                 let exchange = exchange.clone();
                 thread::spawn(move || {
-                    exchange.send(sender, 0, sender - 1, &mut Chain::of(Frame::reclaim(sender as u32)))
+                    exchange.send(sender, 0, 0, sender - 1, &mut Chain::of(Frame::owned(sender as u32)))
                 })
             });
             let mut seen = Vec::new();
@@ -174,7 +178,7 @@ mod tests {
             collect(&exchange, &links, 8, &mut seen);
             seen.sort_unstable();
             assert_eq!(seen, [1, 2]);
-            assert_eq!((exchange.uncollected(1), exchange.uncollected(2)), (0, 0));
+            assert_eq!((exchange.uncollected(1, 0), exchange.uncollected(2, 0)), (0, 0));
         });
     }
 
@@ -187,10 +191,10 @@ mod tests {
                 move || {
                     let mut chain = Chain::default();
                     for index in 0..4 {
-                        let message = Message { frame: Frame::reclaim(index), start: 0, len: 0 };
+                        let message = Message { frame: Frame::owned(index), start: 0, len: 0 };
                         chain.push(links.view().label(message, Class::default(), 0), links.view());
-                        exchange.send(1, 0, 0, &mut chain);
-                        assert!(exchange.uncollected(1) <= index + 1);
+                        exchange.send(1, 0, 0, 0, &mut chain);
+                        assert!(exchange.uncollected(1, 0) <= index + 1);
                     }
                     chain
                 }
@@ -201,9 +205,9 @@ mod tests {
             collect(&exchange, &links, 8, &mut seen);
             let mut rest = sender.join().unwrap();
             collect(&exchange, &links, 8, &mut seen);
-            exchange.send(1, 0, 0, &mut rest);
+            exchange.send(1, 0, 0, 0, &mut rest);
             collect(&exchange, &links, 8, &mut seen);
-            assert_eq!((seen, exchange.uncollected(1)), (vec![0, 1, 2, 3], 0));
+            assert_eq!((seen, exchange.uncollected(1, 0)), (vec![0, 1, 2, 3], 0));
         });
     }
 }

@@ -23,7 +23,7 @@ impl Idle {
     pub(crate) fn new(frames: u32) -> Self {
         let words = (0..frames.div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         let idle = Self { words, count: AtomicU32::new(0), frames };
-        idle.give((0..frames).map(Frame::reclaim));
+        idle.give((0..frames).map(Frame::owned));
         idle
     }
 
@@ -65,7 +65,7 @@ impl Idle {
             let beyond = if all.count_ones() > wanted { (0..wanted).fold(all, |rest, _| rest & (rest - 1)) } else { 0 };
             if all != 0 {
                 let taken = word.fetch_and(!(all ^ beyond), Acquire) & (all ^ beyond);
-                out.extend(crate::members(taken).map(|bit| Frame::reclaim((*hand * 64 + bit) as u32)));
+                out.extend(crate::members(taken).map(|bit| Frame::owned((*hand * 64 + bit) as u32)));
                 wanted -= taken.count_ones();
             }
             *hand += usize::from(beyond == 0);

@@ -13,6 +13,7 @@ mod classify;
 mod engine;
 mod envelope;
 mod frame;
+mod gate;
 mod handoff;
 mod idle;
 mod pace;
@@ -35,6 +36,7 @@ pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, m
 pub use engine::{Engine, Loss, long_reserve};
 pub use envelope::{Envelope, LinkHeader, NO_LINK};
 pub use frame::{FRAME_SIZE, Frame, HEADROOM, MAX_MESSAGE, Memory, Message};
+pub use gate::{Candidate, Gate, LANES, LaneSet, MAIN_LANE, Origin, Verdict};
 pub use pace::Rate;
 pub use packet::{NoMessage, Packet};
 pub use pool::Frames;

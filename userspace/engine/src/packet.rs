@@ -46,6 +46,12 @@ impl<'a> Packet<'a> {
         Self::parse_plain(frame, frame.len()).map_or_else(|| Self::parse_within(frame, frame.len()), Ok)
     }
 
+    /// The sender of a frame, even if that is only the first part of a long message.
+    #[inline]
+    pub(crate) fn source_of(frame: &[u8]) -> Option<IpAddr> {
+        headers(frame).ok().map(|(ip, _, _, v6)| address(frame, ip, v6, 0))
+    }
+
     /// Parses the first `len` of `bytes` if they are untagged IPv4 without options, where every field has a fixed place.
     #[inline(always)]
     pub(crate) fn parse_plain(bytes: &'a [u8], len: usize) -> Option<Self> {
@@ -81,7 +87,7 @@ impl<'a> Packet<'a> {
 
     /// Where the IP header starts in the frame.
     #[inline]
-    pub(crate) fn ip(&self) -> usize {
+    pub fn ip(&self) -> usize {
         self.ip.into()
     }
 

@@ -22,14 +22,16 @@ pub enum Passed {
     Host,
     /// A worker has hung, or the queue has none.
     NoWorker,
+    /// The bridge would send it out of another port than floodway would.
+    OtherPort,
 }
 
 impl Passed {
-    pub const ALL: [Self; 6] =
-        [Self::Fragment, Self::Oversize, Self::Stranger, Self::Multicast, Self::Host, Self::NoWorker];
+    pub const ALL: [Self; 7] =
+        [Self::Fragment, Self::Oversize, Self::Stranger, Self::Multicast, Self::Host, Self::NoWorker, Self::OtherPort];
 
     pub fn name(self) -> &'static str {
-        ["fragment", "oversize", "outside_from", "multicast", "host", "no_worker"][self as usize]
+        ["fragment", "oversize", "outside_from", "multicast", "host", "no_worker", "other_port"][self as usize]
     }
 }
 

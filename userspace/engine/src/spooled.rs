@@ -1,13 +1,17 @@
 //! An engine's side of the spool: each sweeping priority's list of swept batches, and the buffers that they travel in.
 
 mod back;
+mod closing;
+mod lanes;
 mod outward;
 
 use crate::MAX_MESSAGE;
 use crate::account::Account;
 use crate::batch::{Batch, Request, Summary};
 use crate::class::{BUCKETS, Class, Direction, RETURNED, members, set_of};
+use crate::gate::{LANES, LaneSet};
 use crate::settings::{Settings, SweepPolicy};
+use lanes::Destinations;
 use std::collections::VecDeque;
 
 /// Buffers that all backends' sweeping shares, to ride out a slow sync.
@@ -37,13 +41,20 @@ struct Backlog {
     /// The batch being filled, whose id is `next_id`.
     open: Option<Batch>,
     next_id: u64,
-    /// By bucket, the last batch that has a message of it.
+    /// By lane and then bucket, and by lane alone, the last batch that has a message of it.
     last_batch: Vec<u64>,
+    last_of_lane: [u64; LANES],
+    destinations: Destinations,
+    /// The lanes whose messages are being moved to the end of the list, up to and including this batch.
+    moving: (LaneSet, u64),
+    /// The last batch that such a message was copied into.
+    moved_into: u64,
     /// Messages of the first batch that are in frames, and where in its body the next one starts, if that is known.
     out: u32,
     cursor: Option<usize>,
-    /// The first of its messages that was put back at a stop.
+    /// The first of its messages that was put back, and how many of those wait at the front of their queue.
     unfinished: Option<u32>,
+    put_back: u32,
     /// How far delivery has come, as last told to the spool and as it confirmed.
     told: (u64, u32),
     confirmed: (u64, u32),
@@ -60,6 +71,8 @@ struct Backlog {
     taken: u32,
     read: bool,
     last_read: Option<u64>,
+    /// Set once the list has only what the disk did not take at a stop.
+    left_on_disk: Option<closing::LeftOnDisk>,
 }
 
 impl Backlog {
@@ -81,13 +94,15 @@ impl Backlog {
 
     /// The next batch starts only once the spool has marked the last one done, so a crash repeats at most one.
     fn is_returnable(&self) -> bool {
+        let is_marked = |id: u64| self.confirmed.0 == id || self.left_on_disk.is_some();
         self.list.front().is_some_and(|Swept { summary, body, .. }| {
-            body.is_some() && summary.taken + self.out < summary.messages && self.confirmed.0 == summary.id
+            body.is_some() && summary.taken + self.out < summary.messages && is_marked(summary.id)
         })
     }
 }
 
 pub(crate) struct Spooled {
+    backend: usize,
     pub(crate) policy: SweepPolicy,
     pub(crate) next_look: u64,
     /// The longest message that the engine holds.
@@ -103,20 +118,23 @@ pub(crate) struct Spooled {
     /// Those that have been read from lately.
     flowing: u64,
     closing: u64,
+    /// The disk has failed during a stop, so nothing more is written.
+    disk_failed: bool,
 }
 
 impl Spooled {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, backend: usize) -> Self {
         let sweeping = set_of(settings.priorities.iter().map(|priority| priority.sweep));
         let mut backlogs: Vec<Backlog> = settings.priorities.iter().map(|_| Backlog::default()).collect();
         for priority in members(sweeping) {
-            let (last_batch, plan) = (vec![0; BUCKETS], Vec::with_capacity(BUCKETS));
+            let (last_batch, plan) = (vec![0; LANES * BUCKETS], Vec::with_capacity(BUCKETS));
             backlogs[priority] =
                 Backlog { next_id: 1, told: (1, 0), confirmed: (1, 0), last_batch, plan, ..Backlog::default() };
         }
         let shared_buffers = if sweeping == 0 { 0 } else { SHARED_BUFFERS / settings.backends.len() };
         let buffers = shared_buffers + 2 * OWN_BUFFERS * sweeping.count_ones() as usize;
         Self {
+            backend,
             policy: settings.sweep,
             next_look: 0,
             longest: MAX_MESSAGE,
@@ -129,6 +147,7 @@ impl Spooled {
             returnable: 0,
             flowing: 0,
             closing: 0,
+            disk_failed: false,
         }
     }
 
@@ -149,40 +168,6 @@ impl Spooled {
         self.returnable
     }
 
-    #[inline]
-    pub(crate) fn closing(&self) -> u64 {
-        self.closing
-    }
-
-    pub(crate) fn close(&mut self) {
-        self.closing = self.sweeping;
-        // The disk gets a last chance, however lately it refused.
-        for backlog in &mut self.backlogs {
-            (backlog.refusing, backlog.retry) = (false, backlog.retry.map(|_| 0));
-        }
-    }
-
-    /// Whether the spool knows how far delivery came, and has or refuses everything else, `held` frames included.
-    pub(crate) fn is_settled(&self, priority: usize, held: u64) -> bool {
-        let backlog = &self.backlogs[priority];
-        let position = (backlog.first_id(), backlog.surely_taken());
-        let writing = backlog.open.is_some() || backlog.list.iter().any(|batch| batch.lent && !batch.synced);
-        let written = held == 0 && backlog.list.iter().all(|batch| batch.synced);
-        backlog.confirmed >= position && backlog.out == 0 && !writing && (written || backlog.refusing)
-    }
-
-    /// The ids of the batches that are not on disk.
-    pub(crate) fn unsynced(&self, priority: usize) -> Vec<u64> {
-        let backlog = &self.backlogs[priority];
-        backlog
-            .list
-            .iter()
-            .filter(|batch| !batch.synced)
-            .map(|batch| batch.summary.id)
-            .chain([backlog.next_id])
-            .collect()
-    }
-
     /// Whether the spool may hold earlier messages of the class's source.
     #[inline(always)]
     pub(crate) fn is_ahead_of(&self, class: Class) -> bool {
@@ -191,7 +176,7 @@ impl Spooled {
             && class.group() != RETURNED
             && {
                 let backlog = &self.backlogs[class.priority()];
-                backlog.last_batch[class.bucket()] >= backlog.first_id()
+                backlog.last_batch[class.lane(self.backend) * BUCKETS + class.bucket()] >= backlog.first_id()
             }
     }
 
@@ -245,6 +230,7 @@ impl Spooled {
             let left = summary.messages - summary.taken - if at == 0 { backlog.out } else { 0 };
             *(if *synced { &mut account.swept } else { &mut account.queued }) += u64::from(left);
         }
+        account.swept += backlog.left_on_disk.map_or(0, |left| left.messages);
         account.oldest_swept = backlog.list.iter().map(|batch| batch.summary.oldest).min();
     }
 }

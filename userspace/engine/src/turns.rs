@@ -76,6 +76,10 @@ impl Turns {
         (self.len > 0).then_some(self.current)
     }
 
+    pub(crate) fn is_between_turns(&self) -> bool {
+        self.left == 0
+    }
+
     pub(crate) fn after<T>(seats: &[Seat<T>], seat: u32) -> u32 {
         seats[seat as usize].next
     }

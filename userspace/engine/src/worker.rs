@@ -1,18 +1,21 @@
 //! All that one worker does between its rings: classify, hand off, admit, dequeue and complete.
 
 mod ended;
+mod outgoing;
 
 use crate::account::{Reason, Snapshot};
-use crate::class::{Class, Direction, members};
+use crate::class::{Class, Direction};
 use crate::classify::Classifier;
 use crate::engine::Engine;
-use crate::frame::{Chain, Frame, Links, Memory, Message};
+use crate::frame::{Frame, Links, Memory, Message};
+use crate::gate::Gate;
 use crate::handoff::Exchange;
 use crate::pace::PaidUntil;
 use crate::pool::{CACHE, Frames, Pool};
 use crate::route::Router;
 use crate::rules::Table;
 use crate::settings::Settings;
+use outgoing::Outgoing;
 use std::sync::Arc;
 use std::vec::Drain;
 
@@ -23,8 +26,10 @@ const COLLECT: u32 = 1024;
 /// Which workers there are, and which of them own engines.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// For each worker, the most frames that it keeps outside the engines: in its RX rings and handed off.
+    /// For each worker, the most frames that it keeps outside the engines, as in its RX rings.
     pub reserves: Vec<u32>,
+    /// The most frames that a worker has on their way to the owner of one backend, in each direction.
+    pub hand_off: u32,
     /// For each backend, the workers that have an engine for it.
     pub owners: Vec<Vec<usize>>,
 }
@@ -32,7 +37,7 @@ pub struct Layout {
 impl Layout {
     /// One worker that owns every engine.
     pub fn single(settings: &Settings, reserve: u32) -> Self {
-        Self { reserves: vec![reserve], owners: vec![vec![0]; settings.backends.len()] }
+        Self { reserves: vec![reserve], hand_off: 0, owners: vec![vec![0]; settings.backends.len()] }
     }
 
     /// The worker whose engine gets what `worker` receives for `backend`.
@@ -47,7 +52,9 @@ impl Layout {
             self.owners.iter().enumerate().map(|(backend, owners)| {
                 owners.len() as u32 * Engine::most_held(settings, backend, owners.len() as u32)
             });
-        engines.chain(self.reserves.iter().map(|reserve| reserve + CACHE)).sum()
+        let handed_off =
+            self.owners.iter().map(|owners| 2 * self.hand_off * (self.reserves.len() - owners.len()) as u32);
+        engines.chain(handed_off).chain(self.reserves.iter().map(|reserve| reserve + CACHE)).sum()
     }
 }
 
@@ -65,11 +72,11 @@ pub struct Worker<M> {
     /// By backend.
     ways: Vec<Way>,
     exchange: Arc<Exchange>,
-    /// By owner: the priorities with something to hand over, and a chain for each priority.
-    outgoing: Vec<(u64, Vec<Chain>)>,
-    /// The owners with something in `outgoing`, and how many frames that is.
+    /// By route, and the routes that have something to hand over.
+    outgoing: Vec<Outgoing>,
     pending: u64,
-    unsent: u32,
+    hand_off_limit: u32,
+    workers: usize,
     strays: u64,
     /// The last arrival time, if each must differ.
     last_stamp: Option<u64>,
@@ -89,7 +96,7 @@ impl<M: Memory> Worker<M> {
             _ => {
                 let (parts, paces) =
                     (layout.owners[backend].len() as u32, [backend_paces[backend].clone(), terminals_pace.clone()]);
-                Way::Own(Box::new(Engine::new(settings, backend, parts, paces, pool.links.clone())))
+                Way::Own(Box::new(Engine::new(settings, backend, parts, paces, pool.links.clone(), router.clone())))
             }
         };
         let worker = |index: usize| Self {
@@ -99,9 +106,10 @@ impl<M: Memory> Worker<M> {
             classifier: Classifier::new(router.clone(), table.clone()),
             ways: (0..settings.backends.len()).map(|backend| way(backend, index)).collect(),
             exchange: exchange.clone(),
-            outgoing: (0..workers).map(|_| (0, (0..priorities).map(|_| Chain::default()).collect())).collect(),
+            outgoing: (0..2 * settings.backends.len()).map(|_| Outgoing::new(priorities)).collect(),
             pending: 0,
-            unsent: 0,
+            hand_off_limit: layout.hand_off,
+            workers,
             strays: 0,
             last_stamp: None,
         };
@@ -155,48 +163,13 @@ impl<M: Memory> Worker<M> {
     /// Gives the next messages, which are all for one backend, to its engine or sets them aside for that engine's owner.
     #[inline(never)]
     fn place(&mut self, direction: Direction, messages: &mut Drain<'_, Message>, classes: &[Class], now: u64) {
+        let Way::Own(engine) = &mut self.ways[classes[0].backend()] else {
+            return self.set_aside(direction, messages, classes, now);
+        };
         let links = self.links.view();
         let arrivals =
             classes.iter().zip(messages).map(move |(&class, message)| (links.label(message, class, now), class));
-        match &mut self.ways[classes[0].backend()] {
-            Way::Own(engine) => engine.admit(direction, arrivals, &mut self.frames),
-            Way::HandTo(owner) => {
-                let (priorities, chains) = &mut self.outgoing[*owner];
-                for (frame, class) in arrivals {
-                    chains[class.priority()].push(frame, links);
-                    *priorities |= 1 << class.priority();
-                }
-                self.pending |= 1 << *owner;
-                self.unsent += classes.len() as u32;
-            }
-        }
-    }
-
-    /// Hands over what is set aside. Returns the set of workers that are asleep and must be woken.
-    #[inline]
-    pub fn hand_off(&mut self) -> u64 {
-        let mut asleep = 0;
-        for owner in members(std::mem::take(&mut self.pending)) {
-            let (priorities, chains) = &mut self.outgoing[owner];
-            for priority in members(std::mem::take(priorities)) {
-                let len = chains[priority].len();
-                asleep |= u64::from(self.exchange.send(self.index, owner, priority, &mut chains[priority])) << owner;
-                if chains[priority].len() == 0 {
-                    self.unsent -= len;
-                } else {
-                    *priorities |= 1 << priority;
-                    self.pending |= 1 << owner;
-                }
-            }
-        }
-        asleep
-    }
-
-    /// Frames on their way to other workers. They count against this one's reserve, so that behind a stalled owner
-    /// the RX rings run low and XDP sheds by priority.
-    #[inline]
-    pub fn handed_off(&self) -> u32 {
-        self.unsent + self.exchange.uncollected(self.index)
+        engine.admit(direction, arrivals, &mut self.frames);
     }
 
     /// Admits what other workers have handed over, most urgent first. Says how many messages that was.
@@ -244,8 +217,29 @@ impl<M: Memory> Worker<M> {
     #[inline]
     pub fn dequeue(&mut self, backend: usize, direction: Direction, room: usize, now: u64, out: &mut Vec<Message>) {
         if let Some((engine, frames)) = self.engine(backend) {
-            engine.dequeue(direction, room, now, frames, out);
+            engine.dequeue(direction, room, None, now, frames, out);
         }
+    }
+
+    /// Appends up to `room` requests that may leave now, and that `gate` lets through.
+    pub fn dequeue_through(
+        &mut self,
+        gate: &mut dyn Gate,
+        backend: usize,
+        room: usize,
+        now: u64,
+        out: &mut Vec<Message>,
+    ) {
+        if let Some((engine, frames)) = self.engine(backend) {
+            engine.dequeue(Direction::Receive, room, Some(gate), now, frames, out);
+        }
+    }
+
+    /// Takes back a request that was dequeued and did not arrive. It is the next of its source in `lane`.
+    pub fn retry(&mut self, frame: Frame, lane: usize) {
+        let backend = self.links.view().of(&frame).class().backend();
+        let (engine, frames) = self.engine(backend).expect("only owners dequeue");
+        engine.retry(frame, lane, frames);
     }
 
     /// Ends the account of a dequeued message, delivered or dropped, and frees its frame.

@@ -1,20 +1,23 @@
 //! A running gateway: how it starts and stops.
 
+mod bridged;
 mod clock;
 mod control;
 mod crew;
+mod destinations;
 mod doctor;
 mod handover;
 mod hatch;
 mod line;
 mod local;
-mod news;
 mod ordinary;
 mod outlets;
 mod plan;
 mod port;
 mod spool;
 mod steering;
+mod stop;
+mod threads;
 mod watch;
 mod wire;
 mod worker;
@@ -34,20 +37,12 @@ use floodway_engine::FRAME_SIZE;
 use floodway_spool::Spool;
 use outlets::Outlets;
 use plan::Plan;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 use steering::Steering;
+use stop::Stop;
+use threads::Ending;
 use watch::Watch;
-
-/// How long a stopping gateway goes on delivering what it holds in memory.
-const DELIVERY_DEADLINE: Duration = Duration::from_secs(3);
-/// The same after a failure, which may have left nobody to deliver to.
-const FAILED_DEADLINE: Duration = Duration::from_millis(250);
-/// How long it waits for the disk.
-const SPOOL_DEADLINE: Duration = Duration::from_secs(15);
-
-/// Why the gateway should end: it was asked to, or something failed. The first word counts.
-type Ending = Arc<OnceLock<Result<()>>>;
 
 /// Steers traffic until it is stopped or dropped. It installs no signal handlers.
 pub struct Gateway {
@@ -59,7 +54,9 @@ pub struct Gateway {
 struct Running {
     server: Option<Server>,
     outlets: Outlets,
-    watches: [Watch; 2],
+    /// The threads that end when a stop begins, and those that delivery still needs.
+    reporters: Vec<Watch>,
+    monitors: Vec<Watch>,
     crew: Arc<Crew>,
     spool: Option<Spool>,
 }
@@ -95,7 +92,9 @@ impl Gateway {
         config.socket.as_deref().map_or(Ok(()), Server::check_free)?;
 
         let (clock, ending, table) = (Clock::new(), Ending::default(), Arc::new(config.rules.compile()));
-        let (umem, mut cores) = memory::cores(&config.settings, &plan.layout, &table)?;
+        // SAFETY: frames move only between this gateway's own workers and sockets.
+        #[allow(unsafe_code)]
+        let (umem, mut cores) = unsafe { memory::cores(&config.settings, &plan.layout, &table) }?;
         tracing::info!(
             "pool of {} MiB on {}",
             umem.size() >> 20,
@@ -105,33 +104,46 @@ impl Gateway {
                 af_xdp::Pages::Small => "small pages, as this kernel offers no huge ones",
             }
         );
-        let steering =
-            steers.then(|| Steering::load(&config, &plan, cores[0].router(), &table, umem, links)).transpose()?;
+        let (router, requests) = (cores[0].router().clone(), bridged::Requests::new()?);
+        let steering = steers.then(|| Steering::load(&config, &plan, &router, &table, umem, links, requests.clone()));
+        let steering = steering.transpose()?;
         let (crew, posts) = Crew::new(cores.len())?;
         let crew = Arc::new(crew);
-        let mut outlets = Outlets::open(&config, &plan.layout, &mut cores, &crew, clock, handlers)?;
+        let mut outlets = Outlets::open(&config, &plan.layout, &mut cores, &crew, &ending, handlers)?;
         let spool = spool::open(&config, &plan.layout, &mut cores, &crew)?;
         let context = worker::Context {
             clock,
             gauges: steering.as_ref().map(|steering| steering.gauges().clone()),
             spool: spool.as_ref().map(|spool| spool::Desk::new(&config, spool)),
             backends: config.settings.backends.len(),
+            bridged: floodway_engine::set_of(config.settings.backends.iter().map(|backend| backend.bridged)),
+            requests: requests.clone(),
         };
+        let mut monitors = Vec::new();
+        if let Some(steering) = steering.as_ref().filter(|_| context.bridged != 0) {
+            let stations = steering.program.stations().map_err(Error::cannot("open a map of the XDP program"))?;
+            monitors.push(bridged::Monitor::start(&plan, requests, stations, router, crew.clone(), &ending)?);
+        }
         crew.start(&plan.cpus, cores, posts, &context, &ending)?;
 
         let (socket, strangers) = (config.socket.clone(), outlets.strangers.clone());
         let control = Control::new(config, plan, steering, strangers, crew.clone(), clock, ending.clone());
-        let wired = outlets.start(&crew, &control, &ending).and_then(|()| control.attach());
-        match wired.and_then(|()| socket.map(|socket| Server::start(&socket, control.clone())).transpose()) {
-            Ok(server) => {
-                let (links, reporter, mut news) = (control.clone(), control.clone(), news::News::default());
-                let watches = [
-                    Watch::start("links", move || links.follow_links()),
-                    Watch::start("news", move || reporter.report(&mut news)),
-                ];
-                Ok(Self { running: Some(Running { server, outlets, watches, crew, spool }), control, ending })
+        let mut start = || {
+            outlets.start(&crew, &control, &ending)?;
+            control.attach()?;
+            let (links, reporter, mut news) = (control.clone(), control.clone(), control::News::default());
+            monitors.push(Watch::start("links", &ending, move || links.follow_links())?);
+            let mut reporters = vec![Watch::start("news", &ending, move || reporter.report(&mut news))?];
+            reporters.extend(spool.as_ref().map(|spool| spool::watch(spool, &ending)).transpose()?);
+            Ok((reporters, socket.as_ref().map(|socket| Server::start(socket, control.clone())).transpose()?))
+        };
+        match start() {
+            Ok((reporters, server)) => {
+                let running = Running { server, outlets, reporters, monitors, crew, spool };
+                Ok(Self { running: Some(running), control, ending })
             }
             Err(error) => {
+                drop(monitors);
                 control.detach();
                 crew.dismiss();
                 Err(error)
@@ -143,57 +155,41 @@ impl Gateway {
         self.control.clone()
     }
 
-    /// Runs until [`Control::stop`] is called or a worker or handler fails, then stops as [`stop`](Self::stop) does.
+    /// Runs until [`Control::stop`] is called or one of its threads fails, then stops as [`stop`](Self::stop) does.
     pub fn wait(self) -> Result<Stats> {
         self.ending.wait();
         self.stop()
     }
 
     /// Stops steering, writes what the sweeping priorities hold to disk, delivers the rest until a deadline, and
-    /// gives the final account.
+    /// logs and gives the final account.
     pub fn stop(mut self) -> Result<Stats> {
         let stats = self.shut_down();
-        self.ending.get().cloned().unwrap_or(Ok(()))?;
+        self.ending.outcome()?;
         stats
     }
 
     fn shut_down(&mut self) -> Result<Stats> {
-        let Some(Running { server, outlets, watches, crew, spool }) = self.running.take() else {
+        let Some(Running { server, outlets, reporters, monitors, crew, spool }) = self.running.take() else {
             return Ok(Stats::default());
         };
         let started = Instant::now();
-        drop(watches);
+        self.ending.stop();
         self.control.stop_steering();
-        let failed = matches!(self.ending.get(), Some(Err(_)));
-        let stats = drain(&crew, started, if failed { FAILED_DEADLINE } else { DELIVERY_DEADLINE })
-            .and_then(|()| self.control.stats());
-        drop(server);
+        let has_failed = self.ending.outcome().is_err();
+        let deadline = Stop { crew: &crew, spool: spool.as_ref(), started, has_failed }.drain();
+        let (stats, answered) = self.control.final_stats(stop::PATIENCE);
+        stop::log_account(&stats);
+        drop((server, reporters, monitors));
         // Not sooner, as some drivers send only while a program is attached; not later, as the sockets close next.
         self.control.detach();
         crew.dismiss();
         outlets.join();
         if let Some(spool) = spool {
-            spool.close(started + SPOOL_DEADLINE).map_err(Error::cannot("close the spool"))?;
+            spool.close(deadline).map_err(Error::cannot("close the spool"))?;
         }
-        stats
+        answered.map(|()| stats)
     }
-}
-
-fn drain(crew: &Crew, started: Instant, delivery_deadline: Duration) -> Result<()> {
-    let wait_for = |done: fn(&mut worker::Worker) -> bool, deadline: Duration| -> Result<()> {
-        // Twice in a row, as a message may pass between two workers while they are asked.
-        let mut times = 0;
-        while times < 2 && started.elapsed() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-            times = if crew.ask_all(done)?.contains(&false) { 0 } else { times + 1 };
-        }
-        Ok(())
-    };
-    crew.ask_all(worker::Worker::wind_down)?;
-    wait_for(worker::Worker::has_delivered, delivery_deadline)?;
-    crew.ask_all(worker::Worker::recall)?;
-    wait_for(|worker| worker.is_drained(floodway_engine::Engine::has_swept), SPOOL_DEADLINE)?;
-    crew.ask_all(|worker| worker.core.each_engine(|engine, frames| engine.abandon(frames))).map(drop)
 }
 
 impl Drop for Gateway {
@@ -203,3 +199,6 @@ impl Drop for Gateway {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

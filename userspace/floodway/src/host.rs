@@ -2,8 +2,12 @@
 
 mod capabilities;
 mod ethtool;
+mod fdb;
 mod features;
 mod links;
+mod lookup;
+mod nat;
+mod neighbours;
 mod netlink;
 mod sockets;
 mod tap;
@@ -11,15 +15,20 @@ mod udp;
 
 pub use capabilities::keep_needed_capabilities;
 pub(crate) use capabilities::{keep_no_capabilities, privileges};
+pub(crate) use fdb::{Changes, Egress};
 pub(crate) use features::xdp_features;
 pub(crate) use links::{Link, Links};
-pub(crate) use sockets::{Listener, Sockets, datagrams_read};
+pub(crate) use lookup::{Level, Lookup, Route};
+pub(crate) use nat::Nat;
+pub(crate) use neighbours::{Heard, Mac, Neighbours, Unreachable};
+pub(crate) use sockets::{DatagramsRead, Listener, Sockets};
 pub(crate) use tap::Tap;
 pub(crate) use udp::UdpSocket;
 
 use crate::config::{Config, Outlet};
 use crate::{Error, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::net::IpAddr;
 
 /// Something that keeps the gateway from running here.
 #[derive(Debug)]
@@ -72,14 +81,15 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
     let join = |bridge: &str, port: &Link| format!("ip link set {} master {} up", word(&port.name), word(bridge));
     let Some(bridge) = ports.iter().find_map(bridge_of) else {
         let joins: Vec<_> = ports.iter().map(|port| join("br0", port)).collect();
-        let remedy = format!("bridge them with: ip link add br0 up type bridge && {}", joins.join(" && "));
+        let command = || format!("bridge them with: ip link add br0 up type bridge && {}", joins.join(" && "));
+        let remedy = risk_of_bridging(&ports).unwrap_or_else(command);
         return problem(format!("the interfaces {names:?} are not ports of a bridge"), remedy);
     };
     let (name, settings) = (&bridge.name, bridge.bridge.unwrap_or_default());
     if let Some(port) = ports.iter().find(|port| port.controller != Some(bridge.index)) {
         return problem(
             format!("{:?} is not a port of the bridge {name:?}", port.name),
-            format!("add it with: {}", join(name, port)),
+            risk_of_bridging(&[port]).unwrap_or_else(|| format!("add it with: {}", join(name, port))),
         );
     }
     if let Some(other) =
@@ -98,6 +108,22 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
         }
     }
     Ok((ports, Some(bridge)))
+}
+
+/// A bridge's port no longer answers at its own addresses, so a command that makes one could cut the host off.
+fn risk_of_bridging(ports: &[&Link]) -> Option<String> {
+    nix::ifaddrs::getifaddrs().ok()?.find_map(|found| {
+        // An alias is named like "eth0:1".
+        let port = ports.iter().find(|port| found.interface_name.split(':').next() == Some(&port.name))?;
+        let address = found.address?;
+        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|v6| !v6.is_unicast_link_local());
+        let address = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip())).or(v6.map(IpAddr::from))?;
+        Some(format!(
+            "{:?} has the address {address}, and bridging it would cut off what this host receives or routes there; \
+             name two interfaces without addresses, or run floodway on the service's host with `local = true`",
+            port.name
+        ))
+    })
 }
 
 /// The kernel locks the whole pool in memory. Raises the soft limit if that helps.

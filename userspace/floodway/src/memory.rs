@@ -1,4 +1,5 @@
 //! The UMEM as the engine sees it.
+#![allow(unsafe_code)]
 
 use af_xdp::{Descriptor, Umem};
 use floodway_engine::rules::Table;
@@ -12,7 +13,6 @@ pub type Core = Worker<View>;
 /// One worker's access to the frames that it owns.
 pub struct View(Arc<Umem>);
 
-#[allow(unsafe_code)]
 impl Memory for View {
     #[inline]
     fn frame<'a>(&'a self, frame: &'a Frame) -> &'a [u8; FRAME_SIZE] {
@@ -29,11 +29,15 @@ impl Memory for View {
 
 impl View {
     /// Takes back the frame that the kernel put a packet in, and starts fetching its headers.
+    ///
+    /// # Safety
+    /// As for [`Frame::reclaim`].
     #[inline]
-    pub fn received(&self, packet: Descriptor) -> Message {
+    pub unsafe fn received(&self, packet: Descriptor) -> Message {
         self.0.prefetch(packet.address);
         Message {
-            frame: reclaim(packet.address),
+            // SAFETY: the caller vouches for it.
+            frame: unsafe { reclaim(packet.address) },
             start: (packet.address % FRAME_SIZE as u64) as u16,
             len: packet.len as u16,
         }
@@ -50,9 +54,12 @@ pub(crate) fn address(index: u32) -> u64 {
     u64::from(index) * FRAME_SIZE as u64
 }
 
+/// # Safety
+/// As for [`Frame::reclaim`].
 #[inline]
-pub(crate) fn reclaim(address: u64) -> Frame {
-    Frame::reclaim((address / FRAME_SIZE as u64) as u32)
+pub(crate) unsafe fn reclaim(address: u64) -> Frame {
+    // SAFETY: the caller vouches for it.
+    unsafe { Frame::reclaim((address / FRAME_SIZE as u64) as u32) }
 }
 
 /// Gives a message to a ring.
@@ -62,7 +69,17 @@ pub fn lend(message: Message) -> Descriptor {
 }
 
 /// Makes the UMEM for a layout, and its workers. Needs no privileges.
-pub fn cores(settings: &Settings, layout: &Layout, table: &Arc<Table>) -> crate::Result<(Arc<Umem>, Vec<Core>)> {
+///
+/// ```compile_fail,E0133
+/// # fn forge(config: floodway::Config, layout: floodway_engine::Layout) {
+/// floodway::memory::cores(&config.settings, &layout, &config.rules.compile().into());
+/// # }
+/// ```
+///
+/// # Safety
+/// These workers and their views are given only frames of their own pool. A frame of another has the same index as
+/// one of theirs, which may be in use.
+pub unsafe fn cores(settings: &Settings, layout: &Layout, table: &Arc<Table>) -> crate::Result<(Arc<Umem>, Vec<Core>)> {
     let frames = layout.frames(settings);
     let umem = Umem::new(frames)
         .map_err(crate::Error::cannot(format!("get memory for {frames} frames (lower `pool.frames`)")))?;

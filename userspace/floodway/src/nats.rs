@@ -54,7 +54,7 @@ impl Publisher {
             let Some(client) = connection::connect(&nats, options, &hatch, &complaints).await else { return };
             let subjects = nats.subjects.iter().map(|subject| subject.as_str().into()).collect();
             let (inbox, window) = (client.new_inbox(), Window::default());
-            Session { client, inbox, subjects, window, connects: 0, hatch, complaints }.run().await;
+            Session { client, inbox, subjects, window, connects: 0, last_stored: None, hatch, complaints }.run().await;
         });
         runtime.shutdown_background();
     }
@@ -69,6 +69,7 @@ struct Session {
     window: Window,
     /// How many connections there had been at the last look.
     connects: u64,
+    last_stored: Option<Instant>,
     hatch: Arc<Hatch>,
     complaints: Complaints,
 }
@@ -113,6 +114,10 @@ impl Session {
         }
         self.publish(0).await;
         self.hatch.stuck.store(self.window.stuck(), Relaxed);
+        // A broker that refuses one priority and stores another is up.
+        let is_storing = self.last_stored.is_some_and(|stored| stored.elapsed() < 2 * PATIENCE);
+        let is_down = !connected || (self.window.stuck() != 0 && !is_storing);
+        self.hatch.set_trouble(self.complaints.latest().filter(|_| is_down));
         self.hatch.set_open(connected);
     }
 
@@ -146,6 +151,7 @@ impl Session {
         };
         let trouble = match serde_json::from_slice::<Response<PublishAck>>(&ack.payload) {
             Ok(Response::Ok(_)) => {
+                self.last_stored = Some(Instant::now());
                 if self.hatch.stuck.load(Relaxed) & !(1 << pending.priority()) == 0 {
                     self.complaints.settle();
                 }

@@ -4,17 +4,18 @@ use crate::config::parse_rate;
 use crate::{Control, Error, Result, RuleEdit};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 const MAX_REQUEST: u64 = 64 << 10;
-/// So that one client that says nothing holds up no other.
-const ATTENDANTS: usize = 4;
+/// Clients served at once, each on a thread of its own, so that those that say nothing hold up no other.
+const MAX_CLIENTS: usize = 256;
 /// How long a client may take over its request, and again over the answer.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
 const GATEWAY_PATIENCE: Duration = Duration::from_secs(30);
@@ -125,10 +126,8 @@ impl Server {
         let listener = listen(path)
             .map_err(Error::cannot(format!("listen at {} (choose another `control.socket`)", path.display())))?;
         let server = Self { path: path.to_owned(), listener: Arc::new(listener) };
-        for _ in 0..ATTENDANTS {
-            let (listener, control) = (server.listener.clone(), control.clone());
-            std::thread::spawn(move || attend(&listener, &control));
-        }
+        let listener = server.listener.clone();
+        control.clone().spawn("control", move || accept(&listener, &control))?;
         Ok(server)
     }
 }
@@ -146,27 +145,44 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(fd.into())
 }
 
-fn attend(listener: &UnixListener, control: &Control) {
-    let serve = |stream: UnixStream| match read_line::<Request>(&stream, MAX_REQUEST, CLIENT_PATIENCE) {
-        Ok(request) => request.serve(control, &stream),
-        Err(error) => write_line(
-            &stream,
-            &Err::<(), _>(Error::Failure(format!("not a request of up to {MAX_REQUEST} bytes: {error}"))),
-        ),
-    };
+fn accept(listener: &UnixListener, control: &Control) {
+    let mut clients: VecDeque<Weak<UnixStream>> = VecDeque::new();
     loop {
-        match listener.accept() {
-            // A client that has gone needs no answer.
-            Ok((stream, _)) => drop(serve(stream)),
+        let stream = match listener.accept() {
+            Ok((stream, _)) => Arc::new(stream),
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
-            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            Err(_) => {
+                std::thread::sleep(Duration::from_millis(100));
+                continue;
+            }
+        };
+        clients.retain(|client| client.strong_count() > 0);
+        if clients.len() >= MAX_CLIENTS
+            && let Some(oldest) = clients.pop_front().and_then(|oldest| oldest.upgrade())
+        {
+            // It fails only when that client has gone already.
+            let _ = oldest.shutdown(std::net::Shutdown::Both);
+        }
+        clients.push_back(Arc::downgrade(&stream));
+        let attendant = control.clone();
+        // A client that has gone needs no answer, and one that gets no thread sees its connection close.
+        let _ = control.spawn("control-client", move || drop(attend(&stream, &attendant)));
+    }
+}
+
+fn attend(stream: &UnixStream, control: &Control) -> io::Result<()> {
+    match read_line::<Request>(stream, MAX_REQUEST, CLIENT_PATIENCE) {
+        Ok(request) => request.serve(control, stream),
+        Err(error) => {
+            let refusal = Error::Failure(format!("not a request of up to {MAX_REQUEST} bytes: {error}"));
+            write_line(stream, &Err::<(), _>(refusal))
         }
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Nothing can be done about either failing. The shutdown makes every `accept` give up.
+        // Nothing can be done about either failing. The shutdown makes `accept` give up.
         let _ = std::fs::remove_file(&self.path);
         let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
     }

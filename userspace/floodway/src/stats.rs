@@ -5,7 +5,7 @@ use floodway_engine::settings::Settings;
 use floodway_engine::{Account, Inhibit, Passed, Rate, Reason, Snapshot, SourceAccount};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// How many of the terminals that hold most are named.
 const HOLDERS: usize = 10;
@@ -15,6 +15,8 @@ pub type Reasons = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
+    /// Whether the terminals' messages are being taken in.
+    pub steering: bool,
     pub backends: Vec<Backend>,
     /// Traffic for a backend that went to the kernel unranked.
     pub passed: Reasons,
@@ -30,6 +32,12 @@ pub struct Backend {
     pub name: String,
     pub rate: String,
     pub paused: bool,
+    /// While it is down, nothing leaves for it.
+    pub up: bool,
+    pub down_reason: Option<String>,
+    pub down_seconds: Option<f64>,
+    /// Its addresses whose messages wait, while those for others may go on.
+    pub unreachable: Vec<Unreachable>,
     /// Its share of the pool, and how much of that is idle.
     pub frames: u32,
     pub idle: u32,
@@ -38,6 +46,12 @@ pub struct Backend {
     pub top_terminals: Vec<Terminal>,
     /// How long all that waits for it would take at its rate, if that is in messages.
     pub drain_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unreachable {
+    pub address: SocketAddr,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -238,6 +252,10 @@ impl Backend {
             name: backend.name.clone(),
             rate: show_rate(backend.rate),
             paused: engines.iter().any(|engine| engine.paused),
+            up: true,
+            down_reason: None,
+            down_seconds: None,
+            unreachable: Vec::new(),
             frames: engines.iter().map(|engine| engine.frames).sum(),
             idle: engines.iter().map(|engine| engine.idle).sum(),
             priorities,

@@ -124,7 +124,7 @@ fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() 
     assert_eq!(udp_count(&testbed, "RcvbufErrors")?, 0);
     assert!(Account::new(gateway.stats()?)?.dropped("bulk", "inhibited") > sent.total() / 2);
     wait_until("bulk lines to get through too", || rsyslog.lines().1 > 2 * sent.class(URGENT))?;
-    assert!(!gateway.process.log().contains("never reach"));
+    assert!(!gateway.process.log().contains("vanish"));
     Ok(())
 }
 
@@ -216,7 +216,7 @@ fn delivery_follows_a_new_address_of_the_interface() -> Result<()> {
 }
 
 #[test]
-fn dnat_into_a_container_is_noticed_and_works_with_a_rate() -> Result<()> {
+fn dnat_into_a_container_works_and_asks_for_a_rate() -> Result<()> {
     let (testbed, container) = (host()?, [10, 0, 0, 2]);
     testbed.gateway.ip(&format!("address add 10.0.0.1/24 dev {TO_BACKEND}"))?;
     testbed.backend.namespace.ip(&format!("address add 10.0.0.2/24 dev {}", testbed.backend.interface))?;
@@ -236,8 +236,13 @@ fn dnat_into_a_container_is_noticed_and_works_with_a_rate() -> Result<()> {
     gateway.process.wait_until_ready(|process| process.log().contains("nothing listens"))?;
     // As docker-proxy has.
     let _decoy = socket(&testbed.gateway, [0; 4], 514)?;
-    load(1000, 200).run(&testbed.terminals)?;
-    gateway.process.wait_until_ready(|process| process.log().contains("never reach the socket"))
+    load(1000, 100).run(&testbed.terminals)?;
+    (0..100).try_for_each(|_| server.recv(&mut [0; 64]).map(drop))?;
+    gateway.process.wait_until_ready(|process| process.log().contains("give this backend a `rate`"))?;
+    gateway.account_at_rest(100)?;
+    server.set_nonblocking(true)?;
+    assert!(server.recv(&mut [0; 64]).is_err(), "a message came twice");
+    Ok(())
 }
 
 #[test]

@@ -313,3 +313,81 @@ fn logins_and_tls_work_and_secrets_are_never_shown() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_socket_s_messages_are_all_stored_though_two_workers_receive_them() -> Result<()> {
+    let testbed = Testbed::with_links(Link { queues: 2, ..Link::default() }, Link::default())?;
+    let directory = TempDir::new()?;
+    let qdisc = ["qdisc", "add", "dev", testbed.terminals.interface, "root", "pfifo", "limit", "1000000"];
+    output_of(testbed.terminals.namespace.command("tc").args(qdisc))?;
+    let _server = server(&testbed.gateway, directory.path(), 0, "")?;
+    create_stream(&testbed.gateway, URL, Default::default())?;
+    let terminals = format!(r#"interface = "{TO_TERMINALS}", from = "any""#);
+    let backend = format!("nats = {URL:?}\n[workers]\ncpus = [0, 1]");
+    let text =
+        config(&terminals, &backend, &directory.path().join("spool")).replace("frames = 8192", "frames = 131072");
+    let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text)?;
+    // Both workers then find a full ring at the same moment, again and again.
+    let mut sent = 0;
+    for _ in 0..12 {
+        gateway.process.signal(Signal::SIGSTOP)?;
+        for queue in 0..2 {
+            sent += Load { queue: Some(queue), count: 4000, ..load(0, 200_000, 1) }.run(&testbed.terminals)?.total();
+        }
+        gateway.process.signal(Signal::SIGCONT)?;
+        gateway.account_when(|account| account.sum(|flow| flow.offered) == sent)?;
+    }
+    wait_for_delivery(&gateway, sent)?;
+    let messages = read_stream(&testbed.gateway, URL)?;
+    assert_each_once(&messages, sent);
+    // Ids are made of arrival times. Those of two workers must differ by construction, and not by luck.
+    let id = |message: &async_nats::Message| {
+        let id = message.headers.as_ref()?.get("Nats-Msg-Id")?.as_str();
+        id.split('-').next()?.parse::<u64>().ok()
+    };
+    let mut times: Vec<u64> = messages.iter().filter_map(id).collect();
+    times.sort_unstable();
+    assert!(times.windows(2).filter(|pair| pair[1] == pair[0] + 1).count() < times.len() / 2);
+    Ok(())
+}
+
+#[test]
+fn what_arrives_during_a_stop_is_kept() -> Result<()> {
+    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let (mut server, spool) = (server(&testbed.gateway, directory.path(), 0, "")?, directory.path().join("spool"));
+    create_stream(&testbed.gateway, URL, Default::default())?;
+    let mut first = gateway(&testbed, URL, &spool)?;
+    load(0, 100, 1).run(&testbed.terminals)?;
+    wait_for_delivery(&first, 100)?;
+    // Messages in flight make the stop take its three seconds.
+    server.signal(Signal::SIGSTOP)?;
+    Load { count: 100, ..load(0, 10_000, 1) }.run(&testbed.terminals)?;
+    first.account_when(|account| account.sum(|flow| flow.offered) == 200)?;
+    first.process.signal(Signal::SIGTERM)?;
+    first.process.wait_until_ready(|process| process.log().contains("stopping"))?;
+    std::thread::sleep(Duration::from_millis(200));
+    Load { count: 2000, ..load(0, 10_000, 1) }.run(&testbed.terminals)?;
+    first.process.wait()?;
+    server.signal(Signal::SIGCONT)?;
+    let second = gateway(&testbed, URL, &spool)?;
+    second.account_when(|account| account.is_at_rest() && account.sum(|flow| flow.swept) == 0)?;
+    assert_each_once(&read_stream(&testbed.gateway, URL)?, 2200);
+    Ok(())
+}
+
+#[test]
+fn the_backend_is_down_while_the_broker_is_away_or_has_no_stream() -> Result<()> {
+    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let gateway = gateway(&testbed, URL, &directory.path().join("spool"))?;
+    let is_down = |words: &'static str| {
+        gateway.account_when(move |account| {
+            account.0["backends"][0]["down_reason"].as_str().is_some_and(|it| it.contains(words))
+        })
+    };
+    is_down("cannot be reached")?;
+    let _server = server(&testbed.gateway, directory.path(), 0, "")?;
+    Load { count: 10, ..load(0, 1000, 1) }.run(&testbed.terminals)?;
+    is_down("no stream")?;
+    create_stream(&testbed.gateway, URL, Default::default())?;
+    gateway.account_when(|account| account.0["backends"][0]["up"] == true).map(drop)
+}

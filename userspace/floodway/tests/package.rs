@@ -86,7 +86,7 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
     {
         assert!(copyright.contains(notice), "{notice}");
     }
-    assert!(!copyright.contains("etherparse"), "only tests use it");
+    assert!(!copyright.contains("anyhow"), "only tests use it");
     for script in ["postinst", "prerm", "postrm"] {
         let script = read(&format!("DEBIAN/{script}"))?;
         assert!(

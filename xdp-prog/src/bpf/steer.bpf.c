@@ -13,20 +13,31 @@
 #define MAX_PRIORITIES 64
 #define MAX_WORKERS 64
 #define MAX_PORTS (1 + MAX_BACKENDS)
-#define MAX_HOST_MACS (1 + MAX_PORTS)
+#define MAX_STATIONS 65536
 #define HUNG_NS 1000000000ll
 
-enum passed { PASSED_FRAGMENT, PASSED_OVERSIZE, PASSED_STRANGER, PASSED_MULTICAST, PASSED_HOST, PASSED_NO_WORKER };
+// Where the bridge has a MAC address. The bits below these are the set of backends whose port it is behind.
+#define STATION_TERMINALS (1 << MAX_BACKENDS)
+#define STATION_HOST (2 << MAX_BACKENDS)
+
+enum passed {
+	PASSED_FRAGMENT,
+	PASSED_OVERSIZE,
+	PASSED_STRANGER,
+	PASSED_MULTICAST,
+	PASSED_HOST,
+	PASSED_NO_WORKER,
+	PASSED_OTHER_PORT,
+};
 
 struct port {
 	__u32 ifindex, first_queue, queues, backends;
 };
 
 struct shared {
-	__u32 priorities, any_from, any_to, bridged, fail_closed;
+	__u32 priorities, any_from, any_to, bridged, fail_closed, has_other_ports;
 	struct port ports[MAX_PORTS];
 	__u32 mtu[2][MAX_BACKENDS];
-	__u64 host_macs[MAX_HOST_MACS + 1];
 	__u64 pulse[MAX_WORKERS];
 	__u16 backends_of_port[65536];
 };
@@ -70,6 +81,14 @@ struct {
 	__type(value, __u32);
 } sockets SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_STATIONS);
+	__type(key, __u64);
+	__type(value, __u32);
+} stations SEC(".maps");
+
 static __always_inline int pass(struct queue *queue, enum passed why)
 {
 	__sync_fetch_and_add(&queue->passed[why], 1);
@@ -92,9 +111,7 @@ static __always_inline __u32 only(__u32 set)
 	return 0xcd7ea84fb6935210ull >> ((set & -set) * 0x09af >> 12 & 15) * 4 & (MAX_BACKENDS - 1);
 }
 
-// The functions below are global so that the verifier checks their loops once, not on every path that leads there.
-
-// Port 0 faces the terminals.
+// Port 0 faces the terminals. It is global so that the verifier checks its loop once, not on every path to it.
 __noinline int port_of(__u32 ifindex)
 {
 	struct shared *all = nth(&shared, 0);
@@ -102,15 +119,6 @@ __noinline int port_of(__u32 ifindex)
 		if (all->ports[i].ifindex == ifindex)
 			return i;
 	return -1;
-}
-
-__noinline int is_host(__u64 mac)
-{
-	struct shared *all = nth(&shared, 0);
-	for (int i = 0; all && i < MAX_HOST_MACS && all->host_macs[i]; i++)
-		if (all->host_macs[i] == mac)
-			return 1;
-	return 0;
 }
 
 static __always_inline int has_hung(const struct shared *all, __u32 worker, __u64 now)
@@ -175,8 +183,15 @@ int steer(struct xdp_md *ctx)
 	// A device has room for one tag beyond its MTU.
 	if (len > MAX_MESSAGE || !whole || len - (packet.tags ? 14 + TAG_LEN : 14) > all->mtu[transmit][backend])
 		return pass(queue, PASSED_OVERSIZE);
-	if (bridged && is_host(packet.destination_mac))
-		return pass(queue, PASSED_HOST);
+	if (bridged) {
+		__u64 mac = packet.destination_mac;
+		__u32 *station = bpf_map_lookup_elem(&stations, &mac);
+		if (station && *station & STATION_HOST)
+			return pass(queue, PASSED_HOST);
+		// A bridge floods what it does not know, which only matters if it has ports that we do not send to.
+		if (station ? !(*station & (transmit ? STATION_TERMINALS : 1 << backend)) : all->has_other_ports)
+			return pass(queue, PASSED_OTHER_PORT);
+	}
 	__u64 now = bpf_ktime_get_coarse_ns();
 	int hung = has_hung(all, queue->worker, now) || has_hung(all, queue->owner[backend], now);
 	if (!served || (hung && !(all->fail_closed >> backend & 1)))

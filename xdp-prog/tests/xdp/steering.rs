@@ -7,6 +7,7 @@ use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
 use floodway_engine::settings::{Backend, any_address};
 use floodway_engine::{MAX_BACKENDS, MAX_MESSAGE, Passed, Router, Steer};
+use floodway_xdp::Station;
 use ipnet::IpNet;
 use std::time::Duration;
 
@@ -130,10 +131,23 @@ fn what_depends_on_the_host_passes_by_its_reason() {
     rig.program.set_mtu(0, Receive, 59);
     rig.program.set_mtu(0, Transmit, 60);
     assert_eq!(Direction::BOTH.map(|direction| rig.run(&frame(0), direction)), [Fate::Passed(Passed::Oversize), SHED]);
-    rig.program.set_host_macs(&[[6; 6], [0; 6], [4; 6]]);
-    assert_eq!(rig.run(&frame(0), Transmit), Fate::Passed(Passed::Host));
-    rig.program.set_host_macs(&[[2; 6]]);
-    assert_eq!(rig.run(&frame(0), Transmit), SHED);
+    rig.program.set_mtu(0, Receive, 60);
+    let (stations, other_port) = (rig.program.stations().unwrap(), Fate::Passed(Passed::OtherPort));
+    for (station, fates) in [
+        (Station::Host, [Fate::Passed(Passed::Host); 2]),
+        (Station::Terminals, [other_port, SHED]),
+        (Station::Backends(1), [SHED, other_port]),
+        (Station::Backends(2), [other_port; 2]),
+        (Station::OtherPort, [other_port; 2]),
+    ] {
+        stations.set([4; 6], station).unwrap();
+        assert_eq!(Direction::BOTH.map(|direction| rig.run(&frame(0), direction)), fates, "{station:?}");
+    }
+    stations.remove([4; 6]).unwrap();
+    for (has_other_ports, fate) in [(true, other_port), (false, SHED)] {
+        stations.set_other_ports(has_other_ports);
+        assert_eq!(rig.run(&frame(0), Transmit), fate);
+    }
 
     // A queue that was added later, another backend's port, and an interface that is no port.
     for (ifindex, queues, backends, fate) in [(1, 0, 1, LET_IN), (1, 1, 2, Fate::Ignored), (9, 1, 1, Fate::Ignored)] {

@@ -1,7 +1,12 @@
 //! Who holds most. The answer is kept up as queues grow, and mended by a hand that goes round as they drain.
 
-use super::{Chains, NONE};
+use super::{Chains, NONE, Queue};
 use crate::class::{Class, RETURNED, UNNAMED};
+
+/// How many of the longest queues are remembered.
+pub(super) const LONGEST: usize = 16;
+/// Up to this many queues are looked through at once.
+const FEW: usize = 1024;
 
 impl Chains {
     /// Whether `group` holds more than `times` what `other` does, for their weights.
@@ -18,7 +23,8 @@ impl Chains {
         if known.chain.len() > 0 && self.group_of(known.class) == group {
             return seated.fullest;
         }
-        seated.behind.first().or(seated.ready.first()).unwrap_or(NONE)
+        let in_lane = |lane: usize| self.groups[lane * self.groups_per_lane + group as usize].holder.ready.first();
+        seated.behind.first().or_else(|| self.lanes().find_map(in_lane)).unwrap_or(NONE)
     }
 
     #[inline(never)]
@@ -44,6 +50,37 @@ impl Chains {
         }
     }
 
+    /// The same, and remembers the longest queues among them.
+    pub(crate) fn survey(&mut self, steps: usize) {
+        for _ in 0..steps.min(self.queues.len()) {
+            self.refresh(1);
+            let queue = self.hand as u32;
+            let len = |queue: u32| self.queue(queue).chain.len();
+            if len(queue) > 0 && !self.longest.contains(&queue) {
+                let shortest = (0..LONGEST).min_by_key(|&at| len(self.longest[at])).expect("it is not empty");
+                if len(queue) > len(self.longest[shortest]) {
+                    self.longest[shortest] = queue;
+                }
+            }
+        }
+    }
+
+    /// Terminals' queues, the longest first. Among very many, only those that are known to be long.
+    pub(crate) fn longest(&self) -> Vec<&Queue> {
+        let mut known: Vec<u32> = if self.queues.len() <= FEW {
+            self.numbers().collect()
+        } else {
+            let groups = self.groups[..self.groups_per_lane].iter();
+            groups.map(|group| group.holder.fullest).chain(self.longest).collect()
+        };
+        known.sort_unstable();
+        known.dedup();
+        let is_terminals = |queue: &&Queue| queue.chain.len() > 0 && queue.class.group() != RETURNED;
+        let mut queues: Vec<&Queue> = known.into_iter().map(|queue| self.queue(queue)).filter(is_terminals).collect();
+        queues.sort_by_key(|queue| (std::cmp::Reverse(queue.chain.len()), queue.class.priority()));
+        queues
+    }
+
     /// The queue that holds most at a priority, if any terminal's message waits there.
     pub(crate) fn fullest(&mut self, priority: usize) -> Option<u32> {
         self.refresh(1);
@@ -57,7 +94,10 @@ impl Chains {
     /// The queue that should give way to a new message of `class`: one whose group, or failing that whose bucket,
     /// holds more than twice as much. The margin keeps equal sources from displacing each other for nothing.
     pub(crate) fn rival(&mut self, class: Class) -> Option<u32> {
-        let (own, group) = (self.find(class).unwrap_or(NONE), self.group_of(class));
+        let (mut own, group) = (self.find(class).unwrap_or(NONE), self.group_of(class));
+        if !self.occupied.is_empty() {
+            own = self.diverted_queues(class).chain([own]).max_by_key(|&own| self.queue(own).chain.len())?;
+        }
         let (own_len, mut neighbour) = (self.queue(own).chain.len(), self.fullest_in(group));
         // Most refusals are of a flood's own messages, so the hand need not move for each.
         if own_len > self.queue(neighbour).chain.len()

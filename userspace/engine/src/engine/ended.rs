@@ -106,6 +106,7 @@ impl Engine {
     pub(crate) fn put_back<M: Memory>(&mut self, frame: Frame, frames: &Frames<M>) {
         let link = self.links.view().of(&frame);
         let (class, message) = (link.class(), link.message(frame));
+        let group = self.source_of(&message, frames).group();
         if class.group() == RETURNED {
             self.whole.clear();
             frames.copy(&message, &mut self.whole);
@@ -113,6 +114,7 @@ impl Engine {
         }
         let chains = &mut self.sides[class.direction() as usize].chains;
         chains.sort();
+        chains.count_served(class.priority(), group, -1);
         chains.push(message.frame, class, || self.spooled.is_ahead_of(class));
     }
 }

@@ -45,15 +45,10 @@ impl Engine {
         self.spooled.backlog()
     }
 
-    /// From now on the sweeping priorities send nothing, and all that they hold goes to the spool.
-    pub fn close(&mut self) {
-        self.spooled.close();
-    }
-
-    /// Carries out some of the sweeping that is planned, and says whether more could be done at once.
+    /// Carries out some of the sweeping and expiry that is due, and says whether more could be done at once.
     #[inline]
     pub fn sweep<M: Memory>(&mut self, frames: &mut Frames<M>) -> bool {
-        self.spooled.sweeping() != 0 && self.sweep_step(frames)
+        self.expire(frames) | (self.spooled.sweeping() != 0 && self.sweep_step(frames))
     }
 
     fn sweep_step<M: Memory>(&mut self, frames: &mut Frames<M>) -> bool {
@@ -94,6 +89,7 @@ impl Engine {
     /// Copies a receive queue's oldest message into the open batch and frees its frame, if the spool takes it.
     pub(super) fn sweep_oldest<M: Memory>(&mut self, queue: u32, frames: &mut Frames<M>) -> bool {
         let side = &mut self.sides[RECEIVE];
+        let queue = side.chains.first_to_sweep(queue);
         let class = side.chains.queue(queue).class;
         if !self.spooled.takes(class.priority()) {
             return false;
@@ -150,13 +146,19 @@ impl Engine {
 
     /// Asks of each sweeping priority whether it is served well enough.
     pub(super) fn monitor<M: Memory>(&mut self, now: u64, frames: &mut Frames<M>) {
-        let (policy, closing) = (self.spooled.policy, self.spooled.closing() != 0);
+        let policy = self.spooled.policy;
         let due = now >= self.spooled.next_look;
         if due {
-            self.spooled.next_look = now + nanos(policy.interval);
+            self.spooled.next_look = now.saturating_add(nanos(policy.interval));
         }
         for priority in members(self.spooled.sweeping()) {
             self.spooled.tend(priority, now);
+            let closing = self.spooled.closing() >> priority & 1 != 0;
+            // What is swept during a move lands among older messages, so it waits unless the pool is pressed.
+            if !closing && !self.spooled.moving(priority).is_empty() {
+                self.spooled.plan(priority).clear();
+                continue;
+            }
             let idle = self.sides[RECEIVE].counts[priority].held == 0 && self.spooled.backlog() >> priority & 1 == 0;
             let unread = self.spooled.unread_for(priority, idle, now) >= UNREAD;
             if unread {
@@ -165,6 +167,9 @@ impl Engine {
             if closing || (unread && due) {
                 self.send_back(priority, frames);
                 self.plan(priority, [u32::MAX; 2]);
+            }
+            if self.spooled.reopen(priority) {
+                self.release_tails(priority);
             }
             if !due {
                 continue;
@@ -179,7 +184,7 @@ impl Engine {
         }
     }
 
-    fn returned_class(&self, priority: usize) -> Class {
+    pub(super) fn returned_class(&self, priority: usize) -> Class {
         Class::new(self.backend, Direction::Receive, priority, RETURNED, 0)
     }
 
@@ -214,7 +219,7 @@ impl Engine {
     fn send_back<M: Memory>(&mut self, priority: usize, frames: &mut Frames<M>) {
         let (class, mut count) = (self.returned_class(priority), 0);
         // Those whose batch is gone have nowhere to go, and would keep a closing engine waiting.
-        while self.spooled.closing() != 0
+        while self.spooled.closing() >> priority & 1 != 0
             && self.spooled.is_cut(priority)
             && let Some(queue) = self.sides[RECEIVE].chains.find(class)
             && let Some(frame) = self.sides[RECEIVE].chains.pop(queue)
@@ -245,12 +250,12 @@ impl Engine {
     /// Forgets the batches that are done, which may let tails take turns again.
     fn settle(&mut self, priority: usize) {
         if self.spooled.settle(priority) {
-            let backend = self.backend;
-            let clear = |bucket| {
-                !self.spooled.is_ahead_of(Class::new(backend, Direction::Receive, priority, RETURNED + 1, bucket))
-            };
-            self.sides[RECEIVE].chains.release_tails(priority, clear);
+            self.release_tails(priority);
         }
+    }
+
+    pub(super) fn release_tails(&mut self, priority: usize) {
+        self.sides[RECEIVE].chains.release_tails(priority, |key| !self.spooled.is_ahead_of(key));
     }
 
     /// Drops what has not yet returned of the batches that are `doomed`.

@@ -22,7 +22,10 @@ impl Spooled {
 
     /// Whether the first batch still has the messages that are in frames.
     pub(crate) fn can_take_back(&self, priority: usize) -> bool {
-        self.backlogs[priority].list.front().is_some_and(|batch| batch.body.is_some())
+        let backlog = &self.backlogs[priority];
+        // Those that were put back may not be its last. At a stop the mark allows for that.
+        let in_order = backlog.put_back == 0 || self.closing >> priority & 1 != 0;
+        in_order && backlog.list.front().is_some_and(|batch| batch.body.is_some())
     }
 
     /// Whether the first batch's messages in frames are all that is left of it.
@@ -45,6 +48,20 @@ impl Spooled {
         let body = backlog.list.front().and_then(|batch| batch.body.as_ref());
         let index = body.and_then(|body| body.records().position(|other| other == record)).unwrap_or(0) as u32;
         backlog.unfinished = Some(backlog.unfinished.map_or(index, |earlier| earlier.min(index)));
+    }
+
+    /// An [unfinished](Self::note_unfinished) message is at the front of its queue, to be sent again.
+    pub(crate) fn note_put_back(&mut self, priority: usize) {
+        self.backlogs[priority].put_back += 1;
+    }
+
+    /// The first returned message has been taken from its queue.
+    pub(crate) fn note_dequeued(&mut self, priority: usize) {
+        let backlog = &mut self.backlogs[priority];
+        if backlog.put_back == 1 {
+            backlog.unfinished = None;
+        }
+        backlog.put_back = backlog.put_back.saturating_sub(1);
     }
 
     /// A returned message has left. Says whether it was its batch's last.
@@ -81,7 +98,7 @@ impl Spooled {
         let backlog = &mut self.backlogs[priority];
         let first = backlog.first_id();
         while let Some(done) = backlog.list.pop_front_if(|batch| batch.summary.taken == batch.summary.messages) {
-            (backlog.cursor, backlog.unfinished) = (None, None);
+            (backlog.cursor, backlog.unfinished, backlog.put_back) = (None, None, 0);
             if let Some(body) = done.body {
                 *(if done.synced { &mut backlog.reading } else { &mut backlog.writing }) -= 1;
                 self.buffers.push(body);
@@ -110,8 +127,13 @@ impl Spooled {
     /// Moves the spool's mark forward, one request at a time.
     fn tell(&mut self, priority: usize, taken: u32) {
         let backlog = &mut self.backlogs[priority];
-        let id = backlog.first_id();
-        if backlog.told == backlog.confirmed && (id, taken) > backlog.told {
+        let (id, taken) = backlog.left_on_disk.map_or((backlog.first_id(), taken), |left| left.mark);
+        if backlog.told != backlog.confirmed || (id, taken) <= backlog.told {
+            return;
+        }
+        if backlog.awaits_copy() {
+            self.seal(priority);
+        } else {
             backlog.told = (id, taken);
             self.requests.push_back((priority, Request::Advance { id, taken }));
         }

@@ -3,7 +3,8 @@
 use super::{OWN_BUFFERS, RETRY, Spooled, Swept};
 use crate::account::Reason;
 use crate::batch::{Record, Report, Request, Summary};
-use crate::class::{Class, members};
+use crate::class::{BUCKETS, Class, members};
+use crate::gate::MAIN_LANE;
 use std::ops::RangeInclusive;
 
 impl Spooled {
@@ -14,7 +15,8 @@ impl Spooled {
             .map(|&summary| Swept { summary, synced: true, lent: false, cut: false, body: None })
             .collect();
         // Whose messages they are is not known without reading them, so every source waits for them all.
-        backlog.last_batch.fill(next_id - 1);
+        backlog.last_batch[..BUCKETS].fill(next_id - 1);
+        backlog.last_of_lane[MAIN_LANE] = next_id - 1;
         backlog.next_id = next_id;
         backlog.told = (backlog.first_id(), batches.first().map_or(0, |batch| batch.taken));
         backlog.confirmed = backlog.told;
@@ -29,11 +31,14 @@ impl Spooled {
             let borrowed = |priority: usize| self.backlogs[priority].writing.saturating_sub(OWN_BUFFERS);
             backlog.writing < OWN_BUFFERS || members(self.sweeping).map(borrowed).sum::<usize>() < self.shared_buffers
         };
-        self.sweeping >> priority & 1 != 0 && (backlog.open.is_some() || (!backlog.refusing && has_buffer()))
+        self.sweeping >> priority & 1 != 0
+            && (backlog.open.is_some() || (!backlog.refusing && !self.disk_failed && has_buffer()))
     }
 
+    /// Adds a message to the open batch, under the key of its queue.
     pub(crate) fn append(&mut self, class: Class, record: Record<'_>) {
         let backlog = &mut self.backlogs[class.priority()];
+        backlog.note_swept(class.lane(self.backend), class.bucket(), record.bytes);
         let batch = backlog.open.get_or_insert_with(|| {
             let mut batch = self.buffers.pop().expect("there is a buffer for every allowed use");
             batch.reset(backlog.next_id);
@@ -41,7 +46,6 @@ impl Spooled {
             batch
         });
         batch.push(record);
-        backlog.last_batch[class.bucket()] = backlog.next_id;
         self.backlog |= 1 << class.priority();
         if !batch.fits(self.longest) {
             self.seal(class.priority());
@@ -65,7 +69,7 @@ impl Spooled {
             self.seal(priority);
         }
         let backlog = &mut self.backlogs[priority];
-        if backlog.retry.is_some_and(|retry| now >= retry) {
+        if !self.disk_failed && backlog.retry.is_some_and(|retry| now >= retry) {
             let mut any = false;
             for (at, batch) in backlog.list.iter_mut().enumerate().filter(|(_, batch)| !batch.synced) {
                 any = true;

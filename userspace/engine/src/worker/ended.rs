@@ -6,13 +6,15 @@ use crate::frame::{Frame, MAX_MESSAGE, Memory};
 use crate::packet::Packet;
 
 impl<M: Memory> Worker<M> {
-    /// From now on no two messages get the same arrival time, which makes it fit to name them by.
+    /// From now on no two messages get the same arrival time, which makes it fit to name them by. That holds across
+    /// workers, as each uses only every nth nanosecond.
     pub fn stamp_apart(&mut self) {
-        self.last_stamp = Some(0);
+        self.last_stamp = Some(self.index as u64);
     }
 
     pub(super) fn stamp(&mut self, now: u64) -> u64 {
-        self.last_stamp = self.last_stamp.map(|last| now.max(last + 1));
+        let (index, workers) = (self.index as u64, self.workers as u64);
+        self.last_stamp = self.last_stamp.map(|last| (now.max(last + 1) - index).next_multiple_of(workers) + index);
         self.last_stamp.unwrap_or(now)
     }
 

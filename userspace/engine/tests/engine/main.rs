@@ -4,6 +4,7 @@ mod allocation;
 mod disk;
 mod fairness;
 mod frames;
+mod lanes;
 mod model;
 mod pace;
 mod ram;

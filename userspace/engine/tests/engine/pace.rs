@@ -95,7 +95,8 @@ fn all_engines_share_the_pace_toward_terminals() {
     let mut settings = settings(2, 4096, Rate::Unlimited);
     settings.terminals_rate = Rate::Messages(20_000.0);
     settings.backends.push(backend(1, 2, 4096, Rate::Unlimited));
-    let mut rig = Rig::with_layout(settings, Layout { reserves: vec![1; 2], owners: vec![vec![0, 1], vec![1]] });
+    let mut rig =
+        Rig::with_layout(settings, Layout { reserves: vec![1; 2], hand_off: 64, owners: vec![vec![0, 1], vec![1]] });
     let (mut random, mut sent) = (Rng::with_seed(1), 0);
     for _ in 0..20_000 {
         rig.now += MS / 20;

@@ -125,7 +125,7 @@ impl Rig {
 
     /// The first worker owns every engine.
     pub fn with_workers(settings: Settings, workers: usize) -> Self {
-        let layout = Layout { reserves: vec![RESERVE; workers], ..Layout::single(&settings, 0) };
+        let layout = Layout { reserves: vec![RESERVE; workers], hand_off: 2 * RESERVE, ..Layout::single(&settings, 0) };
         Self::with_layout(settings, layout)
     }
 

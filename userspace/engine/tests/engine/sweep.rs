@@ -218,3 +218,29 @@ fn quiet_terminals_may_together_have_most_of_the_pace_beside_a_backlog() {
     assert_near(quiet as f64, 16_000.0, 0.02);
     assert!(rig.account(1).delivered > 19_900);
 }
+
+#[test]
+fn an_interval_of_centuries_is_never_due_again() {
+    let (mut rig, mut disk) = sweeping(8192);
+    rig.settings.sweep.interval = Duration::from_secs(600 * 365 * 86_400);
+    rig.retune();
+    disk.run(&mut rig, 200 * MS);
+    rig.offer(2 * LIMIT as usize, request(1));
+    disk.run(&mut rig, 200 * MS);
+    assert_eq!(rig.account(1).swept, 0);
+}
+
+#[test]
+fn expiry_takes_many_queues_a_few_at_a_time_and_a_snapshot_still_finds_the_fullest() {
+    let mut settings = settings(1, 65_536, Rate::Unlimited);
+    settings.priorities[0].max_age = Some(Duration::from_secs(1));
+    let mut rig = Rig::new(settings);
+    (0..20_000).for_each(|terminal| _ = rig.offer_at(0, Note { terminal, ..request(0) }));
+    rig.offer(500, Note { terminal: 7, ..request(0) });
+    assert!(rig.audit()[0].holders[0].waiting >= 500);
+    rig.now += 2000 * MS;
+    rig.workers[0].tick(rig.now);
+    assert!((1..=1024).contains(&rig.dropped(0)));
+    rig.workers[0].each_engine(|engine, frames| while engine.sweep(frames) {});
+    assert_eq!(rig.dropped(0), 20_500);
+}

@@ -1,6 +1,6 @@
 //! Sixteen workers that stall at random, and feed one paced backend.
 
-use crate::rig::{MS, Note, RESERVE, Rig, assert_near, request, settings, sources};
+use crate::rig::{MS, Note, RESERVE, Rig, assert_near, reply, request, settings, sources};
 use fastrand::Rng;
 use floodway_engine::Direction::Receive;
 use floodway_engine::settings::Settings;
@@ -81,4 +81,26 @@ fn an_urgent_message_passes_all_that_waited_for_a_stalled_owner() {
     rig.deliver();
     assert_eq!(rig.account(1).delivered, 400 * (WORKERS as u64 - 1));
     rig.finish();
+}
+
+#[test]
+fn behind_a_stalled_owner_only_its_lesser_messages_are_shed() {
+    let mut rig = Rig::with_workers(settings(2, 16_384, Rate::Unlimited), 2);
+    for note in [request(1), request(0), reply(0)] {
+        (0..RESERVE + 100).for_each(|_| _ = rig.offer_at(1, note));
+    }
+    assert_eq!(rig.workers[1].shed(), [[vec![100, 100], vec![0, 0]]]);
+}
+
+#[test]
+fn no_two_workers_give_a_message_the_same_arrival_time() {
+    let mut rig = Rig::with_workers(settings(1, 16_384, Rate::Unlimited), 3);
+    rig.workers.iter_mut().for_each(|worker| worker.stamp_apart());
+    for worker in (0..3).cycle().take(300) {
+        rig.offer_at(worker, Note { terminal: worker as u16, ..request(0) });
+        rig.workers[worker].hand_off();
+    }
+    rig.workers[0].collect();
+    let frames = rig.dequeue(0, 0, Receive, 300);
+    assert_eq!(frames.iter().map(|(_, frame)| rig.workers[0].label(frame).1).collect::<HashSet<_>>().len(), 300);
 }

@@ -1,11 +1,13 @@
-//! The gateway's log, on stderr. No one kind of line can flood it.
+//! The gateway's log, on stderr. No one kind of line can flood it, and a reader that stalls holds nothing up.
 
 use floodway::config::plain;
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::io::Write;
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use tracing::Level;
 use tracing::callsite::Identifier;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -17,22 +19,57 @@ use tracing_subscriber::registry::LookupSpan;
 const LINES: u64 = 100;
 const PERIOD: Duration = Duration::from_secs(60);
 
+/// The most lines that wait for stderr. Beyond that they are dropped, and counted.
+const BUFFERED_LINES: usize = 4096;
+/// How long the last lines may take.
+const LAST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The way to the thread that writes to stderr, once the log has started, and what keeps that thread running.
+static WRITER: OnceLock<NonBlocking> = OnceLock::new();
+static GUARD: Mutex<Option<WorkerGuard>> = Mutex::new(None);
+
+/// A closed stderr is no reason to stop.
+fn write(line: &str) {
+    let _ = match WRITER.get() {
+        Some(writer) => writer.clone().write_all(line.as_bytes()),
+        None => std::io::stderr().write_all(line.as_bytes()),
+    };
+}
+
+/// Stderr, with a note wherever lines are missing.
+#[derive(Default)]
+struct Stderr {
+    dropped: usize,
+}
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        std::io::stderr().write_all(line)?;
+        let dropped = WRITER.get().map_or(0, |writer| writer.error_counter().dropped_lines());
+        match dropped - std::mem::replace(&mut self.dropped, dropped) {
+            0 => {}
+            lines => writeln!(std::io::stderr(), "({lines} later lines are left out, as nobody read the log)")?,
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 /// By place: when its period began, and the lines that it has had since.
 #[derive(Default)]
 struct RateLimit(Mutex<HashMap<Identifier, (Instant, u64)>>);
 
 impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for RateLimit {
     fn event_enabled(&self, event: &tracing::Event<'_>, _: Context<'_, S>) -> bool {
-        let mut places = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut places = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let place = places.entry(event.metadata().callsite()).or_insert((Instant::now(), 0));
         *place = if place.0.elapsed() > PERIOD { (Instant::now(), 1) } else { (place.0, place.1 + 1) };
         if place.1 == LINES + 1 {
             let left = PERIOD.saturating_sub(place.0.elapsed()).as_secs() + 1;
-            // A closed stderr is no reason to stop.
-            let _ = std::io::Write::write_all(
-                &mut std::io::stderr(),
-                format!("(a line has come {LINES} times, and is left out for the next {left} s)\n").as_bytes(),
-            );
+            write(&format!("(a line has come {LINES} times, and is left out for the next {left} s)\n"));
         }
         place.1 <= LINES
     }
@@ -73,8 +110,13 @@ where
     }
 }
 
+/// Starts a thread, which inherits the caller's capabilities and signal mask.
 pub fn start() {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let builder = NonBlockingBuilder::default().buffered_lines_limit(BUFFERED_LINES).thread_name("log");
+    let (writer, guard) = builder.finish(Stderr::default());
+    *GUARD.lock().unwrap_or_else(PoisonError::into_inner) = Some(guard);
+    let writer = WRITER.get_or_init(|| writer).clone();
+    let log = tracing_subscriber::fmt().with_writer(writer).with_target(false).log_internal_errors(false);
     // The NATS client would report every attempt to reconnect. The gateway says each trouble once.
     let targets = Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF);
     if is_journal() {
@@ -87,5 +129,14 @@ pub fn start() {
 /// Says why the command failed.
 pub fn last_word(error: &floodway::Error) {
     let level = if is_journal() { prefix(Level::ERROR) } else { "" };
-    format!("error: {error}").lines().for_each(|line| eprintln!("{level}{}", plain(line)));
+    format!("error: {error}").lines().for_each(|line| write(&format!("{level}{}\n", plain(line))));
+}
+
+/// Waits, not for long, until the last line is written.
+pub fn finish() {
+    let Some(guard) = GUARD.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
+    // On a thread, as the guard complains on stdout, which may be stuck too.
+    let (done, finished) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || drop((guard, done)));
+    let _ = finished.recv_timeout(LAST_PATIENCE);
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod check;
 mod doctor;
+mod health;
 mod init;
 mod live;
 mod log;
@@ -46,6 +47,12 @@ enum Command {
     Run { config: PathBuf },
     /// Run a capture through the engine, on its own clock and without root
     Replay(replay::Options),
+    /// Say in one line whether the gateway steers and its backends are up, and exit with 0 only then
+    Health {
+        /// Only this backend counts
+        #[arg(long, value_name = "NAME")]
+        backend: Option<String>,
+    },
     #[command(flatten)]
     Live(live::Command),
     /// Look into a spool
@@ -58,13 +65,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = execute(Arguments::parse()) else { return ExitCode::SUCCESS };
-    log::last_word(&error);
-    if matches!(error, Error::Config(_)) { EX_CONFIG.into() } else { ExitCode::FAILURE }
+    let status = execute(Arguments::parse()).unwrap_or_else(|error| {
+        log::last_word(&error);
+        if matches!(error, Error::Config(_)) { EX_CONFIG.into() } else { ExitCode::FAILURE }
+    });
+    log::finish();
+    status
 }
 
-fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
-    match command {
+fn execute(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
+    let outcome = match command {
+        Command::Health { backend } => return health::run(&socket, backend.as_deref()),
         Command::Init { preset } => output::print(preset.text()),
         Command::Check { config } => check::run(&config),
         Command::Doctor { config } => doctor::run(&config),
@@ -80,5 +91,6 @@ fn execute(Arguments { socket, command }: Arguments) -> Result<()> {
         Command::Man { directory } => std::fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(Arguments::command(), &directory))
             .map_err(Error::cannot(format!("write man pages into {}", directory.display()))),
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }

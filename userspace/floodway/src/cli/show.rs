@@ -2,7 +2,8 @@
 
 use crate::output::{list, print, print_json, table};
 use floodway::Result;
-use floodway::stats::{Backend, Flow, Reasons, Stats};
+use floodway::config::plain;
+use floodway::stats::{Backend, Flow, Reasons, Stats, Unreachable};
 use std::time::Duration;
 
 pub fn stats(stats: &Stats, json: bool) -> Result<()> {
@@ -39,12 +40,23 @@ pub fn seconds(seconds: f64) -> String {
     format!("{:.1?}", Duration::from_secs_f64(seconds))
 }
 
+/// For a backend that is down, how long and why.
+pub fn down(backend: &Backend) -> Option<String> {
+    Some(format!("down for {}: {}", seconds(backend.down_seconds?), backend.down_reason.as_ref()?))
+}
+
 fn backend(backend: &Backend) -> Vec<String> {
     let Backend { name, rate, idle, frames, .. } = backend;
     let mut text = format!(
         "{name}: rate {rate}{}, {idle} of {frames} frames idle\n",
         if backend.paused { ", paused" } else { "" }
     );
+    if let Some(down) = down(backend) {
+        text += &format!("{}\n", plain(&down));
+    }
+    for Unreachable { address, reason } in &backend.unreachable {
+        text += &format!("messages for {address} wait: {reason}\n");
+    }
     if let Some(age) = backend.swept_age() {
         let swept: u64 = backend.priorities.iter().map(|priority| priority.receive.swept).sum();
         let drain = backend.drain_seconds.map_or(String::new(), |drain| format!(", {} to drain", seconds(drain)));

@@ -1,21 +1,25 @@
 //! Looking into a running gateway, and changing it. A change is in force when its call returns.
 
-use super::Ending;
+mod news;
+mod states;
+mod survey;
+
+pub(super) use news::News;
+
 use super::clock::Clock;
 use super::crew::Crew;
-use super::news::News;
 use super::plan::Plan;
 use super::steering::Steering;
+use super::threads::Ending;
 use crate::config::{Rules, Saved, show_rate};
-use crate::stats::{self, Stats};
 use crate::{Config, Error, Result};
+use floodway_engine::Rate;
 use floodway_engine::settings::Settings;
-use floodway_engine::{Direction, Passed, Rate, Reason, Snapshot};
 use serde::{Deserialize, Serialize};
+use states::States;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A change to the rules. Conditions are written as in the config.
@@ -77,7 +81,12 @@ impl RuleHits {
 /// A handle on a running gateway, for any thread.
 #[derive(Clone)]
 pub struct Control {
+    /// Locked in this order. Only the first is held while a file is read or written, and a worker that waits for its
+    /// link depends only on the last.
+    edits: Arc<Mutex<()>>,
     state: Arc<Mutex<State>>,
+    /// None with `terminals.listen`, where the socket counts the strangers in its place.
+    steering: Arc<Mutex<Option<Steering>>>,
     crew: Arc<Crew>,
     clock: Clock,
     ending: Ending,
@@ -86,11 +95,14 @@ pub struct Control {
 struct State {
     config: Config,
     plan: Plan,
-    /// None with `terminals.listen`, where the socket counts the strangers in its place.
-    steering: Option<Steering>,
+    backends: States,
     strangers: Arc<AtomicU64>,
     /// For each rule and then for no rule, its hits under earlier tables.
     earlier_hits: Vec<u64>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn add(sums: &mut [u64], rows: impl IntoIterator<Item = Vec<u64>>) {
@@ -108,8 +120,11 @@ impl Control {
         ending: Ending,
     ) -> Self {
         let earlier_hits = vec![0; config.rules.list().len() + 1];
+        let backends = States::new(config.settings.backends.len());
         Self {
-            state: Arc::new(Mutex::new(State { config, plan, steering, strangers, earlier_hits })),
+            edits: Arc::default(),
+            state: Arc::new(Mutex::new(State { config, plan, backends, strangers, earlier_hits })),
+            steering: Arc::new(Mutex::new(steering)),
             crew,
             clock,
             ending,
@@ -117,47 +132,29 @@ impl Control {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        lock(&self.state)
+    }
+
+    fn steering(&self) -> MutexGuard<'_, Option<Steering>> {
+        lock(&self.steering)
     }
 
     pub(super) fn attach(&self) -> Result<()> {
-        self.state().steering.as_mut().map_or(Ok(()), |steering| steering.plug_all(&self.crew))
+        self.steering().as_mut().map_or(Ok(()), |steering| steering.plug_all(&self.crew))
     }
 
     pub(super) fn stop_steering(&self) {
-        self.state().steering.iter_mut().for_each(Steering::stop);
-    }
-
-    /// Logs what has begun or ended since the last time, and says when to look again.
-    pub(super) fn report(&self, news: &mut News) -> Duration {
-        // Asked before the state is locked, so that a hung worker holds up no command.
-        let engines = self.crew.ask_all(|worker| {
-            let mut engines = Vec::new();
-            worker
-                .core
-                .each_engine(|engine, _| engines.push((engine.backend(), engine.refused(), engine.swept_priorities())));
-            engines
-        });
-        if let Ok(engines) = engines {
-            let State { config, steering, .. } = &*self.state();
-            let shed = |backend, priority| {
-                let of =
-                    |steering: &Steering| Direction::BOTH.map(|direction| steering.shed(backend, direction, priority));
-                steering.iter().flat_map(of).sum()
-            };
-            news.review(&config.settings, &engines.concat(), shed);
-        }
-        Duration::from_millis(250)
+        self.steering().iter_mut().for_each(Steering::stop);
     }
 
     pub(super) fn detach(&self) {
-        self.state().steering.iter_mut().for_each(Steering::detach);
+        self.steering().iter_mut().for_each(Steering::detach);
     }
 
     /// It asks, and does not wait to be told: the kernel announces no change of queue count, and a lost carrier late.
     /// Says when to ask again, unless a worker suspects a link sooner.
     pub(super) fn follow_links(&self) -> Duration {
-        if let Some(steering) = &mut self.state().steering {
+        if let Some(steering) = &mut *self.steering() {
             steering.ports.iter().for_each(|port| drop(port.carrier.watcher.set(std::thread::current())));
             steering.follow_links(&self.crew);
         }
@@ -166,74 +163,42 @@ impl Control {
 
     /// Makes [`Gateway::wait`](super::Gateway::wait) stop the gateway.
     pub fn stop(&self) {
-        // If it is ending already, that reason stands.
-        let _ = self.ending.set(Ok(()));
+        self.ending.stop();
     }
 
-    pub fn stats(&self) -> Result<Stats> {
-        let State { config, plan, steering, strangers, .. } = &*self.state();
-        let answers = self.crew.ask_all(|worker| {
-            (worker.core.snapshots(), worker.tally(), worker.core.frames.idle(), worker.stats.clone())
-        })?;
-        let mut pool = stats::Pool { frames: plan.layout.frames(&config.settings), ..Default::default() };
-        let (mut snapshots, mut workers, mut kernel_dropped) = (Vec::<Snapshot>::new(), Vec::new(), 0);
-        for ((engines, tally, (cached, shared), worker), &cpu) in answers.into_iter().zip(&plan.cpus) {
-            pool.idle += cached + if workers.is_empty() { shared } else { 0 };
-            pool.in_rings += tally.lent;
-            pool.holding_messages += engines.iter().map(|engine| engine.held).sum::<u32>();
-            kernel_dropped += tally.kernel_dropped;
-            let backends = engines.iter().map(|engine| config.settings.backends[engine.backend].name.clone()).collect();
-            workers.push(stats::Worker { cpu, backends, ..worker });
-            snapshots.extend(engines);
-        }
-        for backend in 0..config.settings.backends.len() {
-            let engine =
-                snapshots.iter_mut().find(|engine| engine.backend == backend).expect("every backend has an engine");
-            for (priority, accounts) in engine.accounts.iter_mut().enumerate() {
-                for direction in Direction::BOTH {
-                    let shed = steering.as_ref().map_or(0, |steering| steering.shed(backend, direction, priority));
-                    accounts[direction as usize].add_lost(Reason::Shed, shed);
-                }
-            }
-        }
-        let interfaces = steering.iter().flat_map(|steering| &steering.ports).map(super::port::Port::stats).collect();
-        let passed = |why| match steering {
-            Some(steering) => steering.gauges().passed(why),
-            None if why == Passed::Stranger => strangers.load(Relaxed),
-            None => 0,
-        };
-        let stats = Stats::new(&config.settings, &snapshots, passed, self.clock.now());
-        Ok(Stats { kernel_dropped, workers, interfaces, pool, ..stats })
+    /// The same, and it then gives this error.
+    pub fn fail(&self, cause: impl Into<String>) {
+        self.ending.fail(cause.into());
+    }
+
+    pub(crate) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.ending.spawn(name, work).map(drop)
     }
 
     /// The rules in order, then the default priority.
     pub fn rules(&self) -> Result<Vec<RuleHits>> {
-        let State { config, steering, earlier_hits, .. } = &*self.state();
+        let State { config, earlier_hits, .. } = &*self.state();
         let mut hits = earlier_hits.clone();
-        add(
-            &mut hits,
-            self.crew
-                .ask_all(|worker| worker.core.hits().to_vec())?
-                .into_iter()
-                .chain(steering.iter().map(|steering| steering.program.hits())),
-        );
+        add(&mut hits, self.crew.ask_all(|worker| worker.core.hits().to_vec())?);
+        add(&mut hits, self.steering().as_ref().map(|steering| steering.program.hits()));
         Ok(RuleHits::rows(config, &hits))
     }
 
     /// Edits the rules and, with `save`, the config file. A bad edit changes neither.
     pub fn edit_rule(&self, edit: &RuleEdit, save: bool) -> Result<()> {
-        let state = &mut *self.state();
-        let rules = state.config.edited_rules(edit)?;
-        let saved = save.then(|| Saved::prepare(file_of(&state.config)?, edit)).transpose()?;
-        self.install(state, rules)?;
-        tracing::info!("the rule {:?} was edited; {} rules are in force", edit.name(), state.config.rules.list().len());
+        let _editing = lock(&self.edits);
+        let rules = self.state().config.edited_rules(edit)?;
+        let saved = save.then(|| Saved::prepare(&self.file()?, edit)).transpose()?;
+        let count = rules.list().len();
+        self.install(&mut self.state(), rules)?;
+        tracing::info!("the rule {:?} was edited; {count} rules are in force", edit.name());
         saved.map_or(Ok(()), Saved::commit)
     }
 
     /// Swaps the table, in XDP and in every worker. Each message is judged by the old one or the new one.
     fn install(&self, state: &mut State, rules: Rules) -> Result<()> {
         let table = Arc::new(rules.compile());
-        let shed = state.steering.as_mut().map(|steering| steering.program.set_table(&table)).transpose();
+        let shed = self.steering().as_mut().map(|steering| steering.program.set_table(&table)).transpose();
         let shed = shed.map_err(Error::cannot("give the rules to XDP"))?;
         let ranked = self.crew.ask_all(move |worker| worker.core.set_table(table));
         // A worker that has hung takes the table when it recovers, so the edit stands either way.
@@ -246,8 +211,9 @@ impl Control {
 
     /// Reads the config file again. Refuses the whole of it if it is wrong or changes what only a restart can.
     pub fn reload(&self) -> Result<()> {
+        let _editing = lock(&self.edits);
+        let mut new = Config::load(self.file()?)?;
         let state = &mut *self.state();
-        let mut new = Config::load(file_of(&state.config)?)?;
         if let Some(setting) = state.config.needs_restart(&new) {
             return Err(Error::Failure(format!("{setting} has changed, which takes a restart; nothing was reloaded")));
         }
@@ -257,6 +223,11 @@ impl Control {
         self.retune(state, new.settings)?;
         tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
         Ok(())
+    }
+
+    fn file(&self) -> Result<std::path::PathBuf> {
+        let path = self.state().config.path.clone();
+        path.ok_or_else(|| Error::Failure("this gateway's config did not come from a file".into()))
     }
 
     fn retune(&self, state: &mut State, settings: Settings) -> Result<()> {
@@ -302,10 +273,6 @@ impl Control {
 
 fn names(rules: &Rules) -> impl Iterator<Item = Option<&str>> {
     rules.list().iter().map(|rule| Some(rule.name.as_str())).chain([None])
-}
-
-fn file_of(config: &Config) -> Result<&std::path::Path> {
-    config.path.as_deref().ok_or_else(|| Error::Failure("this gateway's config did not come from a file".into()))
 }
 
 fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {

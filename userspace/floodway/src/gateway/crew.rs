@@ -1,19 +1,21 @@
 //! The workers' threads, and how other threads give them orders.
 
-use super::Ending;
+use super::threads::Ending;
 use super::worker::{Context, Worker};
 use crate::memory::Core;
 use crate::{Error, Result};
 use crossbeam_queue::SegQueue;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// How long a worker may take to answer before it counts as hung.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long it may take to end.
+const LAST_PATIENCE: Duration = Duration::from_secs(3);
 
 type Order = Box<dyn FnOnce(&mut Worker) + Send>;
 
@@ -87,7 +89,7 @@ impl Crew {
         Ok((Self { mailboxes, threads: Mutex::default() }, posts))
     }
 
-    /// Starts a pinned thread for each worker. One that panics ends the gateway.
+    /// Starts a pinned thread for each worker. One that panics ends the gateway, and tries to stop with the others.
     pub(super) fn start(
         &self,
         cpus: &[usize],
@@ -97,17 +99,18 @@ impl Crew {
         ending: &Ending,
     ) -> Result<()> {
         for (index, ((core, post), &cpu)) in cores.into_iter().zip(posts).zip(cpus).enumerate() {
-            let (worker, ending) = (Worker::new(index, core, post, context.clone()), ending.clone());
-            let thread = std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+            let (mut worker, guard) = (Worker::new(index, core, post, context.clone()), ending.clone());
+            let thread = ending.spawn(&format!("worker-{index}"), move || {
                 crate::host::keep_no_capabilities();
                 if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
                     tracing::warn!("worker {index} could not be pinned to CPU {cpu}");
                 }
-                if catch_unwind(AssertUnwindSafe(|| worker.run())).is_err() {
-                    let _ = ending.set(Err(Error::Failure(format!("worker {index} failed"))));
-                }
+                let name = format!("worker {index}");
+                // Most of its backlog is sound after a panic, and a second try is what gets that to the disk.
+                worker.is_broken = !(0..2).any(|_| guard.guard(&name, || worker.run()));
+                while !guard.guard(&name, || worker.obey_only()) {}
             });
-            let thread = thread.map_err(Error::cannot("start a worker")).inspect_err(|_| self.dismiss())?;
+            let thread = thread.inspect_err(|_| self.dismiss())?;
             self.threads().push(thread);
         }
         tracing::info!("workers on CPUs {cpus:?}");
@@ -136,25 +139,43 @@ impl Crew {
         self.ask_each(std::iter::repeat_n(question, self.mailboxes.len()))
     }
 
+    /// The same, where one that fails to answer must not keep the others' answers from being used.
+    pub(super) fn try_all<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        question: impl FnOnce(&mut Worker) -> T + Clone + Send + 'static,
+    ) -> Vec<Result<T>> {
+        self.try_each(patience, std::iter::repeat_n(question, self.mailboxes.len()))
+    }
+
     /// Puts one question to each worker.
     pub(super) fn ask_each<T: Send + 'static>(
         &self,
         questions: impl Iterator<Item = impl FnOnce(&mut Worker) -> T + Send + 'static>,
     ) -> Result<Vec<T>> {
+        self.try_each(PATIENCE, questions).into_iter().collect()
+    }
+
+    fn try_each<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        questions: impl Iterator<Item = impl FnOnce(&mut Worker) -> T + Send + 'static>,
+    ) -> Vec<Result<T>> {
         let mut answers = Vec::new();
         for (index, question) in questions.enumerate() {
-            if self.threads().get(index).is_none_or(JoinHandle::is_finished) {
-                return Err(Error::Failure(format!("worker {index} has stopped")));
-            }
             let (answer, receiver) = mpsc::sync_channel(1);
-            self.tell(index, move |worker| drop(answer.send(question(worker))));
+            if self.threads().get(index).is_some_and(|thread| !thread.is_finished()) {
+                self.tell(index, move |worker| drop(answer.send(question(worker))));
+            }
             answers.push(receiver);
         }
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience;
         let wait = |(index, answer): (usize, mpsc::Receiver<T>)| {
-            let answer = answer.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            answer.map_err(|_| {
-                Error::Failure(format!("worker {index} has not answered for {} seconds", PATIENCE.as_secs()))
+            answer.recv_timeout(deadline.saturating_duration_since(Instant::now())).map_err(|error| {
+                Error::Failure(match error {
+                    RecvTimeoutError::Timeout => format!("worker {index} has not answered for {patience:?}"),
+                    RecvTimeoutError::Disconnected => format!("worker {index} has stopped"),
+                })
             })
         };
         answers.into_iter().enumerate().map(wait).collect()
@@ -164,7 +185,11 @@ impl Crew {
     pub(super) fn dismiss(&self) {
         (0..self.mailboxes.len()).for_each(|worker| self.tell(worker, |worker| worker.dismissed = true));
         let threads = std::mem::take(&mut *self.threads());
-        // A panic has been reported already.
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        // One that hangs is left behind, and a panic has been reported already.
+        let deadline = Instant::now() + LAST_PATIENCE;
+        while !threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        threads.into_iter().filter(JoinHandle::is_finished).for_each(|thread| drop(thread.join()));
     }
 }

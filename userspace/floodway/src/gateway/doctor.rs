@@ -223,10 +223,12 @@ fn spool(findings: &mut Findings, config: &Config) {
             "choose another `sweep.directory`, or run: sudo install -d -m 700 -o \"$USER\" {}",
             word(&directory.to_string_lossy())
         );
+        let (verdict, effect) =
+            if nearest.is_dir() { (Verdict::Warning, ", so sweeping would wait") } else { (Verdict::Fatal, "") };
         return findings.note(
             "spool",
-            Verdict::Fatal,
-            format!("{nearest:?} is no folder that this user can write; {remedy}"),
+            verdict,
+            format!("{nearest:?} is no folder that this user can write{effect}; {remedy}"),
         );
     };
     let held: u64 = floodway_spool::list(directory).unwrap_or_default().iter().map(|queue| queue.bytes).sum();

@@ -1,5 +1,6 @@
 //! A backend on a thread of its own, as a worker's line: NATS, or a handler.
 
+use super::destinations::Condition;
 use super::hatch::{Hatch, Label, Outbox};
 use super::line::{Line, Need};
 use crate::memory::Core;
@@ -123,11 +124,15 @@ impl Line for Handover {
         if self.unheard > 0 || !self.staged.is_empty() { Need::Soon } else { Need::Nothing }
     }
 
+    fn condition(&mut self, backend: usize) -> Option<Condition> {
+        (backend == self.backend).then(|| Condition { down: self.hatch.down(), ..Condition::default() })
+    }
+
     fn is_waiting(&self) -> bool {
         self.hatch.open.load(Relaxed) && (self.lent_out() > 0 || self.hatch.posted.load(Relaxed))
     }
 
-    fn recall(&mut self, core: &mut Core) {
+    fn recall(&mut self, core: &mut Core, _: u64) {
         self.hatch.close();
         self.in_flight = 0;
         let mut lent: Vec<Frame> = self.lent.iter_mut().filter_map(Option::take).collect();

@@ -46,6 +46,8 @@ pub(crate) struct Hatch {
     /// The set of priorities that it is stuck on. They get no more, and what they have does not count as in flight.
     pub(crate) stuck: AtomicU64,
     closed: AtomicBool,
+    /// Why it takes nothing, if it has said.
+    trouble: Mutex<Option<String>>,
     bell: Bell,
 }
 
@@ -55,8 +57,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Hatch {
     pub(super) fn new(bell: Bell) -> Self {
-        let (inbox, outbox, posted, open, stuck, closed) = Default::default();
-        Self { inbox, outbox, posted, open, stuck, closed, bell }
+        let (inbox, outbox, posted, open, stuck, closed, trouble) = Default::default();
+        Self { inbox, outbox, posted, open, stuck, closed, trouble, bell }
     }
 
     /// Says whether the worker is to hand over messages. At first it does not.
@@ -64,6 +66,17 @@ impl Hatch {
         if self.open.swap(open, Relaxed) != open {
             self.bell.ring();
         }
+    }
+
+    /// Says why the backend is down, or that it is not.
+    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
+        *lock(&self.trouble) = trouble;
+    }
+
+    /// Why the backend is down, if it is.
+    pub(super) fn down(&self) -> Option<String> {
+        let trouble = self.trouble.try_lock().ok().and_then(|trouble| trouble.clone());
+        trouble.or_else(|| (!self.open.load(Relaxed)).then(|| "it is not ready yet".into()))
     }
 
     /// The worker is done with this hatch for good.

@@ -1,17 +1,20 @@
 //! What a worker's messages come in by and leave by.
 
+use super::destinations::Condition;
 use crate::memory::Core;
 use floodway_engine::settings::Settings;
-use floodway_engine::{Direction, Message};
+use floodway_engine::{Direction, Gate, Message};
 use std::os::fd::BorrowedFd;
 
 /// What a line needs of its worker, when the worker has nothing else to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Need {
     /// Nothing until its descriptor is readable.
     Nothing,
     /// Another look soon: messages are in flight, and nothing signals their end.
     Soon,
+    /// Another look at this time.
+    At(u64),
     Now,
 }
 
@@ -41,6 +44,11 @@ pub(super) trait Line: Send {
     /// How many messages it would take now. Nothing overtakes on a line, so this is about a batch at most.
     fn room(&mut self, now: u64) -> usize;
 
+    /// What decides on each request, if the line has such a thing. It is asked for once in each round.
+    fn gate(&mut self, _now: u64) -> Option<&mut dyn Gate> {
+        None
+    }
+
     /// Takes all of `messages`, which are no more than there was room for.
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>);
 
@@ -66,19 +74,22 @@ pub(super) trait Line: Send {
         Tally::default()
     }
 
+    /// What it knows of a backend's state, if that is for it to say.
+    fn condition(&mut self, _backend: usize) -> Option<Condition> {
+        None
+    }
+
     /// The settings have changed.
     fn retune(&mut self, _settings: &Settings) {}
-
-    /// The gateway is stopping, so nothing new is to come in.
-    fn wind_down(&mut self, _core: &mut Core, _now: u64) {}
 
     /// Whether a stopping gateway should wait for something that another thread is working on.
     fn is_waiting(&self) -> bool {
         false
     }
 
-    /// The gateway has waited long enough. Puts what is not delivered back in its chains, and takes no more.
-    fn recall(&mut self, _core: &mut Core) {}
+    /// The gateway has waited long enough. Puts what is not delivered back in its chains, and takes and receives no
+    /// more.
+    fn recall(&mut self, _core: &mut Core, _now: u64) {}
 
     /// Lets go of its port's device. The kernel may still write to the frames that it was lent.
     fn close(&mut self) {}

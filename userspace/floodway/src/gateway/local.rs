@@ -1,63 +1,50 @@
 //! A service on this host as a worker's line.
+//!
+//! The worker asks the kernel where each message would go, writes it to a TAP device, and asks again. A message counts
+//! as delivered once there is a sign that it reached a socket, and is taken back if it cannot have.
 
-mod lookout;
+mod arrival;
+mod gate;
+mod monitor;
+mod sockets;
 mod window;
 
-use super::clock::Clock;
-use super::crew::Bell;
-use super::line::Line;
+use super::destinations::Condition;
+use super::line::{Line, Need, Tally};
+use super::threads::Ending;
 use super::watch::Watch;
-use crate::host::{Links, Sockets, Tap};
+use crate::host::{DatagramsRead, Lookup};
 use crate::memory::Core;
 use crate::{Error, Result};
-use floodway_engine::settings::Backend;
-use floodway_engine::{BATCH, Direction, MAX_MESSAGE, Memory, Message, Reason};
-use lookout::Lookout;
+use arrival::Arrivals;
+use floodway_engine::settings::{Backend, Settings};
+use floodway_engine::{BATCH, Direction, Gate, Memory, Message, Rate};
+use gate::LocalGate;
+use monitor::{Host, Monitor};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use window::charge;
-
-/// What the worker and the lookout tell each other. Amounts are running totals of [`charge`].
-#[derive(Default)]
-struct Gate {
-    sent: AtomicU64,
-    messages: AtomicU64,
-    /// The worker may send up to `limit`, until the time when that is too old to trust.
-    limit: AtomicU64,
-    until: AtomicU64,
-    /// Messages wait for the gate.
-    wanted: AtomicBool,
-    /// The backend has a `rate`.
-    paced: AtomicBool,
-}
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) struct Local {
     backend: usize,
-    tap: Arc<Tap>,
-    gate: Arc<Gate>,
-    lookout: Watch,
-    /// The gate was shut when last asked.
-    shut: bool,
+    host: Arc<Host>,
+    gate: LocalGate,
+    arrivals: Arrivals,
+    _monitor: Watch,
 }
 
 impl Local {
-    pub(super) fn open(index: usize, backend: &Backend, interface: &str, clock: Clock, bell: Bell) -> Result<Self> {
-        let links = Links::open().map_err(Error::cannot("open a netlink socket"))?;
-        let tap = Tap::new(&links).map_err(Error::cannot(
-            "make a TAP device (`local` needs /dev/net/tun, and the tun and sch_ingress modules)",
-        ))?;
-        let target = links.named(interface).and_then(|target| tap.aim(&links, &target).map(|()| target));
-        let target = target.map_err(Error::cannot(format!(
-            "redirect to {interface:?} (`local` needs the cls_u32 and act_mirred modules)"
-        )))?;
-        let sockets = Sockets::open().and_then(|sockets| sockets.listening(&backend.ports).map(|_| sockets));
-        let sockets = sockets.map_err(Error::cannot("watch UDP sockets (`local` needs the udp_diag module)"))?;
-        let (tap, gate) = (Arc::new(tap), Arc::<Gate>::default());
-        gate.paced.store(backend.rate != floodway_engine::Rate::Unlimited, Relaxed);
-        let mut lookout =
-            Lookout::new(backend.clone(), gate.clone(), sockets, (tap.clone(), links, target), clock, bell);
-        Ok(Self { backend: index, tap, gate, lookout: Watch::start("lookout", move || lookout.round()), shut: true })
+    pub(super) fn open(index: usize, backend: &Backend, interface: &str, ending: &Ending) -> Result<Self> {
+        let mut monitor = Monitor::open(backend, interface)?;
+        let lookup = Lookup::open().map_err(Error::cannot("open a netlink socket"))?;
+        let datagrams_read = DatagramsRead::open().map_err(Error::cannot("read /proc/net/snmp"))?;
+        let host = monitor.host();
+        Ok(Self {
+            backend: index,
+            gate: LocalGate::new(host.clone(), lookup),
+            arrivals: Arrivals::new(datagrams_read),
+            host,
+            _monitor: Watch::start("local", ending, move || monitor.round())?,
+        })
     }
 }
 
@@ -66,39 +53,62 @@ impl Line for Local {
         (backend, direction) == (self.backend, Direction::Receive)
     }
 
-    fn room(&mut self, now: u64) -> usize {
-        let Gate { sent, limit, until, .. } = &*self.gate;
-        let left = if now < until.load(Acquire) { limit.load(Relaxed).saturating_sub(sent.load(Relaxed)) } else { 0 };
-        self.shut = left == 0;
-        BATCH.min(left.div_ceil(charge(MAX_MESSAGE)) as usize)
+    fn room(&mut self, _: u64) -> usize {
+        if self.host.is_ready() { BATCH.min(self.arrivals.room()) } else { 0 }
+    }
+
+    fn gate(&mut self, now: u64) -> Option<&mut dyn Gate> {
+        self.gate.begin(now);
+        Some(&mut self.gate)
     }
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
-        let (count, mut charged) = (messages.len() as u64, 0);
-        for message in messages.drain(..) {
-            let bytes = core.frames.memory.message(&message);
-            charged += charge(bytes.len());
-            let outcome = self.tap.write(bytes).map_err(|_| Reason::SendFailed);
-            core.complete(message.frame, outcome);
-        }
-        self.gate.messages.fetch_add(count, Relaxed);
-        self.gate.sent.fetch_add(charged, Release);
+        self.arrivals.prepare(self.gate.now());
+        let mut written = 0;
+        self.host.write_with(|tap| {
+            for (message, leaving) in messages.iter_mut().zip(self.gate.leaving()) {
+                if !tap.write(core.frames.memory.message_mut(message), leaving.keeps_mac()) {
+                    break;
+                }
+                written += 1;
+            }
+        });
+        self.arrivals.note_written(&mut self.gate, core, messages, written);
     }
 
     fn flush(&mut self, core: &mut Core) {
-        if self.shut
-            && core.engine(self.backend).is_some_and(|(engine, _)| engine.due(Direction::Receive).is_some())
-            && !self.gate.wanted.swap(true, Relaxed)
-        {
-            self.lookout.wake();
+        self.arrivals.review(&mut self.gate, core, self.host.is_ready());
+    }
+
+    fn need(&self) -> Need {
+        match self.gate.next_look().into_iter().chain(self.arrivals.next_look()).min() {
+            Some(time) => Need::At(time),
+            None => Need::Nothing,
         }
     }
 
     fn is_held_up(&self) -> bool {
-        self.shut && self.gate.wanted.load(Relaxed)
+        self.gate.next_look().is_some()
     }
 
-    fn retune(&mut self, settings: &floodway_engine::settings::Settings) {
-        self.gate.paced.store(settings.backends[self.backend].rate != floodway_engine::Rate::Unlimited, Relaxed);
+    fn tick(&mut self, core: &mut Core) -> Tally {
+        self.gate.tend(core.engine(self.backend).expect("the line is its owner's").0.lanes_in_use());
+        Tally::default()
+    }
+
+    fn condition(&mut self, backend: usize) -> Option<Condition> {
+        (backend == self.backend).then(|| self.gate.condition(self.arrivals.is_anything_read(self.gate.now())))
+    }
+
+    fn retune(&mut self, settings: &Settings) {
+        self.host.is_paced.store(settings.backends[self.backend].rate != Rate::Unlimited, Relaxed);
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.arrivals.next_look().is_some()
+    }
+
+    fn recall(&mut self, core: &mut Core, _: u64) {
+        self.arrivals.close(&mut self.gate, core);
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct Ordinary {
     frame: Vec<u8>,
     unsent: VecDeque<Message>,
     full_since: Option<Instant>,
+    /// What sockets that are closed had dropped.
+    overflowed_before: u64,
 }
 
 impl Ordinary {
@@ -84,6 +86,7 @@ impl Ordinary {
             frame: Vec::with_capacity(floodway_engine::batch::MAX_RECORD),
             unsent: VecDeque::with_capacity(BATCH),
             full_since: None,
+            overflowed_before: 0,
         })
     }
 
@@ -164,21 +167,22 @@ impl Line for Ordinary {
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        (self.next_look != u64::MAX).then(|| self.ready.0.as_fd())
+        Some(self.ready.0.as_fd())
     }
 
     fn tick(&mut self, _: &mut Core) -> Tally {
-        Tally { kernel_dropped: self.sockets.iter().map(|socket| u64::from(socket.overflowed())).sum(), lent: 0 }
+        let overflowed: u64 = self.sockets.iter().map(|socket| u64::from(socket.overflowed())).sum();
+        Tally { kernel_dropped: self.overflowed_before + overflowed, lent: 0 }
     }
 
-    fn wind_down(&mut self, core: &mut Core, now: u64) {
+    /// Whatever a socket still got would be neither stored nor counted, so the ports close.
+    fn recall(&mut self, core: &mut Core, now: u64) {
+        self.unsent.drain(..).for_each(|message| core.put_back(message.frame));
         for socket in 0..self.sockets.len() {
+            self.sockets[socket].stop_receiving();
             self.read(socket, LAST_READ, core, now);
         }
-        self.next_look = u64::MAX;
-    }
-
-    fn recall(&mut self, core: &mut Core) {
-        self.unsent.drain(..).for_each(|message| core.put_back(message.frame));
+        self.overflowed_before = self.tick(core).kernel_dropped;
+        self.sockets.clear();
     }
 }

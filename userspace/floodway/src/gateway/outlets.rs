@@ -1,18 +1,17 @@
 //! The lines and threads of the backends that are not on a wire.
 
-use super::clock::Clock;
+use super::Control;
 use super::crew::Crew;
 use super::handover::Handover;
 use super::hatch::Hatch;
 use super::line::Line;
 use super::local::Local;
 use super::ordinary::Ordinary;
-use super::{Control, Ending};
+use super::threads::Ending;
 use crate::config::Outlet;
 use crate::memory::Core;
 use crate::{Config, Error, Handler, Result, handler};
 use floodway_engine::{Layout, members};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::thread::JoinHandle;
@@ -43,7 +42,7 @@ impl Outlets {
         layout: &Layout,
         cores: &mut [Core],
         crew: &Crew,
-        clock: Clock,
+        ending: &Ending,
         mut handlers: Handlers,
     ) -> Result<Self> {
         let mut outlets = Self::default();
@@ -54,7 +53,7 @@ impl Outlets {
                 Outlet::Interface(_) => continue,
                 Outlet::Local => {
                     let interface = config.inlet.interface().expect("a local backend has one");
-                    let local = Local::open(index, backend, interface, clock, crew.bell(owner))?;
+                    let local = Local::open(index, backend, interface, ending)?;
                     outlets.lines.push((owner, Box::new(local)));
                     continue;
                 }
@@ -97,14 +96,13 @@ impl Outlets {
             crew.tell(owner, move |worker| worker.plug(None, vec![line]));
         }
         for (name, hatch, job) in self.jobs.drain(..) {
-            let (control, ending) = (control.clone(), ending.clone());
-            let thread = std::thread::Builder::new().name(name.clone()).spawn(move || {
-                if catch_unwind(AssertUnwindSafe(|| job(control))).is_err() {
+            let (control, guard, what) = (control.clone(), ending.clone(), format!("the backend {name:?}"));
+            self.threads.push(ending.spawn(&name, move || {
+                if !guard.guard(&what, || job(control)) {
+                    hatch.set_trouble(Some("it has panicked".into()));
                     hatch.set_open(false);
-                    let _ = ending.set(Err(Error::Failure(format!("the backend {name:?} panicked"))));
                 }
-            });
-            self.threads.push(thread.map_err(Error::cannot("start a backend's thread"))?);
+            })?);
         }
         Ok(())
     }

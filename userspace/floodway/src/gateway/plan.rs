@@ -12,6 +12,7 @@ pub(super) const MAX_QUEUES: u32 = 128;
 const RINGS: u32 = 32_768;
 const DEEPEST: u32 = 16_384;
 const SHALLOWEST: u32 = 1024;
+const LEAST_HAND_OFF: u32 = 256;
 
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
@@ -78,6 +79,8 @@ impl Plan {
             rings.sum::<u32>() + if worker == 0 { long } else { 0 }
         };
         let owners = config.settings.backends.iter().enumerate().map(owners).collect();
-        Self { layout: Layout { reserves: (0..cpus.len()).map(reserve).collect(), owners }, cpus, ports }
+        // Together they ride out as long a stall of an owner as a ring does of its own worker.
+        let hand_off = ports.first().map_or(0, |port| port.reserve / config.outlets.len() as u32).max(LEAST_HAND_OFF);
+        Self { layout: Layout { reserves: (0..cpus.len()).map(reserve).collect(), hand_off, owners }, cpus, ports }
     }
 }

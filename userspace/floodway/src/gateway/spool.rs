@@ -1,12 +1,15 @@
 //! Connects the engines to the spool.
 
 use super::crew::Crew;
+use super::threads::Ending;
+use super::watch::Watch;
 use crate::memory::Core;
 use crate::{Config, Error, Result};
 use floodway_engine::batch::{Report, Request};
 use floodway_engine::{Engine, Layout};
 use floodway_spool::{Handle, Listing, Spool};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Opens the spool, gives what it holds to the engines, and has its reports sent to their owners.
 pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &Arc<Crew>) -> Result<Option<Spool>> {
@@ -50,6 +53,17 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
     found.damage.iter().for_each(|damage| tracing::warn!("{damage}"));
     warn_of(&found.unconfigured);
     Ok(Some(spool))
+}
+
+/// Ends the gateway if one of the spool's threads panics.
+pub(super) fn watch(spool: &Spool, ending: &Ending) -> Result<Watch> {
+    let (handle, failure) = (spool.handle(), ending.clone());
+    Watch::start("spool-watch", ending, move || {
+        if handle.has_panicked() {
+            failure.fail("a thread of the spool panicked".into());
+        }
+        Duration::from_millis(250)
+    })
 }
 
 fn warn_of(unconfigured: &[Listing]) {

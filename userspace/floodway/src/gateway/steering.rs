@@ -1,5 +1,6 @@
 //! The XDP program and the ports that it is on, kept in step with the host's interfaces.
 
+use super::bridged::Requests;
 use super::crew::Crew;
 use super::line::Line;
 use super::plan::{MAX_QUEUES, Plan};
@@ -15,6 +16,7 @@ use floodway_engine::{Direction, FRAME_SIZE, Layout, Router, members};
 use floodway_xdp::{Gauges, Program};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Attaching resets some NICs, so a device that could not be served, and has not changed, is left alone this long.
@@ -28,6 +30,8 @@ pub(super) struct Steering {
     layout: Layout,
     mode: XdpMode,
     busy_poll: bool,
+    requests: Arc<Requests>,
+    is_stopped: bool,
     /// What was last logged about a port that cannot be wired again, so that it is said once.
     complaint: String,
 }
@@ -41,6 +45,7 @@ impl Steering {
         table: &Table,
         umem: Arc<Umem>,
         links: Links,
+        requests: Arc<Requests>,
     ) -> Result<Self> {
         let load = || {
             let mut program =
@@ -56,6 +61,8 @@ impl Steering {
             layout: plan.layout.clone(),
             mode: config.xdp_mode,
             busy_poll: config.busy_poll,
+            requests,
+            is_stopped: false,
             complaint: String::new(),
         })
     }
@@ -66,7 +73,7 @@ impl Steering {
 
     /// Starts steering on every port, the terminals' last, so that the way out is ready first.
     pub(super) fn plug_all(&mut self, crew: &Crew) -> Result<()> {
-        let links = self.survey()?;
+        let links = self.survey(true)?;
         let mut sockets: Vec<Vec<Socket>> = Vec::new();
         for (port, link) in links.into_iter().enumerate() {
             sockets.push(self.open(port, link, sockets.first().map(|first| &first[0]))?);
@@ -76,26 +83,33 @@ impl Steering {
 
     /// From now on traffic goes across the bridge.
     pub(super) fn stop(&mut self) {
-        (0..self.ports.len()).for_each(|port| self.program.set_port(port, 0, 0, 0, 0));
+        self.is_stopped = true;
+        (0..self.ports.len()).for_each(|port| self.program.clear_port(port));
+    }
+
+    /// Whether the terminals' messages are being steered.
+    pub(super) fn is_steering(&self) -> bool {
+        !self.is_stopped && self.ports[0].attachment.is_some() && self.ports[0].link.carrier
     }
 
     pub(super) fn detach(&mut self) {
         self.ports.iter_mut().for_each(|port| port.attachment = None);
     }
 
-    /// Finds the ports' devices, checks their bridge, and tells XDP which frames are the host's own.
-    fn survey(&self) -> Result<Vec<Link>> {
-        let all = self.links.all().map_err(Error::cannot("list the interfaces"))?;
+    /// Finds the ports' devices, and checks their bridge. Ports that join it later are no reason to stop.
+    fn survey(&self, is_start: bool) -> Result<Vec<Link>> {
+        let mut all = self.links.all().map_err(Error::cannot("list the interfaces"))?;
         let names: Vec<&str> = self.ports.iter().map(|port| port.plan.name.as_str()).collect();
-        let (ports, bridge) = host::bridged(&all, &names)?;
-        self.program.set_host_macs(&ports.iter().chain(&bridge).map(|link| link.mac).collect::<Vec<_>>());
-        Ok(ports.into_iter().cloned().collect())
+        all.retain(|link| is_start || link.bridge.is_some() || names.contains(&link.name.as_str()));
+        Ok(host::bridged(&all, &names)?.0.into_iter().cloned().collect())
     }
 
     fn open(&mut self, port: usize, link: Link, other: Option<&Socket>) -> Result<Vec<Socket>> {
         let port = &mut self.ports[port];
         port.link = link;
-        port.attach(&self.program, self.mode)?;
+        if port.attachment.is_none() {
+            port.attach(&self.program, self.mode)?;
+        }
         // Counted after attaching, which makes some drivers change it.
         let (receive, transmit) =
             self.links.queues(&port.plan.name).map_err(Error::cannot("count an interface's queues"))?;
@@ -128,7 +142,8 @@ impl Steering {
             );
             self.program.set_socket(queue, socket.as_fd()).map_err(Error::cannot("give a socket to XDP"))?;
             let (arriving, carrier, gauges) = (arriving(number), port.carrier.clone(), self.gauges().clone());
-            let place = Place { port: number, queue, ring, arriving, backends, carrier, gauges };
+            let samples = (number == 0 && self.ports.len() > 1).then(|| self.requests.clone());
+            let place = Place { port: number, queue, ring, arriving, backends, carrier, gauges, samples };
             lines[worker].push(Box::new(Wire::new(socket, place, self.umem.size() / FRAME_SIZE)));
         }
         crew.ask_each(lines.into_iter().map(|lines| move |worker: &mut Worker| worker.plug(Some(number), lines)))?;
@@ -177,13 +192,10 @@ impl Steering {
                 // A device that was moved to another namespace takes the program along.
                 port.attachment = None;
             }
-            let before = std::mem::replace(&mut port.link, now);
-            if (before.mac, before.controller) != (port.link.mac, port.link.controller) {
-                // For the host's addresses. A bridge that is being rebuilt is no reason to stop.
-                let _ = self.survey();
-            }
+            port.link = now;
             self.publish(&self.ports[number]);
             if replaced
+                && !self.is_stopped
                 && let Err(error) = self.rewire(number, crew)
                 && self.complaint != error.to_string()
             {
@@ -195,13 +207,19 @@ impl Steering {
 
     /// Gives a port new sockets, after its device has returned or its queues have changed.
     fn rewire(&mut self, number: usize, crew: &Crew) -> Result<()> {
-        let link = self.survey()?.swap_remove(number);
+        let link = self.survey(false)?.swap_remove(number);
         let state = (link.index, link.mtu, self.links.queues(&link.name).ok());
         if self.ports[number].failed.is_some_and(|(when, failed)| failed == state && when.elapsed() < RETRY) {
             return Ok(());
         }
-        self.program.set_port(number, 0, 0, 0, 0);
-        self.ports[number].attachment = None;
+        let port = &mut self.ports[number];
+        if link.index == port.link.index && !port.carrier.unbound.load(Relaxed) {
+            // The program stays, and counts what passes meanwhile.
+            self.program.set_port(number, link.index, port.queue_number(0), 0, port.plan.backends as u32);
+        } else {
+            self.program.clear_port(number);
+            port.attachment = None;
+        }
         crew.ask_all(move |worker| worker.unplug(number))?;
         let plugged = self.open(number, link, None).and_then(|sockets| self.plug(number, sockets, crew));
         self.ports[number].failed = plugged.is_err().then(|| (Instant::now(), state));

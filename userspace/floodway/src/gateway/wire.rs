@@ -1,5 +1,7 @@
 //! An AF_XDP socket as a worker's line.
+#![allow(unsafe_code)]
 
+use super::bridged::Requests;
 use super::line::{Line, Need, Tally};
 use crate::memory::{self, Core};
 use af_xdp::{Kick, Socket};
@@ -19,6 +21,8 @@ const ROUNDS: usize = 64;
 const SUSPECT: u32 = 4;
 /// For how many nanoseconds after a message more are expected.
 const EXPECTANT: u64 = 2_000_000;
+/// Nanoseconds between two samples of the MAC address that terminals send to.
+const SAMPLE_GAP: u64 = 2_000_000;
 
 /// Whether a port's link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
 /// second late and meanwhile drops whatever it is given.
@@ -43,6 +47,8 @@ pub(super) struct Place {
     pub backends: u64,
     pub carrier: Arc<Carrier>,
     pub gauges: Gauges,
+    /// On the terminals' port of a bridge, who wants to know the MAC addresses that they send to.
+    pub samples: Option<Arc<Requests>>,
 }
 
 pub(super) struct Wire {
@@ -56,6 +62,7 @@ pub(super) struct Wire {
     drops_in_a_row: u32,
     kernel_dropped: u64,
     last_arrival: u64,
+    next_sample: u64,
     /// Frames that are yet to be lent without XDP being told. In zero-copy, what it sheds and passes arrives in our
     /// frames too, so if it could use them all up, the interface would go deaf whenever a worker hangs.
     to_withhold: u32,
@@ -83,8 +90,11 @@ impl Ledger {
         self.len -= 1;
     }
 
-    fn reclaim(self) -> impl Iterator<Item = Frame> {
-        self.frames.into_ones().map(|index| Frame::reclaim(index as u32))
+    /// # Safety
+    /// The kernel has let go of the frames.
+    unsafe fn reclaim(self) -> impl Iterator<Item = Frame> {
+        // SAFETY: each frame here was lent and has not come back.
+        self.frames.into_ones().map(|index| unsafe { Frame::reclaim(index as u32) })
     }
 }
 
@@ -94,6 +104,7 @@ impl Wire {
         Self {
             to_withhold: if socket.is_zero_copy() { place.ring / 8 } else { 0 },
             last_arrival: 0,
+            next_sample: 0,
             socket: Some(socket),
             place,
             lent,
@@ -111,7 +122,7 @@ impl Wire {
         if self.place.ring - self.lent.len >= least
             && let Some(socket) = &mut self.socket
         {
-            let wanted = self.place.ring.saturating_sub(self.lent.len + core.handed_off()).min(socket.fill_room());
+            let wanted = (self.place.ring - self.lent.len).min(socket.fill_room());
             let mut filled = 0;
             while filled < wanted {
                 let frames = core.frames.take_in_order(wanted - filled).inspect(|frame| self.lent.enter(frame));
@@ -119,7 +130,8 @@ impl Wire {
                     break;
                 }
                 filled += frames.len() as u32;
-                socket.fill(frames.map(|frame| memory::address(frame.lend())));
+                // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
+                unsafe { socket.fill(frames.map(|frame| memory::address(frame.lend()))) };
             }
             let withheld = filled.min(self.to_withhold);
             self.to_withhold -= withheld;
@@ -142,12 +154,17 @@ impl Line for Wire {
         for _ in 0..ROUNDS {
             let Some(socket) = &mut self.socket else { break };
             let count = socket.receive(BATCH as u32, |packet| {
-                let message = core.frames.memory.received(packet);
+                // SAFETY: the RX ring names each lent frame once.
+                let message = unsafe { core.frames.memory.received(packet) };
                 self.lent.strike(&message.frame);
                 self.batch.push(message);
             });
             if count > 0 {
                 self.last_arrival = now;
+                if let Some(samples) = self.place.samples.as_ref().filter(|_| now >= self.next_sample) {
+                    self.next_sample = now + SAMPLE_GAP;
+                    samples.sample(core.frames.memory.message(&self.batch[0]));
+                }
                 // Now, while the headers are in the cache anyway.
                 self.batch.iter_mut().for_each(|message| finish_checksum(core.frames.memory.message_mut(message)));
                 core.receive(self.place.arriving, &mut self.batch, now);
@@ -177,12 +194,14 @@ impl Line for Wire {
 
     fn send(&mut self, core: &mut Core, messages: &mut Vec<Message>) {
         let socket = self.socket.as_mut().expect("a closed wire has no room");
-        socket.transmit(messages.drain(..).map(|message| {
+        let packets = messages.drain(..).map(|message| {
             // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
             core.frames.memory.prefetch(&message);
             self.in_flight.enter(&message.frame);
             memory::lend(message)
-        }));
+        });
+        // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
+        unsafe { socket.transmit(packets) };
     }
 
     fn flush(&mut self, core: &mut Core) {
@@ -193,7 +212,9 @@ impl Line for Wire {
         let kick = if needs_kick { socket.kick() } else { Ok(Kick::Done) };
         let dropped = if let Ok(Kick::Dropped(address)) = kick { address } else { None };
         socket.complete(|address| {
-            let (frame, lost) = (memory::reclaim(address), Some(address) == dropped);
+            // SAFETY: the completion ring names each sent frame once.
+            let frame = unsafe { memory::reclaim(address) };
+            let lost = Some(address) == dropped;
             self.drops_in_a_row = if lost { self.drops_in_a_row + 1 } else { 0 };
             self.in_flight.strike(&frame);
             if lost { core.complete(frame, Err(Reason::SendFailed)) } else { self.sent.push(frame) }
@@ -237,7 +258,10 @@ impl Line for Wire {
     }
 
     fn reclaim(self: Box<Self>, core: &mut Core) {
-        self.lent.reclaim().for_each(|frame| core.frames.free(frame));
-        self.in_flight.reclaim().for_each(|frame| core.complete(frame, Err(Reason::SendFailed)));
+        assert!(self.socket.is_none(), "only a closed wire gives its frames back");
+        // SAFETY: the socket is closed, and its queue has been bound again, which the kernel allows only after that.
+        let (lent, in_flight) = unsafe { (self.lent.reclaim(), self.in_flight.reclaim()) };
+        lent.for_each(|frame| core.frames.free(frame));
+        in_flight.for_each(|frame| core.complete(frame, Err(Reason::SendFailed)));
     }
 }

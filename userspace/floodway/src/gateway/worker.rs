@@ -1,7 +1,9 @@
 //! A pinned worker's loop.
 
+use super::bridged::{BridgeGate, Requests};
 use super::clock::Clock;
 use super::crew::Post;
+use super::destinations::Condition;
 use super::line::{Line, Need, Tally};
 use super::spool::Desk;
 use crate::memory::Core;
@@ -9,6 +11,7 @@ use floodway_engine::settings::Settings;
 use floodway_engine::{BATCH, Direction, Engine, Memory, Message, NO_LINK, members};
 use floodway_xdp::Gauges;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Nanoseconds between ticks, and so the longest sleep.
@@ -26,6 +29,9 @@ pub(super) struct Context {
     pub gauges: Option<Gauges>,
     pub spool: Option<Desk>,
     pub backends: usize,
+    /// The set of backends behind a bridge, and the way to the thread that watches it.
+    pub bridged: u64,
+    pub requests: Arc<Requests>,
 }
 
 /// The line by which one engine's messages leave in one direction.
@@ -48,11 +54,15 @@ pub(super) struct Worker {
     pub core: Core,
     pub stats: crate::stats::Worker,
     pub dismissed: bool,
+    /// It has panicked twice, and only answers orders.
+    pub is_broken: bool,
     index: usize,
     context: Context,
     post: Post,
     lines: Vec<Box<dyn Line>>,
     exits: Vec<Exit>,
+    /// By backend. They outlast the lines of a port.
+    bridge_gates: Vec<Option<BridgeGate>>,
     leaving: Vec<Message>,
     aside: Vec<Message>,
     next_tick: u64,
@@ -62,13 +72,20 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(index: usize, core: Core, post: Post, context: Context) -> Self {
+    pub(super) fn new(index: usize, mut core: Core, post: Post, context: Context) -> Self {
         let (lines, exits, leaving) = (Vec::new(), Vec::new(), Vec::with_capacity(BATCH));
         let stats = crate::stats::Worker::default();
+        let gate = |backend: usize| {
+            let is_own = context.bridged >> backend & 1 != 0 && core.engine(backend).is_some();
+            is_own.then(|| BridgeGate::new(backend, context.requests.clone()))
+        };
+        let bridge_gates = (0..context.backends).map(gate).collect();
         Self {
             core,
             stats,
             dismissed: false,
+            is_broken: false,
+            bridge_gates,
             index,
             context,
             post,
@@ -82,11 +99,22 @@ impl Worker {
         }
     }
 
-    pub(super) fn run(mut self) {
+    pub(super) fn now(&self) -> u64 {
+        self.context.clock.now()
+    }
+
+    pub(super) fn bridge_gate(&mut self, backend: usize) -> Option<&mut BridgeGate> {
+        self.bridge_gates[backend].as_mut()
+    }
+
+    pub(super) fn run(&mut self) {
+        // What a panic left half sent stays in the account as queued.
+        self.leaving.clear();
+        self.aside.clear();
         let mut now = self.context.clock.now();
         while !self.dismissed {
             let arrived = self.receive(now);
-            let sent = self.send(if arrived > 0 { self.context.clock.now() } else { now });
+            let sent = if arrived > 0 { self.send_as_long_as_received(now) } else { self.send(now) };
             let sweeping = self.sweep();
             if now >= self.next_tick {
                 self.tick(now);
@@ -117,14 +145,42 @@ impl Worker {
         received + collected
     }
 
+    /// After a reception that `began` at that time, sends for as long as it took. So a flood that the worker cannot
+    /// keep up with leaves it half its time to send, and is shed in XDP.
+    fn send_as_long_as_received(&mut self, began: u64) -> usize {
+        let mut now = self.now();
+        let until = now + (now - began);
+        let mut sent = 0;
+        loop {
+            let batch = self.send(now);
+            sent += batch;
+            if batch < BATCH {
+                return sent;
+            }
+            now = self.now();
+            if now >= until {
+                return sent;
+            }
+        }
+    }
+
     /// Sends at most one batch on each line.
     fn send(&mut self, now: u64) -> usize {
         let (mut sent, mut first) = (0, None);
         for (at, &exit) in self.exits.iter().enumerate() {
-            self.core.dequeue(exit.backend, exit.direction, exit.room(&mut self.lines, now), now, &mut self.leaving);
-            if self.leaving.is_empty() {
-                continue;
+            let room = exit.room(&mut self.lines, now);
+            let mut bridge_gate =
+                self.bridge_gates[exit.backend].as_mut().filter(|_| exit.direction == Direction::Receive);
+            let gate = match (&mut bridge_gate, self.core.engine(exit.backend)) {
+                (Some(gate), Some((engine, _))) => gate.begin(engine, now),
+                _ => self.lines[exit.line].gate(now),
+            };
+            match gate {
+                Some(gate) => self.core.dequeue_through(gate, exit.backend, room, now, &mut self.leaving),
+                None => self.core.dequeue(exit.backend, exit.direction, room, now, &mut self.leaving),
             }
+            let Some(last) = self.leaving.last() else { continue };
+            bridge_gate.into_iter().for_each(|gate| gate.note_sent(self.core.label(&last.frame).1));
             (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
             if let Some(detour) = exit.detour {
                 let memory = &self.core.frames.memory;
@@ -141,10 +197,10 @@ impl Worker {
     }
 
     fn sweep(&mut self) -> bool {
-        let (Some(desk), mut more) = (&self.context.spool, false) else { return false };
+        let mut more = false;
         self.core.each_engine(|engine, frames| {
             more |= engine.sweep(frames);
-            desk.submit(engine);
+            self.context.spool.iter().for_each(|desk| desk.submit(engine));
         });
         more
     }
@@ -153,6 +209,9 @@ impl Worker {
         self.next_tick = now + TICK;
         self.context.gauges.iter().for_each(|gauges| gauges.pulse(self.index, self.context.clock.monotonic(now)));
         self.core.tick(now);
+        self.core.each_engine(|engine, _| {
+            self.bridge_gates[engine.backend()].iter_mut().for_each(|it| it.tend(engine, now))
+        });
         self.tally();
         self.sweep();
     }
@@ -162,18 +221,32 @@ impl Worker {
         self.post.next_order().map(|order| order(self)).is_some()
     }
 
+    /// All that a broken worker does, so that the final account has what it holds.
+    pub(super) fn obey_only(&mut self) {
+        while !self.dismissed {
+            if !self.obey() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+
     /// Sleeps until a frame or an order arrives, the pace allows a message, or a tick is due.
     fn sleep(&mut self, now: u64) {
-        let mut until = match self.lines.iter().map(|line| line.need()).max() {
-            Some(Need::Now) => return,
-            Some(Need::Soon) => now,
-            _ => self.next_tick,
-        };
+        let mut until =
+            self.bridge_gates.iter().flatten().filter_map(BridgeGate::next_look).fold(self.next_tick, u64::min);
+        for line in &self.lines {
+            match line.need() {
+                Need::Now => return,
+                Need::Soon => until = now,
+                Need::At(time) => until = until.min(time),
+                Need::Nothing => {}
+            }
+        }
         for &exit in &self.exits {
             let due = self.core.engine(exit.backend).and_then(|(engine, _)| engine.due(exit.direction));
             until = until.min(due.filter(|_| exit.room(&mut self.lines, now) > 0).unwrap_or(u64::MAX));
         }
-        if self.core.handed_off() > 0 {
+        if self.core.has_unsent() {
             until = now;
         }
         if self.core.sleep() {
@@ -203,24 +276,36 @@ impl Worker {
         self.lines.iter_mut().for_each(|line| line.retune(settings));
     }
 
-    /// Whether nothing is on its way to an engine, and every engine is `done`.
-    pub(super) fn is_drained(&mut self, done: fn(&Engine) -> bool) -> bool {
-        let mut drained = self.receive(self.context.clock.now()) == 0 && self.core.handed_off() == 0;
-        self.core.each_engine(|engine, _| drained &= done(engine));
-        drained
+    /// By backend, what this worker knows of its state.
+    pub(super) fn conditions(&mut self) -> Vec<Option<Condition>> {
+        let now = self.now();
+        let condition = |backend: usize| match &self.bridge_gates[backend] {
+            Some(gate) => Some(gate.condition(now)),
+            None => self.lines.iter_mut().find_map(|line| line.condition(backend)),
+        };
+        (0..self.context.backends).map(condition).collect()
     }
 
-    pub(super) fn wind_down(&mut self) {
-        self.lines.iter_mut().for_each(|line| line.wind_down(&mut self.core, self.context.clock.now()));
-        self.core.each_engine(|engine, _| engine.close());
+    /// Whether `holds` is true of every engine. A broken worker is not waited for.
+    pub(super) fn all_engines(&mut self, holds: impl Fn(&Engine) -> bool) -> bool {
+        let mut all = true;
+        self.core.each_engine(|engine, _| all &= holds(engine));
+        all || self.is_broken
+    }
+
+    /// Whether nothing is on its way to an engine.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.is_broken || (self.receive(self.now()) == 0 && self.core.handed_off() == 0)
     }
 
     pub(super) fn has_delivered(&mut self) -> bool {
-        self.is_drained(Engine::has_delivered) && !self.lines.iter().any(|line| line.is_waiting())
+        let is_waiting = !self.is_broken && self.lines.iter().any(|line| line.is_waiting());
+        self.is_quiet() && self.all_engines(Engine::has_delivered) && !is_waiting
     }
 
     pub(super) fn recall(&mut self) {
-        self.lines.iter_mut().for_each(|line| line.recall(&mut self.core));
+        let now = self.now();
+        self.lines.iter_mut().for_each(|line| line.recall(&mut self.core, now));
     }
 
     /// Closes a port's lines, which XDP no longer steers to, after taking what they have received.

@@ -20,6 +20,8 @@ pub(crate) struct Link {
     pub carrier: bool,
     pub has_xdp: bool,
     pub controller: Option<u32>,
+    /// The device that it is stacked on, like a VLAN or a macvlan.
+    pub parent: Option<u32>,
     /// Its settings, if it is a bridge.
     pub bridge: Option<Bridge>,
 }
@@ -44,6 +46,7 @@ impl From<LinkMessage> for Link {
                         xdp.iter().any(|part| matches!(part, LinkXdp::Attached(mode) if *mode != XdpAttached::None))
                 }
                 LinkAttribute::Controller(index) => link.controller = Some(index),
+                LinkAttribute::Link(index) => link.parent = Some(index),
                 LinkAttribute::LinkInfo(infos) => {
                     link.bridge = infos.into_iter().find_map(|info| match info {
                         LinkInfo::Data(InfoData::Bridge(settings)) => Some(Bridge {
@@ -82,6 +85,17 @@ impl Links {
     /// The queues that an interface receives on, and sends on.
     pub(crate) fn queues(&self, name: &str) -> io::Result<(u32, u32)> {
         ethtool::queues(self.0.as_fd(), name)
+    }
+
+    /// Costs the same however many other interfaces there are, and follows a device that is renamed.
+    pub(crate) fn numbered(&self, index: u32) -> io::Result<Link> {
+        let mut request = LinkMessage::default();
+        request.header.index = index;
+        self.get(request, 0)?.pop().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    pub(super) fn socket(&self) -> &Socket {
+        &self.0
     }
 
     pub(super) fn change(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {

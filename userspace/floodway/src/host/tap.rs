@@ -15,6 +15,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0 };
 /// The first entry of u32's first table. Naming it lets the filter be replaced.
@@ -22,34 +24,43 @@ const FILTER: TcHandle = TcHandle { major: 0x8000, minor: 0x0800 };
 
 pub(crate) struct Tap {
     file: File,
-    index: u32,
+    index: AtomicU32,
 }
 
 impl Tap {
     /// Makes `floodway0`, or the next free name.
-    #[allow(unsafe_code)]
     pub(crate) fn new(links: &Links) -> io::Result<Self> {
         let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
+        let tap = Self { file, index: AtomicU32::new(0) };
+        tap.create(links).map(|()| tap)
+    }
+
+    pub(crate) fn index(&self) -> u32 {
+        self.index.load(Relaxed)
+    }
+
+    /// Makes the device, or makes it again after someone has deleted it.
+    #[allow(unsafe_code)]
+    pub(crate) fn create(&self, links: &Links) -> io::Result<()> {
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _ };
         let mut request = libc::ifreq { ifr_name: b"floodway%d\0\0\0\0\0\0".map(|byte| byte as _), ifr_ifru };
         // SAFETY: `request` is the structure that this call takes, and outlives it.
-        nix::errno::Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
+        nix::errno::Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
         let name: String = request.ifr_name.iter().map(|&byte| byte as u8 as char).take_while(|&c| c != '\0').collect();
-        let tap = Self { file, index: links.named(&name)?.index };
+        self.index.store(links.named(&name)?.index, Relaxed);
 
         let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
         // It fails only without IPv6, and then there is no address to prevent.
-        let _ = links.change(SetLink(tap.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
-        let mut qdisc = TcMessage::with_index(tap.index as i32);
+        let _ = links.change(SetLink(self.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
+        let mut qdisc = TcMessage::with_index(self.index() as i32);
         (qdisc.header.handle, qdisc.header.parent) = (INGRESS, TcHandle::INGRESS);
         qdisc.attributes.push(TcAttribute::Kind("ingress".into()));
-        links.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)?;
-        Ok(tap)
+        links.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)
     }
 
     fn setting(&self, attribute: LinkAttribute) -> LinkMessage {
         let mut message = LinkMessage::default();
-        message.header.index = self.index;
+        message.header.index = self.index();
         message.attributes.push(attribute);
         message
     }
@@ -72,7 +83,7 @@ impl Tap {
         let mut all = TcU32Selector::default();
         (all.flags, all.nkeys, all.keys) = (TcU32SelectorFlags::Terminal, 1, vec![TcU32Key::default()]);
         let options = [TcFilterU32Option::Selector(all), TcFilterU32Option::Action(vec![action])];
-        let mut filter = TcMessage::with_index(self.index as i32);
+        let mut filter = TcMessage::with_index(self.index() as i32);
         (filter.header.handle, filter.header.parent) = (FILTER, INGRESS);
         filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
         filter.attributes =

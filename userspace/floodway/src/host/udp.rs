@@ -39,6 +39,12 @@ impl UdpSocket {
         Ok(Self { fd, address, scope })
     }
 
+    /// From now on the kernel treats its port as closed. What has arrived can still be read.
+    pub(crate) fn stop_receiving(&self) {
+        // A connected socket hears only its peer. If there is no route to itself, it goes on until it is closed.
+        let _ = socket::connect(self.fd.as_raw_fd(), &SockaddrStorage::from(self.address));
+    }
+
     /// Datagrams that found its buffer full.
     #[allow(unsafe_code)]
     pub(crate) fn overflowed(&self) -> u32 {

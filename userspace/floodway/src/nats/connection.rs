@@ -69,6 +69,7 @@ pub(super) async fn connect(
             }
             Err(error) => complaints.raise(&format!("cannot be reached at {}: {error}", nats.servers.join(", "))),
         }
+        hatch.set_trouble(complaints.latest());
         tokio::time::sleep(RETRY).await;
     }
     None
@@ -86,6 +87,7 @@ struct Said {
     lines: HashSet<String>,
     /// When messages last had to wait.
     waiting: Option<Instant>,
+    latest: Option<String>,
 }
 
 impl Complaints {
@@ -107,7 +109,13 @@ impl Complaints {
 
     pub(super) fn raise(&self, trouble: &str) {
         self.warn(&format!("{trouble}; messages wait"));
-        self.said().waiting = Some(Instant::now());
+        let said = &mut *self.said();
+        (said.waiting, said.latest) = (Some(Instant::now()), Some(format!("NATS {}", plain(trouble))));
+    }
+
+    /// Why messages last had to wait.
+    pub(super) fn latest(&self) -> Option<String> {
+        self.said().latest.clone()
     }
 
     /// A message was stored.

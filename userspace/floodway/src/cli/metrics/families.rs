@@ -43,7 +43,11 @@ const FLOWS: [Family<Flow>; 7] = [
     ("inhibit_start_frames", Gauge, "Idle frames at which inhibit starts.", |flow| flow.inhibit_start.into()),
     ("inhibit_release_frames", Gauge, "Idle frames at which it is released.", |flow| flow.inhibit_release.into()),
 ];
-const BACKENDS: [Family<Backend>; 4] = [
+const BACKENDS: [Family<Backend>; 6] = [
+    ("backend_up", Gauge, "1 while a backend is up.", |backend| backend.up.into()),
+    ("backend_unreachable_addresses", Gauge, "Addresses that take nothing.", |backend| {
+        backend.unreachable.len() as f64
+    }),
     ("backend_frames", Gauge, "A backend's share of the pool.", |backend| backend.frames.into()),
     ("backend_idle_frames", Gauge, "The idle part of that share.", |backend| backend.idle.into()),
     ("backend_paused", Gauge, "1 while a backend is paused.", |backend| backend.paused.into()),
@@ -51,7 +55,7 @@ const BACKENDS: [Family<Backend>; 4] = [
 ];
 const SOURCES: [Family<floodway::stats::Source>; 3] = [
     ("source_waiting_messages", Gauge, "A source's messages that wait.", |source| source.waiting as f64),
-    ("source_served_messages", Counter, "Messages that left in its turns.", |source| source.served as f64),
+    ("source_served_messages", Counter, "Its messages that were sent on.", |source| source.served as f64),
     ("source_refused_messages", Counter, "Its messages refused or displaced.", |source| source.refused as f64),
 ];
 const WORKERS: [Family<Worker>; 4] = [

@@ -32,7 +32,9 @@ pub(super) struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     pub(super) fn new(config: &'a Config, output: Option<Writer>) -> Result<Self> {
         let layout = Layout::single(&config.settings, BATCH as u32);
-        let (_, mut cores) = memory::cores(&config.settings, &layout, &Arc::new(config.rules.compile()))?;
+        // SAFETY: a replay has no other pool.
+        #[allow(unsafe_code)]
+        let (_, mut cores) = unsafe { memory::cores(&config.settings, &layout, &Arc::new(config.rules.compile())) }?;
         Ok(Self {
             config,
             core: cores.remove(0),

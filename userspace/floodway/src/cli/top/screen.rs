@@ -100,6 +100,9 @@ impl View {
             let silence = format!("the gateway has not answered for {}", time(recent.silence().as_secs_f64()));
             return Line::styled(silence, self.paint(Color::Red, true).bold());
         }
+        if let Some(down) = crate::show::down(self.of(recent.now())).filter(|_| !self.transmit) {
+            return Line::styled(format!("{name} is {down}"), self.paint(Color::Red, true).bold());
+        }
         let terms: [fn(&Flow) -> u64; 3] = [|flow| flow.offered, |flow| flow.delivered, Flow::dropped_in_all];
         let [offered, delivered, dropped] = terms.map(|term| count(recent.rate(|stats| self.sum(stats, term))));
         let way = match (self.transmit, paused) {

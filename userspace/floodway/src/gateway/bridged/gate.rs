@@ -1,0 +1,190 @@
+//! A worker's gate for one backend behind a bridge. While messages are fresh and none is refused, it is not asked.
+
+use super::monitor::{Request, Requests};
+use crate::gateway::destinations::{Claim, Condition, Lanes, MAX_DESTINATIONS, Outage, Timing};
+use crate::host::{Mac, Unreachable};
+use floodway_engine::{Candidate, Engine, Envelope, Gate, LaneSet, Packet, Verdict};
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+/// In nanoseconds, like all that follow. A message that has waited this long has its MAC address checked.
+const OLD: u64 = 200_000_000;
+/// An answer about a MAC address is asked for again after the first, and no longer trusted after the second.
+const REFRESH: u64 = 200_000_000;
+const TRUST: u64 = 1_000_000_000;
+/// Linux sends one terminal an ICMP error a second, and a router takes three to miss a host.
+const CLOSED_PORT: Timing = Timing { verdict: 100_000_000, retry: 1_100_000_000 };
+const MISSING_HOST: Timing = Timing { verdict: 4_000_000_000, retry: 1_100_000_000 };
+/// How often held messages are looked at.
+const RETRY: u64 = 5_000_000;
+const STALLED: u64 = 500_000_000;
+/// A backend counts as up for this long after another of its destinations took a message.
+const ALIVE: u64 = 5_000_000_000;
+
+struct Refusing {
+    outage: Outage,
+    what: Unreachable,
+    since: u64,
+}
+
+#[derive(Default)]
+struct Neighbour {
+    mac: Option<Mac>,
+    asked: u64,
+    answered: u64,
+}
+
+pub(in crate::gateway) struct BridgeGate {
+    backend: usize,
+    requests: Arc<Requests>,
+    refusing: HashMap<SocketAddr, Refusing>,
+    neighbours: HashMap<IpAddr, Neighbour>,
+    lanes: Lanes<SocketAddr>,
+    /// Some destination has an outage, or is about to be rid of one.
+    has_outage: bool,
+    /// Until when all that waits is surely fresh.
+    fresh_until: u64,
+    /// When a message last left during an outage, and for where.
+    last_sent: Option<(u64, SocketAddr)>,
+    now: u64,
+    next_look: Option<u64>,
+}
+
+impl BridgeGate {
+    pub(in crate::gateway) fn new(backend: usize, requests: Arc<Requests>) -> Self {
+        Self {
+            backend,
+            requests,
+            refusing: HashMap::with_capacity(2 * MAX_DESTINATIONS),
+            neighbours: HashMap::with_capacity(2 * MAX_DESTINATIONS),
+            lanes: Lanes::new(),
+            has_outage: false,
+            fresh_until: 0,
+            last_sent: None,
+            now: 0,
+            next_look: None,
+        }
+    }
+
+    /// Starts a round of the worker's loop, and gives the gate if it must be asked.
+    #[inline]
+    pub(in crate::gateway) fn begin(&mut self, engine: &Engine, now: u64) -> Option<&mut dyn Gate> {
+        (self.now, self.next_look) = (now, None);
+        let may_be_old = now > self.fresh_until || engine.swept_priorities() != 0;
+        (may_be_old || self.has_outage || !self.lanes.is_empty()).then_some(self)
+    }
+
+    /// Takes the arrival time of the last message of a batch, which is of its least urgent priority.
+    #[inline]
+    pub(in crate::gateway) fn note_sent(&mut self, arrived: u64) {
+        self.fresh_until = arrived + OLD;
+    }
+
+    pub(in crate::gateway) fn next_look(&self) -> Option<u64> {
+        self.next_look
+    }
+
+    pub(in crate::gateway) fn note_mac(&mut self, address: IpAddr, mac: Option<Mac>, now: u64) {
+        if let Some(neighbour) = self.neighbours.get_mut(&address) {
+            (neighbour.mac, neighbour.answered) = (mac, now);
+        }
+    }
+
+    pub(in crate::gateway) fn note_refusal(&mut self, terminal: IpAddr, to: SocketAddr, what: Unreachable, now: u64) {
+        if self.refusing.len() >= MAX_DESTINATIONS && !self.refusing.contains_key(&to) {
+            self.refusing.retain(|to, _| self.lanes.of(*to).is_some());
+        }
+        let refusing = self.refusing.entry(to).or_insert(Refusing { outage: Outage::default(), what, since: now });
+        if !refusing.outage.is_on(now) {
+            refusing.since = now;
+        }
+        refusing.what = what;
+        let timing = if what == Unreachable::Port { CLOSED_PORT } else { MISSING_HOST };
+        self.has_outage |= refusing.outage.note_refusal(terminal, timing, now);
+    }
+
+    /// Frees lanes, and ends the outages whose probes were not refused.
+    pub(in crate::gateway) fn tend(&mut self, engine: &Engine, now: u64) {
+        if self.has_outage || !self.lanes.is_empty() {
+            self.lanes.release(engine.lanes_in_use(), now);
+            self.has_outage = false;
+            for Refusing { outage, .. } in self.refusing.values_mut() {
+                if let Some((_, true)) = outage.probe(now) {
+                    outage.note_arrival(now);
+                }
+                self.has_outage |= outage.is_on(now);
+            }
+        }
+    }
+
+    pub(in crate::gateway) fn condition(&self, now: u64) -> Condition {
+        let cause = |what: Unreachable| match what {
+            Unreachable::Port => "it answers with ICMP port unreachable",
+            Unreachable::Host => "a router answers with ICMP host unreachable",
+        };
+        let refusing = self.refusing.iter().filter(|(_, refusing)| refusing.outage.is_on(now));
+        let mut unreachable: Vec<_> = refusing.map(|(&to, refusing)| (to, cause(refusing.what))).collect();
+        unreachable.sort_unstable();
+        let is_alive = |(sent, to): (u64, SocketAddr)| now < sent + ALIVE && unreachable.iter().all(|it| it.0 != to);
+        let down = unreachable.first().filter(|_| !self.last_sent.is_some_and(is_alive));
+        Condition { down: down.map(|(to, cause)| format!("{to}: {cause}")), unreachable }
+    }
+
+    /// Gives an old message the MAC address that its destination has now. False while that is being found out.
+    fn readdress(&mut self, frame: &mut [u8], address: IpAddr, ip: usize) -> bool {
+        if self.neighbours.len() >= MAX_DESTINATIONS && !self.neighbours.contains_key(&address) {
+            self.neighbours.clear();
+        }
+        let neighbour = self.neighbours.entry(address).or_default();
+        if self.now >= neighbour.asked + REFRESH {
+            neighbour.asked = self.now;
+            self.requests.push(Request::resolve(self.backend, address, &frame[12..ip - 2]));
+        }
+        if self.now >= neighbour.answered + TRUST {
+            self.next_look = Some(neighbour.asked + REFRESH);
+            return false;
+        }
+        neighbour.mac.into_iter().for_each(|mac| frame[..6].copy_from_slice(&mac));
+        true
+    }
+}
+
+impl Gate for BridgeGate {
+    fn check(&mut self, candidate: Candidate<'_>) -> Verdict {
+        let now = self.now;
+        let is_old = now > candidate.arrived + OLD;
+        if !is_old && !self.has_outage && self.lanes.is_empty() {
+            return Verdict::Send;
+        }
+        let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
+        let (Envelope { from, to, .. }, ip) = (packet.envelope(), packet.ip());
+        if let Some(verdict) = self.lanes.keep_order(to, candidate.origin) {
+            return verdict;
+        } else if is_old && !self.readdress(candidate.frame, to.ip(), ip) {
+            return Verdict::Wait;
+        }
+        if let Some(Refusing { outage, .. }) = self.refusing.get_mut(&to) {
+            if outage.is_on(now) {
+                if outage.should_probe(&candidate, from.ip(), now) {
+                    self.requests.push_probe(self.backend, candidate.frame);
+                }
+                self.next_look = Some(now + RETRY);
+                return self.lanes.hold_destination(to, Claim::Stalled, candidate.origin, now);
+            } else if outage.has_arrived(&candidate) {
+                return Verdict::Delivered;
+            }
+        }
+        self.last_sent = Some((now, to));
+        Verdict::Send
+    }
+
+    fn stalled(&self) -> LaneSet {
+        let is_stalled = |refusing: &Refusing| refusing.outage.is_on(self.now) && self.now > refusing.since + STALLED;
+        self.lanes
+            .owners()
+            .filter(|(_, to)| self.refusing.get(to).is_some_and(is_stalled))
+            .map(|(lane, _)| lane)
+            .collect()
+    }
+}

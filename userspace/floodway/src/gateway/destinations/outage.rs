@@ -1,0 +1,120 @@
+//! A destination whose messages are seen not to arrive, and finding out when they do again.
+//!
+//! Nothing announces the end of such an outage, so a copy of a waiting message goes out now and then as a probe. The
+//! cause may also be a firewall that refuses only some terminals, so the others are probed without delay.
+
+use floodway_engine::Candidate;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::net::IpAddr;
+
+/// In nanoseconds, like all that follow. The least time between two probes, for limits on all of a host's ICMP.
+const PROBE_GAP: u64 = 10_000_000;
+/// An outage is forgotten when no message has waited for this long, as nothing could show its end.
+const FORGET: u64 = 5_000_000_000;
+/// A refusal this soon after another terminal got through is a firewall's. Refusals are then ignored for a while.
+const SOON: u64 = 2_000_000_000;
+const IGNORE: u64 = 60_000_000_000;
+const TERMINAL_BITS: usize = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::gateway) struct Timing {
+    /// How long a probe's fate takes to show.
+    pub verdict: u64,
+    /// The time between probes from terminals that were refused.
+    pub retry: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Probe {
+    /// Its original's arrival time, and a hash of its bytes.
+    message: (u64, u64),
+    terminal: IpAddr,
+    sent: u64,
+}
+
+#[derive(Default)]
+pub(in crate::gateway) struct Outage {
+    /// While it lasts, when a message was last held or refused.
+    last_held: Option<u64>,
+    timing: Timing,
+    /// A bit for each hash of a terminal that was refused.
+    refused: [u64; TERMINAL_BITS / 64],
+    last_refusal: u64,
+    probe: Option<Probe>,
+    /// The message whose copy has arrived.
+    arrived: Option<(u64, u64)>,
+    suspect_until: u64,
+    ignore_until: u64,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// It leaves out the MAC addresses, which may be rewritten.
+fn identity(candidate: &Candidate<'_>) -> (u64, u64) {
+    (candidate.arrived, hash(&candidate.frame[12..]))
+}
+
+impl Outage {
+    pub(in crate::gateway) fn is_on(&self, now: u64) -> bool {
+        self.last_held.is_some_and(|last| now < last + FORGET)
+    }
+
+    fn was_refused(&self, terminal: IpAddr) -> bool {
+        let bit = hash(terminal) as usize % TERMINAL_BITS;
+        self.refused[bit / 64] >> (bit % 64) & 1 != 0
+    }
+
+    /// A terminal's message has not arrived. Says whether there is an outage now.
+    pub(in crate::gateway) fn note_refusal(&mut self, terminal: IpAddr, timing: Timing, now: u64) -> bool {
+        if now < self.suspect_until {
+            (self.suspect_until, self.ignore_until) = (0, now + IGNORE);
+        }
+        if now < self.ignore_until {
+            return false;
+        }
+        if !self.is_on(now) {
+            self.refused = Default::default();
+        }
+        let bit = hash(terminal) as usize % TERMINAL_BITS;
+        self.refused[bit / 64] |= 1 << (bit % 64);
+        (self.last_held, self.last_refusal, self.timing, self.probe) = (Some(now), now, timing, None);
+        true
+    }
+
+    /// Notes that a message is held, and says whether a copy of it is to go out now.
+    pub(in crate::gateway) fn should_probe(&mut self, candidate: &Candidate<'_>, terminal: IpAddr, now: u64) -> bool {
+        self.last_held = Some(now);
+        let is_due = |gap: u64| now >= self.last_refusal + gap;
+        if self.probe.is_some() || !is_due(PROBE_GAP) || (!is_due(self.timing.retry) && self.was_refused(terminal)) {
+            return false;
+        }
+        self.start_probe(candidate, terminal, now);
+        true
+    }
+
+    /// A copy of this message goes out now.
+    pub(in crate::gateway) fn start_probe(&mut self, candidate: &Candidate<'_>, terminal: IpAddr, now: u64) {
+        self.probe = Some(Probe { message: identity(candidate), terminal, sent: now });
+    }
+
+    /// The terminal of the probe that is out, and whether its time is up.
+    pub(in crate::gateway) fn probe(&self, now: u64) -> Option<(IpAddr, bool)> {
+        self.probe.map(|probe| (probe.terminal, now >= probe.sent + self.timing.verdict))
+    }
+
+    /// The probe has arrived, which ends the outage.
+    pub(in crate::gateway) fn note_arrival(&mut self, now: u64) {
+        let Some(probe) = self.probe.take() else { return };
+        if self.is_on(now) && !self.was_refused(probe.terminal) {
+            self.suspect_until = now + SOON;
+        }
+        (self.last_held, self.arrived) = (None, Some(probe.message));
+    }
+
+    /// Whether this is the message whose copy has arrived. That is said once.
+    pub(in crate::gateway) fn has_arrived(&mut self, candidate: &Candidate<'_>) -> bool {
+        self.arrived.take_if(|message| message.0 == candidate.arrived && *message == identity(candidate)).is_some()
+    }
+}

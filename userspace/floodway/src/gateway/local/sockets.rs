@@ -1,0 +1,127 @@
+//! The service's sockets, each with its own window, and which of them gets a flow.
+
+use super::monitor::Host;
+use super::window::Window;
+use crate::host::{Level, Lookup, Route};
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+const MAX_SOCKETS: usize = 256;
+const FLOWS: usize = 4096;
+/// In nanoseconds, like all that follow. A new socket can take over a flow, so its look-up is trusted only so long.
+const FLOW_TRUST: u64 = 100_000_000;
+/// The least and most time between two looks at a full socket.
+const EAGER: u64 = 50_000;
+const PATIENT: u64 = 1_000_000;
+
+/// A datagram's source, and its destination after NAT.
+pub(super) type Flow = (SocketAddr, SocketAddr);
+
+pub(super) struct Socket {
+    pub window: Window,
+    /// One of its flows, by which it is found again.
+    pub flow: Flow,
+    pub next_look: u64,
+    pub last_used: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct KnownFlow {
+    hash: u64,
+    cookie: u64,
+    expires: u64,
+}
+
+pub(super) struct Sockets {
+    host: Arc<Host>,
+    lookup: Lookup,
+    /// In the order of their cookies.
+    all: Vec<Socket>,
+    flows: Box<[KnownFlow]>,
+    hasher: RandomState,
+}
+
+impl Sockets {
+    pub(super) fn new(host: Arc<Host>, lookup: Lookup) -> Self {
+        let flows = vec![KnownFlow::default(); FLOWS].into();
+        Self { host, lookup, all: Vec::with_capacity(MAX_SOCKETS), flows, hasher: RandomState::new() }
+    }
+
+    pub(super) fn route(&self, address: IpAddr) -> Route {
+        self.lookup.route(address, self.host.index.load(Relaxed))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Socket> {
+        self.all.iter()
+    }
+
+    fn position(&self, cookie: u64) -> Result<usize, usize> {
+        self.all.binary_search_by_key(&cookie, |socket| socket.window.level().cookie)
+    }
+
+    pub(super) fn get(&self, cookie: u64) -> Option<&Socket> {
+        self.position(cookie).ok().map(|at| &self.all[at])
+    }
+
+    pub(super) fn ask(&self, (from, to): Flow) -> Option<Level> {
+        let other = || Some(self.host.bound_to.load(Relaxed)).filter(|&other| other != 0);
+        self.lookup.socket(from, to, self.host.index.load(Relaxed)).or_else(|| self.lookup.socket(from, to, other()?))
+    }
+
+    /// The socket that would get a flow, with a level that is fresh enough.
+    pub(super) fn find(&mut self, flow: Flow, now: u64) -> Option<&mut Socket> {
+        let sender = self.host.depends_on_sender.load(Relaxed).then_some(flow.0);
+        let hash = self.hasher.hash_one((sender, flow.1));
+        let known = self.flows[hash as usize % FLOWS];
+        let known = (known.hash == hash && now < known.expires).then(|| self.position(known.cookie).ok()).flatten();
+        let at = match known.filter(|&at| now < self.all[at].next_look) {
+            Some(at) => at,
+            None => {
+                let level = self.ask(flow)?;
+                self.flows[hash as usize % FLOWS] = KnownFlow { hash, cookie: level.cookie, expires: now + FLOW_TRUST };
+                self.note(flow, level, now)
+            }
+        };
+        self.all[at].last_used = now;
+        Some(&mut self.all[at])
+    }
+
+    fn note(&mut self, flow: Flow, level: Level, now: u64) -> usize {
+        if self.position(level.cookie).is_err() && self.all.len() == MAX_SOCKETS {
+            let oldest = (0..MAX_SOCKETS).min_by_key(|&at| self.all[at].last_used);
+            self.all.remove(oldest.expect("it is full"));
+        }
+        let at = self.position(level.cookie).unwrap_or_else(|at| {
+            self.all.insert(at, Socket { window: Window::new(level), flow, next_look: 0, last_used: now });
+            at
+        });
+        // Messages that have their room but are not written yet would be forgotten.
+        if !self.all[at].window.has_unwritten() {
+            self.all[at].update(flow, level, now);
+        }
+        at
+    }
+
+    /// Reads a socket's level again. Gives the one before and the new one, or nothing if the socket has closed.
+    pub(super) fn look(&mut self, cookie: u64, now: u64) -> Option<(Level, Level)> {
+        let at = self.position(cookie).ok()?;
+        let (flow, before) = (self.all[at].flow, self.all[at].window.level());
+        let level = self.ask(flow);
+        match level.filter(|level| level.cookie == cookie) {
+            Some(level) => self.all[at].update(flow, level, now),
+            None => drop(self.all.remove(at)),
+        }
+        level.map(|level| (before, level))
+    }
+}
+
+impl Socket {
+    fn update(&mut self, flow: Flow, level: Level, now: u64) {
+        self.window.update(level, now);
+        let pause = if self.window.is_crowded(now) { EAGER } else { self.window.full_for(now) / 8 };
+        self.next_look = now + pause.clamp(EAGER, PATIENT);
+        self.flow = flow;
+    }
+}
