@@ -63,11 +63,12 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<u64> {
     rng.shuffle(&mut faults);
     let (faults, lasting) = (&faults[..rng.usize(2..=4)], rng.u64(..1500));
     println!("{faults:?} for {lasting} ms");
-    let mut start = |to: Host, bulk: u8| {
-        let classes = [class(URGENT), Class { weight: 9, terminals: 20, size: rng.usize(20..1200), ..class(bulk) }];
+    let mut start = |to: Host, urgent: u8, bulk: u8| {
+        let classes =
+            [Class::new(urgent, "ALARM"), Class { weight: 9, terminals: 20, size: rng.usize(20..1200), ..class(bulk) }];
         load(classes, to, rng.u64(2000..15_000), 1_000_000).start(&rig.testbed.terminals)
     };
-    let loads = [start(GATEWAY, 1)?, start(VIRTUAL, 2)?];
+    let loads = [start(GATEWAY, 0, 1)?, start(VIRTUAL, 2, 3)?];
     pause(rng.u64(..300));
     inflict(rig, faults, lasting, rng)?;
     pause(rng.u64(..300));
@@ -81,7 +82,7 @@ fn the_service_reads_all_that_is_counted_as_delivered_through_random_faults() ->
         Rig::start(Testbed::without_bridge()?, |spool| config("local = true", Some(spool), "[pool]\nring = 32768"))?;
     let _listener = rig.listen(514)?;
     rig.virtual_address("add")?;
-    let read = || (0..3).map(|class| rig.service.received(class)).sum::<u64>();
+    let read = || (0..4).map(|class| rig.service.received(class)).sum::<u64>();
     let (start, mut rounds, mut sent) = (Instant::now(), 0, 0);
     while rounds < 6 || start.elapsed() < Duration::from_secs(seconds) {
         sent += round(&rig, &mut rng).with_context(|| rig.gateway.process.log())?;

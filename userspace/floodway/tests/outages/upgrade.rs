@@ -22,20 +22,3 @@ fn a_released_spool_returns_whole_on_the_same_host_and_on_one_with_another_mac()
     }
     Ok(())
 }
-
-#[test]
-#[ignore]
-fn make_fixture() -> Result<()> {
-    let mut rig = Rig::local("100/s")?;
-    let _listener = rig.listen(514)?;
-    rig.gateway.run(&["pause"])?;
-    for n in 1..=3 {
-        rig.send(1, GATEWAY, 1000)?;
-        rig.wait_until_swept(1000 * n)?;
-    }
-    rig.resume()?;
-    rig.wait_for(1, 100)?;
-    rig.gateway.process.signal(nix::sys::signal::Signal::SIGKILL)?;
-    rig.gateway.process.wait()?;
-    output_of(std::process::Command::new("cp").arg("-r").arg(&rig.spool).arg("/tmp/killed-0.1.0")).map(drop)
-}
