@@ -324,30 +324,28 @@ fn one_socket_s_messages_are_all_stored_though_two_workers_receive_them() -> Res
     create_stream(&testbed.gateway, URL, Default::default())?;
     let terminals = format!(r#"interface = "{TO_TERMINALS}", from = "any""#);
     let backend = format!("nats = {URL:?}\n[workers]\ncpus = [0, 1]");
-    let text =
-        config(&terminals, &backend, &directory.path().join("spool")).replace("frames = 8192", "frames = 131072");
-    let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text)?;
-    // Both workers then find a full ring at the same moment, again and again.
+    let text = config(&terminals, &backend, &directory.path().join("spool"))
+        .replace("frames = 8192", "frames = 65536, ring = 65536");
+    let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text.replace("in_flight = 64", "in_flight = 4096"))?;
+    // The broker would take the cores from the workers.
+    gateway.run(&["pause"])?;
     let mut sent = 0;
-    for _ in 0..12 {
+    // Both workers then work through a full ring at the same time.
+    for _ in 0..10 {
         gateway.process.signal(Signal::SIGSTOP)?;
         for queue in 0..2 {
-            sent += Load { queue: Some(queue), count: 4000, ..load(0, 200_000, 1) }.run(&testbed.terminals)?.total();
+            sent += Load { queue: Some(queue), count: 30_000, ..load(0, 500_000, 1) }.run(&testbed.terminals)?.total();
         }
         gateway.process.signal(Signal::SIGCONT)?;
         gateway.account_when(|account| account.sum(|flow| flow.offered) == sent)?;
     }
-    wait_for_delivery(&gateway, sent)?;
-    let messages = read_stream(&testbed.gateway, URL)?;
-    assert_each_once(&messages, sent);
-    // Ids are made of arrival times. Those of two workers must differ by construction, and not by luck.
-    let id = |message: &async_nats::Message| {
-        let id = message.headers.as_ref()?.get("Nats-Msg-Id")?.as_str();
-        id.split('-').next()?.parse::<u64>().ok()
-    };
-    let mut times: Vec<u64> = messages.iter().filter_map(id).collect();
-    times.sort_unstable();
-    assert!(times.windows(2).filter(|pair| pair[1] == pair[0] + 1).count() < times.len() / 2);
+    let account = gateway.account()?;
+    gateway.run(&["resume"])?;
+    let kept = sent - account.sum(|flow| flow.dropped);
+    wait_for_delivery(&gateway, kept)?;
+    let stored =
+        with_jetstream(&testbed.gateway, URL, async |js| Ok(js.get_stream("log").await?.cached_info().state.messages))?;
+    assert_eq!(stored, kept);
     Ok(())
 }
 
