@@ -148,6 +148,17 @@ impl Engine {
         self.paused = paused;
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Whether any request waits, in memory or on disk.
+    #[inline]
+    pub fn has_requests(&self) -> bool {
+        let chains = &self.sides[Direction::Receive as usize].chains;
+        chains.ready() | self.spooled.backlog() != 0 || !chains.occupied().is_empty()
+    }
+
     /// The priorities that have a message to send.
     #[inline]
     fn waiting(&self, direction: Direction) -> u64 {

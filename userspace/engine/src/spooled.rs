@@ -94,7 +94,7 @@ impl Backlog {
 
     /// The next batch starts only once the spool has marked the last one done, so a crash repeats at most one.
     fn is_returnable(&self) -> bool {
-        let is_marked = |id: u64| self.confirmed.0 == id || self.left_on_disk.is_some();
+        let is_marked = |id: u64| self.confirmed.0 == id || self.left_on_disk.is_some() || self.is_mark_held();
         self.list.front().is_some_and(|Swept { summary, body, .. }| {
             body.is_some() && summary.taken + self.out < summary.messages && is_marked(summary.id)
         })

@@ -130,6 +130,11 @@ impl Turns {
         (self.current, self.left)
     }
 
+    /// Ends the current turn early.
+    pub(crate) fn pass<T>(&mut self, seats: &[Seat<T>]) {
+        self.used(seats, self.left);
+    }
+
     /// Counts messages against the current turn, and passes it on when it is used up.
     #[inline(always)]
     pub(crate) fn used<T>(&mut self, seats: &[Seat<T>], messages: u32) {

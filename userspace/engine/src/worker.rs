@@ -28,7 +28,8 @@ const COLLECT: u32 = 1024;
 pub struct Layout {
     /// For each worker, the most frames that it keeps outside the engines, as in its RX rings.
     pub reserves: Vec<u32>,
-    /// The most frames that a worker has on their way to the owner of one backend, in each direction.
+    /// The frames that a worker may always have on their way to the owner of one backend, in each direction. Beyond
+    /// those, all backends together may have as many again as its reserve.
     pub hand_off: u32,
     /// For each backend, the workers that have an engine for it.
     pub owners: Vec<Vec<usize>>,
@@ -46,6 +47,11 @@ impl Layout {
         if owners.contains(&worker) { worker } else { owners[worker % owners.len()] }
     }
 
+    /// The frames that a worker's hand-offs share beyond their own.
+    fn spare(&self, worker: usize) -> u32 {
+        if self.owners.iter().all(|owners| owners.contains(&worker)) { 0 } else { self.reserves[worker] }
+    }
+
     /// How many frames it takes for every engine, ring and cache to be full at once.
     pub fn frames(&self, settings: &Settings) -> u32 {
         let engines =
@@ -54,7 +60,8 @@ impl Layout {
             });
         let handed_off =
             self.owners.iter().map(|owners| 2 * self.hand_off * (self.reserves.len() - owners.len()) as u32);
-        engines.chain(handed_off).chain(self.reserves.iter().map(|reserve| reserve + CACHE)).sum()
+        let own = self.reserves.iter().enumerate().map(|(worker, reserve)| reserve + self.spare(worker) + CACHE);
+        engines.chain(handed_off).chain(own).sum()
     }
 }
 
@@ -76,6 +83,7 @@ pub struct Worker<M> {
     outgoing: Vec<Outgoing>,
     pending: u64,
     hand_off_limit: u32,
+    hand_off_spare: u32,
     workers: usize,
     strays: u64,
     /// The last arrival time, if each must differ.
@@ -109,6 +117,7 @@ impl<M: Memory> Worker<M> {
             outgoing: (0..2 * settings.backends.len()).map(|_| Outgoing::new(priorities)).collect(),
             pending: 0,
             hand_off_limit: layout.hand_off,
+            hand_off_spare: layout.spare(index),
             workers,
             strays: 0,
             last_stamp: None,

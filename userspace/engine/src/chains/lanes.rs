@@ -50,10 +50,12 @@ impl Chains {
         self.pop(queue).expect("a queue in use holds a message")
     }
 
-    /// Sends a queue to the end of its ring.
+    /// Passes on the turns of the queue that [has the turn](Self::next_in_turn), and of its group.
     pub(crate) fn skip_turn(&mut self, queue: u32) {
-        self.unseat(queue);
-        self.seat(queue);
+        let (lane, group) = self.ring_of(queue);
+        let level = lane * MAX_PRIORITIES + self.queue(queue).class.priority();
+        self.groups[group as usize].holder.ready.pass(&self.queues);
+        self.levels[level].groups.pass(&self.groups);
     }
 
     /// Appends a message to the queue with this key. If it starts the queue, `behind` says whether that is a tail.

@@ -27,17 +27,17 @@ impl Engine {
         members(self.spooled.sweeping()).any(|priority| self.spooled.is_writing(priority))
     }
 
-    /// Whether messages of a sweeping priority still wait in a closed engine's chains.
+    /// Whether messages that the disk would take still wait in a closed engine's chains.
     pub fn has_more_to_sweep(&self) -> bool {
         let chains = &self.sides[Direction::Receive as usize].chains;
         let is_waiting =
             |priority: usize| chains.ready() >> priority & 1 != 0 || chains.queues_at(priority).next().is_some();
-        members(self.spooled.closing()).any(is_waiting)
+        members(self.spooled.closing() & !self.spooled.refusing()).any(is_waiting)
     }
 
     /// Whether the disk refuses what a closed engine gives it.
     pub fn is_refused(&self) -> bool {
-        self.spooled.is_refusing()
+        self.spooled.refusing() != 0
     }
 
     /// A closed engine writes no more. Once the spool has answered every write, it sends what is not on disk.

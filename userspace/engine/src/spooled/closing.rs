@@ -1,7 +1,7 @@
 //! A stop: everything goes to the disk or, if the disk fails, to the backend after all.
 
 use super::{Spooled, Swept};
-use crate::class::members;
+use crate::class::{members, set_of};
 
 /// What a stop leaves of a priority on a disk that has failed.
 #[derive(Clone, Copy)]
@@ -26,9 +26,9 @@ impl Spooled {
         }
     }
 
-    /// Whether the spool's last word on any priority was a refusal.
-    pub(crate) fn is_refusing(&self) -> bool {
-        self.backlogs.iter().any(|backlog| backlog.refusing)
+    /// The priorities on which the spool's last word was a refusal.
+    pub(crate) fn refusing(&self) -> u64 {
+        set_of(self.backlogs.iter().map(|backlog| backlog.refusing))
     }
 
     /// Whether a batch is on its way to the disk.
@@ -46,7 +46,8 @@ impl Spooled {
         let position = (backlog.first_id(), backlog.surely_taken());
         let written = held == 0 && backlog.list.iter().all(|batch| batch.synced);
         let given_up = backlog.refusing || self.disk_failed;
-        backlog.confirmed >= position && backlog.out == 0 && !self.is_writing(priority) && (written || given_up)
+        let is_marked = backlog.confirmed >= position || backlog.is_mark_held();
+        is_marked && backlog.out == 0 && !self.is_writing(priority) && (written || given_up)
     }
 
     /// The ids of the batches that are not on disk.
@@ -83,6 +84,9 @@ impl Spooled {
         }
         let backlog = &mut self.backlogs[priority];
         let mut left = LeftOnDisk { messages: 0, mark: (backlog.first_id(), backlog.surely_taken()) };
+        if backlog.awaits_copy() {
+            left.mark = backlog.told;
+        }
         backlog.list.retain_mut(|batch| {
             if batch.synced {
                 left.messages += u64::from(batch.summary.messages - batch.summary.taken);

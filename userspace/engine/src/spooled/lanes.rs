@@ -39,10 +39,16 @@ impl Backlog {
         self.last_of_lane[lane] = self.next_id;
     }
 
-    /// Whether a moved message's copy has yet to reach a disk that takes it. Its original must stay until then.
-    pub(super) fn awaits_copy(&mut self) -> bool {
+    /// Whether a moved message's copy has yet to reach the disk. Its original must stay until then.
+    pub(super) fn awaits_copy(&self) -> bool {
         let is_open = self.moved_into == self.next_id && self.open.is_some();
-        !self.refusing && (is_open || self.find(self.moved_into).is_some_and(|batch| !batch.synced))
+        let at = self.list.binary_search_by_key(&self.moved_into, |batch| batch.summary.id);
+        is_open || at.is_ok_and(|at| !self.list[at].synced)
+    }
+
+    /// Whether the mark has to stay behind, as the disk refuses such a copy. Delivery then goes on without it.
+    pub(super) fn is_mark_held(&self) -> bool {
+        self.retry.is_some() && self.awaits_copy()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a worker has for engines that others own.
 //!
-//! Each backend and direction has its own limit, with frames of its own in the pool. So behind an owner that is slow,
+//! Each backend and direction has frames of its own in the pool, and all share some more. So behind an owner that is slow,
 //! only that backend's messages are shed, the least urgent first, and the RX rings stay stocked.
 
 use super::{Way, Worker};
@@ -40,12 +40,14 @@ impl<M: Memory> Worker<M> {
     ) {
         let route = route(classes[0].backend(), direction);
         let uncollected = self.exchange.uncollected(self.index, route);
+        let is_near_limit = self.outstanding(route) + classes.len() as u32 > self.hand_off_limit / 2;
+        let limit = self.hand_off_limit + if is_near_limit { self.spare_for(route) } else { 0 };
         let outgoing = &mut self.outgoing[route];
-        // The most urgent priority may use the whole limit, and the least urgent half.
+        // Half of the route's own frames are kept from the least urgent priority, and none from the most urgent.
         let step = self.hand_off_limit / 2 / (outgoing.chains.len() as u32 - 1).max(1);
         for (&class, message) in classes.iter().zip(messages) {
             let priority = class.priority();
-            if uncollected + outgoing.unsent < self.hand_off_limit - priority as u32 * step {
+            if uncollected + outgoing.unsent < limit - priority as u32 * step {
                 let links = self.links.view();
                 outgoing.chains[priority].push(links.label(message, class, now), links);
                 outgoing.waiting |= 1 << priority;
@@ -87,8 +89,18 @@ impl<M: Memory> Worker<M> {
 
     /// Frames on their way to other workers.
     pub fn handed_off(&self) -> u32 {
-        let routes = self.outgoing.iter().enumerate();
-        routes.map(|(route, outgoing)| outgoing.unsent + self.exchange.uncollected(self.index, route)).sum()
+        (0..self.outgoing.len()).map(|route| self.outstanding(route)).sum()
+    }
+
+    fn outstanding(&self, route: usize) -> u32 {
+        self.outgoing[route].unsent + self.exchange.uncollected(self.index, route)
+    }
+
+    /// The shared frames that other routes have not taken.
+    fn spare_for(&self, route: usize) -> u32 {
+        let others = (0..self.outgoing.len()).filter(|&other| other != route);
+        let taken = others.map(|other| self.outstanding(other).saturating_sub(self.hand_off_limit)).sum();
+        self.hand_off_spare.saturating_sub(taken)
     }
 
     /// By backend, direction and priority, the messages that it dropped because their owner was too far behind.

@@ -86,8 +86,8 @@ fn an_urgent_message_passes_all_that_waited_for_a_stalled_owner() {
 #[test]
 fn behind_a_stalled_owner_only_its_lesser_messages_are_shed() {
     let mut rig = Rig::with_workers(settings(2, 16_384, Rate::Unlimited), 2);
-    for note in [request(1), request(0), reply(0)] {
-        (0..RESERVE + 100).for_each(|_| _ = rig.offer_at(1, note));
+    for (note, room) in [(request(1), 2 * RESERVE), (request(0), RESERVE), (reply(0), 2 * RESERVE - 100)] {
+        (0..room + 100).for_each(|_| _ = rig.offer_at(1, note));
     }
     assert_eq!(rig.workers[1].shed(), [[vec![100, 100], vec![0, 0]]]);
 }

@@ -6,6 +6,9 @@
 mod fdb;
 mod gate;
 mod monitor;
+mod probes;
+mod requests;
 
 pub(super) use gate::BridgeGate;
-pub(super) use monitor::{Monitor, Requests};
+pub(super) use monitor::Monitor;
+pub(super) use requests::Requests;

@@ -36,25 +36,23 @@ impl Stop<'_> {
         let delivery = if self.has_failed { FAILED_DELIVERY } else { DELIVERY };
         self.wait_for(Worker::has_delivered, |elapsed| elapsed >= delivery);
 
-        let has_backend =
-            self.ask(|worker| worker.conditions().iter().flatten().any(|it| it.down.is_none())).contains(&true);
-        let is_stalled =
-            || self.spool.is_some_and(|spool| spool.stalled_for() >= if has_backend { STALL } else { DISK });
-        let is_written = |worker: &mut Worker| worker.all_engines(|engine| engine.has_swept() || engine.is_refused());
+        // The disk is given up early only if that loses nothing.
+        let could_deliver = || self.ask(Worker::could_deliver_unswept).concat();
+        let stall = || self.spool.map_or(Duration::ZERO, Spool::stalled_for);
+        let is_stalled = || stall() >= DISK || (stall() >= STALL && !could_deliver().contains(&false));
         // What a backend still holds keeps an engine from finishing, so an idle disk is enough.
-        let is_idle =
-            |worker: &mut Worker| worker.all_engines(|engine| !engine.is_writing() && !engine.has_more_to_sweep());
-        self.wait_for(move |worker| is_written(worker) || is_idle(worker), |elapsed| elapsed >= DISK || is_stalled());
+        let is_written = |engine: &Engine| engine.has_swept() || !(engine.is_writing() || engine.has_more_to_sweep());
+        self.wait_for(move |worker| worker.all_engines(is_written), |elapsed| elapsed >= DISK || is_stalled());
         let is_refused = self.ask(|worker| worker.all_engines(|engine| !engine.is_refused())).contains(&false);
         let is_stuck = is_stalled() || self.started.elapsed() >= DISK;
-        if is_refused || is_stuck {
+        if is_stuck || (is_refused && could_deliver().contains(&true)) {
             self.deliver_unswept();
         }
 
         self.ask(Worker::recall);
         let deadline = (self.started.elapsed() + LAST_SYNC).max(if is_stuck { Duration::ZERO } else { DISK });
         let has_swept = |worker: &mut Worker| worker.is_quiet() && worker.all_engines(Engine::has_swept);
-        self.wait_for(has_swept, |elapsed| elapsed >= deadline || is_stalled());
+        self.wait_for(has_swept, |elapsed| elapsed >= deadline || (is_stuck && stall() >= STALL));
         self.ask(|worker| worker.core.each_engine(|engine, frames| engine.abandon(frames)));
         self.started + deadline
     }

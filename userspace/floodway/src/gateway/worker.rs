@@ -77,7 +77,7 @@ impl Worker {
         let stats = crate::stats::Worker::default();
         let gate = |backend: usize| {
             let is_own = context.bridged >> backend & 1 != 0 && core.engine(backend).is_some();
-            is_own.then(|| BridgeGate::new(backend, context.requests.clone()))
+            is_own.then(|| BridgeGate::new(index, backend, context.requests.clone()))
         };
         let bridge_gates = (0..context.backends).map(gate).collect();
         Self {
@@ -179,8 +179,13 @@ impl Worker {
                 Some(gate) => self.core.dequeue_through(gate, exit.backend, room, now, &mut self.leaving),
                 None => self.core.dequeue(exit.backend, exit.direction, room, now, &mut self.leaving),
             }
-            let Some(last) = self.leaving.last() else { continue };
-            bridge_gate.into_iter().for_each(|gate| gate.note_sent(self.core.label(&last.frame).1));
+            if self.leaving.is_empty() {
+                continue;
+            }
+            bridge_gate
+                .zip(self.core.engine(exit.backend))
+                .into_iter()
+                .for_each(|(gate, (engine, _))| gate.note_sent(engine));
             (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
             if let Some(detour) = exit.detour {
                 let memory = &self.core.frames.memory;
@@ -291,6 +296,23 @@ impl Worker {
         let mut all = true;
         self.core.each_engine(|engine, _| all &= holds(engine));
         all || self.is_broken
+    }
+
+    /// For each engine that has not swept everything, whether its backend would take the rest.
+    pub(super) fn could_deliver_unswept(&mut self) -> Vec<bool> {
+        let (now, conditions) = (self.now(), self.conditions());
+        let mut answers = Vec::new();
+        for exit in self.exits.iter().filter(|exit| exit.direction == Direction::Receive) {
+            let Some((engine, _)) = self.core.engine(exit.backend) else { continue };
+            if engine.is_refused() || !engine.has_swept() {
+                let line = &mut self.lines[exit.line];
+                let has_link = line.port().is_none() || line.room(now) > 0;
+                let is_up =
+                    conditions[exit.backend].as_ref().is_some_and(|it| it.down.is_none() && it.unreachable.is_empty());
+                answers.push(has_link && is_up && !engine.is_paused());
+            }
+        }
+        answers
     }
 
     /// Whether nothing is on its way to an engine.

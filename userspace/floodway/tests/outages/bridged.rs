@@ -161,3 +161,52 @@ fn what_crosses_while_queues_are_added_is_counted() -> Result<()> {
     assert!(account.passed("no_worker") > 0);
     Ok(())
 }
+
+#[test]
+fn one_terminal_s_backlogs_for_two_closed_ports_both_wait() -> Result<()> {
+    let rig = Rig::bridged("50000/s")?;
+    let classes = |first: u8| [class(first), Class { port: 515, ..class(first + 1) }];
+    // These use up the host's allowance of ICMP.
+    load(classes(8), BACKEND, 100_000, 8).run(&rig.testbed.terminals)?;
+    pause(300);
+    load(classes(1), BACKEND, 20_000, 10_000).run(&rig.testbed.terminals)?;
+    pause(4000);
+    let _second = rig.listen(515)?;
+    rig.assert_whole(2, 5000)?;
+    let _first = rig.listen(514)?;
+    rig.assert_whole(1, 5000)
+}
+
+#[test]
+fn a_backlog_in_memory_follows_a_new_mac_between_fresh_urgent_messages() -> Result<()> {
+    let rig = Rig::start(Testbed::new()?, |_| config(&bridged("3000/s"), None, ""))?;
+    let _listener = rig.listen(514)?;
+    rig.gateway.run(&["pause"])?;
+    rig.send(1, BACKEND, 2000)?;
+    change_backend_s_mac(&rig)?;
+    pause(300);
+    rig.resume()?;
+    load([class(URGENT)], Host { mac: NEW_MAC, ..BACKEND }, 1000, 1000).run(&rig.testbed.terminals)?;
+    rig.assert_whole(1, 2000)
+}
+
+#[test]
+fn addresses_that_do_not_answer_arp_do_not_slow_a_backlog_down() -> Result<()> {
+    let rig = Rig::start(Testbed::new()?, |_| config(&bridged("50000/s"), None, ""))?;
+    let _listener = rig.listen(514)?;
+    shell(rig.host(), "ip route add local 203.0.112.0/22 dev lo; sysctl net.ipv4.conf.all.arp_ignore=1")?;
+    let terminals = &rig.testbed.terminals.namespace;
+    terminals.ip(&format!("route add 203.0.112.0/22 via {}", BACKEND.v4))?;
+    shell(terminals, &format!("ping -c 1 -w 5 {}", BACKEND.v4))?;
+    let socket = terminals.enter(|| std::net::UdpSocket::bind((TERMINAL.v4, 0)))?;
+    rig.gateway.run(&["pause"])?;
+    for number in 0..1000_u16 {
+        let [high, low] = number.to_be_bytes();
+        socket
+            .send_to(&[1, low, high, 0, 0, 0, 0, 0, 0, 0], (std::net::Ipv4Addr::new(203, 0, 112 + high, low), 514))?;
+    }
+    pause(300);
+    rig.resume()?;
+    // A wait for each address would take most of a minute.
+    rig.wait_for(1, 1000)
+}

@@ -79,3 +79,23 @@ fn a_read_only_spool_keeps_nothing_from_being_steered() -> Result<()> {
         rig.wait_for_log("sweeping waits")
     })
 }
+
+#[test]
+fn at_a_stop_urgent_messages_still_make_room_in_a_spool_that_bulk_has_filled() -> Result<()> {
+    let text = |spool: &Path| {
+        let text = config("local = true", Some(spool), "[pool]\nframes = 65536");
+        let text = text.replace("[sweep]", "[sweep]\nmax_size = '16 MiB'\ninterval = '1h'");
+        text.replace("name = \"urgent\"\n", "name = 'urgent'\nsweep = true\n")
+    };
+    let mut rig = Rig::start(Testbed::without_bridge()?, text)?;
+    let send =
+        |id, count| load([Class { size: 1200, ..class(id) }], GATEWAY, 40_000, count).run(&rig.testbed.terminals);
+    send(1, 32_000)?;
+    rig.wait_for_log("has reached sweep.max_size")?;
+    send(URGENT, 1000)?;
+    rig.gateway.account_when(|account| account.receive("urgent").offered == 1000)?;
+    rig.stop()?;
+    let _listener = rig.listen(514)?;
+    rig.restart()?;
+    rig.assert_whole(URGENT, 1000)
+}

@@ -31,10 +31,14 @@ fn health_stats_and_the_log_say_when_a_backend_is_down_and_why() -> Result<()> {
     rig.wait_for_log("\"collector\" is up")?;
     assert_eq!(health(&rig.gateway, &[])?, (Some(0), "healthy: \"collector\" is up, \"other\" is up\n".into()));
     drop(listener);
-    let _stuck = rig.service.listen(rig.host(), ([0; 4], 514).into(), LARGE_BUFFER, Habit::Stuck)?;
+    let stuck = rig.service.listen(rig.host(), ([0; 4], 514).into(), LARGE_BUFFER, Habit::Stuck)?;
     rig.send(1, GATEWAY, 100)?;
     rig.wait_until_down("stopped reading")?;
     rig.gateway.run(&["discard", "urgent", "--backend", "collector"])?;
+    // No message waits, and none comes to show that the service is back.
+    drop(stuck);
+    let _listener = rig.listen(514)?;
+    rig.gateway.account_when(|account| account.0["backends"][0]["up"] == true)?;
     rig.stop()?;
     assert_eq!(health(&rig.gateway, &[])?.0, Some(1));
     Ok(())

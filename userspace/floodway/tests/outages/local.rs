@@ -79,8 +79,16 @@ fn a_port_that_nftables_redirects_is_followed_through_a_restart_of_the_service()
         drop(listener);
         rig.send(2, GATEWAY, 3000)?;
         rig.wait_until_down("nothing listens")?;
-        let _listener = rig.listen(1514)?;
+        let listener = rig.listen(1514)?;
         rig.assert_whole(2, 3000)?;
+
+        drop(listener);
+        shell(&rig.testbed.gateway, "nft flush ruleset")?;
+        let _listener = rig.listen(514)?;
+        // From another terminal, as conntrack keeps the first one's redirect.
+        let other = Class { first_terminal: [192, 0, 2, 2].into(), ..class(3) };
+        load([other], GATEWAY, 20_000, 1000).run(&rig.testbed.terminals)?;
+        rig.assert_whole(3, 1000)?;
     }
     Ok(())
 }
@@ -147,7 +155,29 @@ fn what_only_passes_through_the_host_is_not_held() -> Result<()> {
     shell(&container, "ip address add 192.0.2.100/24 dev inner; ip link set inner up")?;
     let _contained = rig.service.listen(&container, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
     rig.send(1, Host { v4: [10, 0, 0, 2].into(), ..GATEWAY }, 200)?;
-    rig.send(2, Host { v4: [192, 0, 2, 100].into(), mac: [2, 0, 0, 0, 0, 100], ..GATEWAY }, 200)?;
+    let contained = Host { v4: [192, 0, 2, 100].into(), mac: [2, 0, 0, 0, 0, 100], ..GATEWAY };
+    rig.send(2, contained, 200)?;
     rig.wait_for(1, 200)?;
-    rig.assert_whole(2, 200)
+    rig.assert_whole(2, 200)?;
+    rig.pile_up(3, contained, 200)?;
+    rig.resume()?;
+    rig.assert_whole(3, 200)
+}
+
+#[test]
+fn a_blocked_sender_s_backlog_keeps_no_other_on_the_disk() -> Result<()> {
+    let rig = Rig::local("unlimited")?;
+    rig.gateway.run(&["pause"])?;
+    let blocked = Class { first_terminal: [192, 0, 2, 66].into(), ..class(9) };
+    load([blocked], GATEWAY, 40_000, 2000).run(&rig.testbed.terminals)?;
+    rig.wait_until_swept(2000)?;
+    rig.send(1, GATEWAY, 2000)?;
+    rig.wait_until_swept(4000)?;
+    let chain = "chain in { type filter hook input priority 0; ip saddr 192.0.2.66 drop; }";
+    shell(&rig.testbed.gateway, &format!("nft 'table inet guard {{ {chain}; }}'"))?;
+    let _listener = rig.listen(514)?;
+    rig.resume()?;
+    rig.wait_until_down("vanish")?;
+    let _trickle = load([class(2)], GATEWAY, 20, 400).start(&rig.testbed.terminals)?;
+    rig.assert_whole(1, 2000)
 }

@@ -1,9 +1,11 @@
 //! A worker's gate for one backend behind a bridge. While messages are fresh and none is refused, it is not asked.
 
-use super::monitor::{Request, Requests};
+use super::probes::Probe;
+use super::requests::{Request, Requests};
 use crate::gateway::destinations::{Claim, Condition, Lanes, MAX_DESTINATIONS, Outage, Timing};
 use crate::host::{Mac, Unreachable};
 use floodway_engine::{Candidate, Engine, Envelope, Gate, LaneSet, Packet, Verdict};
+use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -13,9 +15,13 @@ const OLD: u64 = 200_000_000;
 /// An answer about a MAC address is asked for again after the first, and no longer trusted after the second.
 const REFRESH: u64 = 200_000_000;
 const TRUST: u64 = 1_000_000_000;
-/// Linux sends one terminal an ICMP error a second, and a router takes three to miss a host.
-const CLOSED_PORT: Timing = Timing { verdict: 100_000_000, retry: 1_100_000_000 };
-const MISSING_HOST: Timing = Timing { verdict: 4_000_000_000, retry: 1_100_000_000 };
+/// The monitor says what has become of a probe, and may first wait for other ports' turns.
+const PROBES: Timing = Timing { verdict: 30_000_000_000, retry: 1_100_000_000 };
+/// An address that does not answer keeps its priority waiting. Each such wait counts as the first of these, and none is
+/// begun while they add up to more than the second beyond the present.
+const WAIT_COST: u64 = 500_000_000;
+const MAX_WAIT_DEBT: u64 = 2_000_000_000;
+const SLOW_ANSWER: u64 = 25_000_000;
 /// How often held messages are looked at.
 const RETRY: u64 = 5_000_000;
 const STALLED: u64 = 500_000_000;
@@ -33,9 +39,11 @@ struct Neighbour {
     mac: Option<Mac>,
     asked: u64,
     answered: u64,
+    is_waited_for: bool,
 }
 
 pub(in crate::gateway) struct BridgeGate {
+    worker: usize,
     backend: usize,
     requests: Arc<Requests>,
     refusing: HashMap<SocketAddr, Refusing>,
@@ -45,6 +53,7 @@ pub(in crate::gateway) struct BridgeGate {
     has_outage: bool,
     /// Until when all that waits is surely fresh.
     fresh_until: u64,
+    wait_debt: u64,
     /// When a message last left during an outage, and for where.
     last_sent: Option<(u64, SocketAddr)>,
     now: u64,
@@ -52,8 +61,9 @@ pub(in crate::gateway) struct BridgeGate {
 }
 
 impl BridgeGate {
-    pub(in crate::gateway) fn new(backend: usize, requests: Arc<Requests>) -> Self {
+    pub(in crate::gateway) fn new(worker: usize, backend: usize, requests: Arc<Requests>) -> Self {
         Self {
+            worker,
             backend,
             requests,
             refusing: HashMap::with_capacity(2 * MAX_DESTINATIONS),
@@ -61,6 +71,7 @@ impl BridgeGate {
             lanes: Lanes::new(),
             has_outage: false,
             fresh_until: 0,
+            wait_debt: 0,
             last_sent: None,
             now: 0,
             next_look: None,
@@ -71,14 +82,18 @@ impl BridgeGate {
     #[inline]
     pub(in crate::gateway) fn begin(&mut self, engine: &Engine, now: u64) -> Option<&mut dyn Gate> {
         (self.now, self.next_look) = (now, None);
-        let may_be_old = now > self.fresh_until || engine.swept_priorities() != 0;
-        (may_be_old || self.has_outage || !self.lanes.is_empty()).then_some(self)
+        if !engine.has_requests() {
+            self.fresh_until = now + OLD;
+        }
+        (now > self.fresh_until || self.has_outage || !self.lanes.is_empty()).then_some(self)
     }
 
-    /// Takes the arrival time of the last message of a batch, which is of its least urgent priority.
+    /// Call it after each batch.
     #[inline]
-    pub(in crate::gateway) fn note_sent(&mut self, arrived: u64) {
-        self.fresh_until = arrived + OLD;
+    pub(in crate::gateway) fn note_sent(&mut self, engine: &Engine) {
+        if !engine.has_requests() {
+            self.fresh_until = self.now + OLD;
+        }
     }
 
     pub(in crate::gateway) fn next_look(&self) -> Option<u64> {
@@ -88,6 +103,9 @@ impl BridgeGate {
     pub(in crate::gateway) fn note_mac(&mut self, address: IpAddr, mac: Option<Mac>, now: u64) {
         if let Some(neighbour) = self.neighbours.get_mut(&address) {
             (neighbour.mac, neighbour.answered) = (mac, now);
+            if std::mem::take(&mut neighbour.is_waited_for) && now > neighbour.asked + SLOW_ANSWER {
+                self.wait_debt = self.wait_debt.max(now) + WAIT_COST;
+            }
         }
     }
 
@@ -100,18 +118,22 @@ impl BridgeGate {
             refusing.since = now;
         }
         refusing.what = what;
-        let timing = if what == Unreachable::Port { CLOSED_PORT } else { MISSING_HOST };
-        self.has_outage |= refusing.outage.note_refusal(terminal, timing, now);
+        self.has_outage |= refusing.outage.note_refusal(terminal, PROBES, now);
     }
 
-    /// Frees lanes, and ends the outages whose probes were not refused.
+    /// A probe has not been refused.
+    pub(in crate::gateway) fn note_arrival(&mut self, to: SocketAddr, now: u64) {
+        self.refusing.entry(to).and_modify(|refusing| refusing.outage.note_arrival(now));
+    }
+
+    /// Frees lanes, and gives up on probes that nobody has reported on.
     pub(in crate::gateway) fn tend(&mut self, engine: &Engine, now: u64) {
         if self.has_outage || !self.lanes.is_empty() {
             self.lanes.release(engine.lanes_in_use(), now);
             self.has_outage = false;
             for Refusing { outage, .. } in self.refusing.values_mut() {
                 if let Some((_, true)) = outage.probe(now) {
-                    outage.note_arrival(now);
+                    outage.forget_probe();
                 }
                 self.has_outage |= outage.is_on(now);
             }
@@ -141,7 +163,8 @@ impl BridgeGate {
             neighbour.asked = self.now;
             self.requests.push(Request::resolve(self.backend, address, &frame[12..ip - 2]));
         }
-        if self.now >= neighbour.answered + TRUST {
+        if self.now >= neighbour.answered + TRUST && self.wait_debt < self.now + MAX_WAIT_DEBT {
+            neighbour.is_waited_for = true;
             self.next_look = Some(neighbour.asked + REFRESH);
             return false;
         }
@@ -159,15 +182,17 @@ impl Gate for BridgeGate {
         }
         let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
         let (Envelope { from, to, .. }, ip) = (packet.envelope(), packet.ip());
-        if let Some(verdict) = self.lanes.keep_order(to, candidate.origin) {
-            return verdict;
-        } else if is_old && !self.readdress(candidate.frame, to.ip(), ip) {
+        let diversion = self.lanes.keep_order(to, candidate.origin);
+        if diversion.is_none() && is_old && !self.readdress(candidate.frame, to.ip(), ip) {
             return Verdict::Wait;
         }
-        if let Some(Refusing { outage, .. }) = self.refusing.get_mut(&to) {
+        if let Some(Refusing { outage, what, .. }) = self.refusing.get_mut(&to) {
             if outage.is_on(now) {
-                if outage.should_probe(&candidate, from.ip(), now) {
-                    self.requests.push_probe(self.backend, candidate.frame);
+                // One that may have the wrong MAC address would get no ICMP.
+                let is_addressed = diversion.is_none() || !is_old;
+                if is_addressed && outage.should_probe(&candidate, from.ip(), diversion.is_some(), now) {
+                    let (worker, backend, frame) = (self.worker, self.backend, SmallVec::from_slice(candidate.frame));
+                    self.requests.push_probe(Probe { worker, backend, terminal: from.ip(), to, what: *what, frame });
                 }
                 self.next_look = Some(now + RETRY);
                 return self.lanes.hold_destination(to, Claim::Stalled, candidate.origin, now);
@@ -176,7 +201,7 @@ impl Gate for BridgeGate {
             }
         }
         self.last_sent = Some((now, to));
-        Verdict::Send
+        diversion.unwrap_or(Verdict::Send)
     }
 
     fn stalled(&self) -> LaneSet {

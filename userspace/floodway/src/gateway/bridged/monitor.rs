@@ -1,17 +1,18 @@
 //! The thread that listens and asks on the backends' ports, and follows the bridge.
 
 use super::fdb::{BridgePort, Fdb};
+use super::gate::BridgeGate;
+use super::probes::{Probe, Probes};
+use super::requests::{Request, Requests};
 use crate::gateway::crew::Crew;
-use crate::gateway::plan::Plan;
+use crate::gateway::plan::{Plan, PortPlan};
 use crate::gateway::threads::Ending;
 use crate::gateway::watch::Watch;
 use crate::host::{Changes, Heard, Links, Mac, Neighbours};
 use crate::{Error, Result};
-use crossbeam_queue::ArrayQueue;
-use floodway_engine::{MAX_MESSAGE, Packet, Router};
+use floodway_engine::Router;
 use floodway_xdp::Stations;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -31,63 +32,6 @@ const MAX_ADDRESSES: usize = 4096;
 /// The most frames taken from one port between two pauses, which keeps a flood of ICMP from the workers.
 const FRAMES: usize = 64;
 const PAUSE: Duration = Duration::from_millis(1);
-
-pub(in crate::gateway) enum Request {
-    /// Find the MAC address of a backend's address, in the VLAN that the tags name.
-    Resolve { backend: usize, address: IpAddr, tags: SmallVec<[u8; 8]> },
-    /// A terminal has just sent to this address at this MAC address.
-    Seen { address: IpAddr, mac: Mac },
-}
-
-impl Request {
-    pub(super) fn resolve(backend: usize, address: IpAddr, tags: &[u8]) -> Self {
-        Self::Resolve { backend, address, tags: SmallVec::from_slice(tags) }
-    }
-}
-
-/// The workers' way to the monitor. What does not fit is asked again later.
-pub(in crate::gateway) struct Requests {
-    queue: ArrayQueue<Request>,
-    samples: ArrayQueue<Request>,
-    /// Frames to send, each with its backend.
-    probes: ArrayQueue<(usize, SmallVec<[u8; MAX_MESSAGE]>)>,
-    waker: EventFd,
-}
-
-impl Requests {
-    pub(in crate::gateway) fn new() -> Result<Arc<Self>> {
-        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        Ok(Arc::new(Self {
-            queue: ArrayQueue::new(256),
-            samples: ArrayQueue::new(256),
-            probes: ArrayQueue::new(64),
-            waker: waker.map_err(Error::cannot("make an eventfd"))?,
-        }))
-    }
-
-    fn wake(&self) {
-        // It fails only when it has been written 2^64 times already.
-        let _ = self.waker.write(1);
-    }
-
-    pub(super) fn push(&self, request: Request) {
-        self.queue.force_push(request);
-        self.wake();
-    }
-
-    /// A gate has one probe out for each destination, and a lost one would count as having arrived.
-    pub(super) fn push_probe(&self, backend: usize, frame: &[u8]) {
-        self.probes.force_push((backend, SmallVec::from_slice(frame)));
-        self.wake();
-    }
-
-    /// Takes a message that has just arrived. The monitor reads it when it next wakes.
-    pub(in crate::gateway) fn sample(&self, frame: &[u8]) {
-        if let (Ok(packet), Some(&mac)) = (Packet::parse(frame), frame.first_chunk()) {
-            self.samples.force_push(Request::Seen { address: packet.destination(), mac });
-        }
-    }
-}
 
 /// An address that a gate has asked about.
 struct Question {
@@ -109,6 +53,7 @@ pub(in crate::gateway) struct Monitor {
     /// By port, a socket and the index that it is bound to. The terminals' has none.
     sockets: Vec<Option<(u32, Option<Neighbours>)>>,
     questions: HashMap<IpAddr, Question>,
+    probes: Probes,
     /// For each address, the MAC addresses that terminals send to and when they last did, the latest first.
     in_use: HashMap<IpAddr, SmallVec<[(Mac, Instant); 2]>>,
     /// When the bridge was last read, when it may be again, and whether it has changed since.
@@ -127,11 +72,7 @@ impl Monitor {
         crew: Arc<Crew>,
         ending: &Ending,
     ) -> Result<Watch> {
-        let port = |port: &crate::gateway::plan::PortPlan| BridgePort {
-            name: port.name.clone(),
-            backends: port.backends,
-            link: None,
-        };
+        let port = |port: &PortPlan| BridgePort { name: port.name.clone(), backends: port.backends, link: None };
         let mut monitor = Self {
             requests: requests.clone(),
             crew,
@@ -143,6 +84,7 @@ impl Monitor {
             ports: plan.ports.iter().map(port).collect(),
             sockets: plan.ports.iter().map(|_| None).collect(),
             questions: HashMap::new(),
+            probes: Probes::default(),
             in_use: HashMap::new(),
             read: Instant::now(),
             may_read: Instant::now(),
@@ -164,11 +106,19 @@ impl Monitor {
         while let Some(request) = self.requests.samples.pop().or_else(|| self.requests.queue.pop()) {
             self.serve(request);
         }
-        while let Some((backend, frame)) = self.requests.probes.pop() {
-            self.socket_of(backend).inspect(|(socket, _)| socket.send(&frame));
+        while let Some(probe) = self.requests.probes.pop() {
+            self.probes.push(probe);
         }
+        // Taken first, so that any ICMP that came before it is heard.
+        let now = Instant::now();
         let heard = self.listen();
         self.close_questions();
+        for Probe { worker, backend, to, .. } in self.probes.take_passed(now) {
+            self.tell(worker, backend, move |gate, now| gate.note_arrival(to, now));
+        }
+        let mut probes = std::mem::take(&mut self.probes);
+        probes.send(now, |probe| _ = self.socket_of(probe.backend).inspect(|(socket, _)| socket.send(&probe.frame)));
+        self.probes = probes;
         if heard > 0 || self.has_changed { PAUSE } else { Duration::ZERO }
     }
 
@@ -178,7 +128,10 @@ impl Monitor {
 
     fn wait(&self) {
         let open = self.questions.values().filter(|question| question.is_open);
-        let until = open.map(|question| question.asked + ANSWER).fold(self.next_reading(), Instant::min);
+        let until = open
+            .map(|question| question.asked + ANSWER)
+            .chain(self.probes.due())
+            .fold(self.next_reading(), Instant::min);
         let sockets = self.sockets.iter().flatten().filter_map(|(_, socket)| Some(socket.as_ref()?.as_fd()));
         let descriptors = sockets.chain([self.requests.waker.as_fd(), self.changes.as_fd()]);
         let mut watched: Vec<PollFd<'_>> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -244,14 +197,9 @@ impl Monitor {
                 Heard::Refusal { terminal, to, what } => {
                     let backend = self.router.backend_at(to.ip(), to.port()).filter(is_there);
                     let Some(backend) = backend.filter(|_| self.router.serves(terminal)) else { continue };
+                    self.probes.note_refusal(terminal, to);
                     for &owner in &self.owners[backend] {
-                        self.crew.tell(owner, move |worker| {
-                            let now = worker.now();
-                            worker
-                                .bridge_gate(backend)
-                                .into_iter()
-                                .for_each(|it| it.note_refusal(terminal, to, what, now));
-                        });
+                        self.tell(owner, backend, move |gate, now| gate.note_refusal(terminal, to, what, now));
                     }
                 }
             }
@@ -277,12 +225,19 @@ impl Monitor {
     fn answer(&self, address: IpAddr, mac: Option<Mac>) {
         for (backend, owners) in self.owners.iter().enumerate() {
             for &owner in owners {
-                self.crew.tell(owner, move |worker| {
-                    let now = worker.now();
-                    worker.bridge_gate(backend).into_iter().for_each(|gate| gate.note_mac(address, mac, now));
-                });
+                self.tell(owner, backend, move |gate, now| gate.note_mac(address, mac, now));
             }
         }
+    }
+
+    /// Has a worker do something with its gate for a backend, and the time.
+    fn tell(&self, worker: usize, backend: usize, order: impl FnOnce(&mut BridgeGate, u64) + Send + 'static) {
+        self.crew.tell(worker, move |worker| {
+            let now = worker.now();
+            if let Some(gate) = worker.bridge_gate(backend) {
+                order(gate, now);
+            }
+        });
     }
 }
 

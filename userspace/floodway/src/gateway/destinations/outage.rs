@@ -18,7 +18,7 @@ const TERMINAL_BITS: usize = 1024;
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::gateway) struct Timing {
-    /// How long a probe's fate takes to show.
+    /// How long a probe's fate may take to show.
     pub verdict: u64,
     /// The time between probes from terminals that were refused.
     pub retry: u64,
@@ -83,11 +83,19 @@ impl Outage {
         true
     }
 
-    /// Notes that a message is held, and says whether a copy of it is to go out now.
-    pub(in crate::gateway) fn should_probe(&mut self, candidate: &Candidate<'_>, terminal: IpAddr, now: u64) -> bool {
+    /// Notes that a message is held, and says whether a copy of it is to go out now. One that `has_earlier` messages
+    /// waiting would overtake them, which is worth it only for a terminal that has not been tried.
+    pub(in crate::gateway) fn should_probe(
+        &mut self,
+        candidate: &Candidate<'_>,
+        terminal: IpAddr,
+        has_earlier: bool,
+        now: u64,
+    ) -> bool {
         self.last_held = Some(now);
         let is_due = |gap: u64| now >= self.last_refusal + gap;
-        if self.probe.is_some() || !is_due(PROBE_GAP) || (!is_due(self.timing.retry) && self.was_refused(terminal)) {
+        let is_retry_due = !has_earlier && is_due(self.timing.retry);
+        if self.probe.is_some() || !is_due(PROBE_GAP) || (!is_retry_due && self.was_refused(terminal)) {
             return false;
         }
         self.start_probe(candidate, terminal, now);
@@ -102,6 +110,11 @@ impl Outage {
     /// The terminal of the probe that is out, and whether its time is up.
     pub(in crate::gateway) fn probe(&self, now: u64) -> Option<(IpAddr, bool)> {
         self.probe.map(|probe| (probe.terminal, now >= probe.sent + self.timing.verdict))
+    }
+
+    /// Nothing is known of the probe, so another may go.
+    pub(in crate::gateway) fn forget_probe(&mut self) {
+        self.probe = None;
     }
 
     /// The probe has arrived, which ends the outage.

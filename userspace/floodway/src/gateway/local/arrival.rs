@@ -5,7 +5,7 @@
 
 use super::gate::{Leaving, LocalGate};
 use crate::gateway::destinations::Timing;
-use crate::host::DatagramsRead;
+use crate::host::{DatagramsRead, Level};
 use crate::memory::Core;
 use floodway_engine::{BATCH, Frame, Message};
 use smallvec::SmallVec;
@@ -33,6 +33,9 @@ enum Fate {
     /// Its address or socket has gone.
     Missed,
 }
+
+/// A socket before and after a batch, unless it has closed.
+type Levels = Option<(Level, Level)>;
 
 struct Unconfirmed {
     frame: Frame,
@@ -100,9 +103,14 @@ impl Arrivals {
     ) {
         let batch = SmallVec::<[Leaving; BATCH]>::from_slice(gate.leaving());
         let mut fates = SmallVec::<[Fate; BATCH]>::new();
+        let mut levels = SmallVec::<[Levels; BATCH]>::new();
         for (at, leaving) in batch.iter().enumerate() {
+            // A second look at a socket would show no change.
+            let same_socket = batch[..at].iter().position(|other| other.socket == leaving.socket);
+            let look = || gate.sockets.look(leaving.socket?, gate.now());
+            levels.push(same_socket.map_or_else(look, |earlier| levels[earlier]));
             let alike = batch[..at].iter().position(|other| (other.to, other.socket) == (leaving.to, leaving.socket));
-            fates.push(alike.map_or_else(|| self.look(gate, core, leaving), |earlier| fates[earlier]));
+            fates.push(alike.map_or_else(|| self.judge(gate, core, leaving, levels[at]), |earlier| fates[earlier]));
         }
         fates[written..].fill(Fate::Missed);
         let first_new = self.unconfirmed.len();
@@ -123,12 +131,11 @@ impl Arrivals {
         self.unconfirmed[first_new..].reverse();
     }
 
-    fn look(&mut self, gate: &mut LocalGate, core: &mut Core, leaving: &Leaving) -> Fate {
+    fn judge(&mut self, gate: &mut LocalGate, core: &mut Core, leaving: &Leaving, levels: Levels) -> Fate {
         if gate.real(leaving.to) != leaving.to {
             gate.ask_nat(leaving.from, leaving.to);
         }
         let Some(socket) = leaving.socket else { return Fate::Arrived };
-        let levels = gate.sockets.look(socket, gate.now());
         let is_seen = levels.is_some_and(|(before, after)| after.unread > before.unread);
         let is_stirred = levels.is_some_and(|(before, after)| after.unread > 0 && after != before);
         match gate.is_local(leaving.to) && levels.is_some() {

@@ -1,9 +1,9 @@
 //! Whether this host would take a message now: its address, a listener, and room in that listener's socket.
 
 use super::monitor::Host;
-use super::sockets::{Flow, Sockets};
+use super::sockets::{Flow, Socket, Sockets};
 use crate::gateway::destinations::{Claim, Condition, Lanes, MAX_DESTINATIONS, Outage};
-use crate::host::{Lookup, Route};
+use crate::host::{Lookup, Mac, Route};
 use floodway_engine::{BATCH, Candidate, Gate, LaneSet, MAIN_LANE, Origin, Packet, Verdict};
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -20,6 +20,8 @@ const UNREAD: u64 = 5_000_000_000;
 /// How often NAT is asked about a destination that it translates, and tried for a closed port that it does not.
 const NAT_RECHECK: u64 = 100_000_000;
 const NAT_RETRY: u64 = 1_000_000_000;
+/// A socket that was used this lately shows that the service is more than the one that is not read.
+const IN_USE: u64 = 60_000_000_000;
 /// A message that is younger than this is for the MAC address that its sender means now.
 const FRESH: u64 = 1_000_000_000;
 /// The time between messages from the disk, where neither a socket nor a rate sets their pace.
@@ -54,6 +56,8 @@ pub(super) struct Destination {
     has_listened: bool,
     /// What holds its messages and since when, with the sender of the last one.
     obstacle: Option<(Obstacle, u64, SocketAddr)>,
+    /// The MAC address, not this host's, that fresh messages for it have passed to.
+    passes_to: Option<Mac>,
     /// The last socket in whose lane its messages waited.
     waited_for: Option<u64>,
     pub outage: Outage,
@@ -121,7 +125,7 @@ impl LocalGate {
                 let is_closed = |real: SocketAddr| {
                     self.sockets.route(real.ip()) == Route::Local && self.sockets.ask((real, real)).is_none()
                 };
-                if translation.is_some_and(|real| !is_closed(real)) {
+                if destination.obstacle.is_some() && !is_closed(translation.unwrap_or(to)) {
                     destination.outage.note_arrival(now);
                 }
             }
@@ -208,13 +212,32 @@ impl LocalGate {
     fn try_nat(&mut self, candidate: &mut Candidate<'_>, from: SocketAddr, to: SocketAddr, obstacle: Obstacle) {
         let (now, has_nat) = (self.now, self.host.has_nat.load(Relaxed));
         let destination = self.destination(to);
-        if has_nat && !destination.has_listened && now >= destination.next_question {
+        if !has_nat && destination.translation.take().is_some() {
+            destination.next_look = 0;
+        }
+        // Where a listener has been, it is more likely restarting than moved. Each try earns the terminal an ICMP error.
+        let has_waited = destination.obstacle.is_some_and(|(_, since, _)| now > since + 2 * NAT_RETRY);
+        let pause = match obstacle {
+            // A host that forwards would pass each copy on to whoever has the address.
+            Obstacle::NoAddress => (!destination.was_local).then_some(60 * NAT_RETRY),
+            _ if destination.has_listened => has_waited.then_some(10 * NAT_RETRY),
+            _ => Some(NAT_RETRY),
+        };
+        if let Some(pause) = pause.filter(|_| has_nat && now >= destination.next_question) {
             destination.outage.start_probe(candidate, from.ip(), now);
             self.write_copy(candidate);
             self.ask_nat(from, to);
-            // A host that forwards would pass each copy on to whoever has the address.
-            let pause = if obstacle == Obstacle::NoAddress { 60 * NAT_RETRY } else { NAT_RETRY };
             self.destination(to).next_question = now + pause;
+        }
+    }
+
+    /// Writes a copy of a message that is held for an outage, if one is due.
+    fn probe(&mut self, candidate: &mut Candidate<'_>, from: SocketAddr, to: SocketAddr, has_earlier: bool) {
+        let (now, flow, is_free) = (self.now, (from, self.real(to)), self.probe.is_none());
+        let outage = &mut self.destination(to).outage;
+        if is_free && outage.is_on(now) && outage.should_probe(candidate, from.ip(), has_earlier, now) {
+            self.probe = Some((to, flow, self.sockets.ask(flow).map_or(0, |level| level.unread)));
+            self.write_copy(candidate);
         }
     }
 
@@ -270,10 +293,7 @@ impl LocalGate {
         let destination = self.destinations.get_mut(&to).expect("it was just looked up");
         destination.has_listened = true;
         if destination.outage.is_on(now) {
-            if self.probe.is_none() && destination.outage.should_probe(&candidate, from.ip(), now) {
-                self.probe = Some((to, flow, level.unread));
-                self.write_copy(&mut candidate);
-            }
+            self.probe(&mut candidate, from, to, false);
             return self.hold(from, to, Obstacle::Vanishing, origin);
         }
         destination.obstacle = None;
@@ -303,6 +323,7 @@ impl LocalGate {
     /// Frees lanes, and looks at the owners of the others: their messages may all be on disk, where no check sees them.
     pub(super) fn tend(&mut self, in_use: LaneSet) {
         self.lanes.release(in_use, self.now);
+        self.sockets.look_at_full(self.now);
         for (_, owner) in self.lanes.owners() {
             match owner {
                 Owner::Socket(cookie) => drop(self.sockets.look(cookie, self.now)),
@@ -350,7 +371,9 @@ impl LocalGate {
             let Owner::Destination(to) = owner else { return false };
             self.destinations.get(&to).and_then(|it| it.obstacle).is_some_and(|(it, ..)| it == Obstacle::Vanishing)
         };
-        let is_unread = self.sockets.iter().any(|socket| socket.window.full_for(self.now) > UNREAD);
+        let is_unread = |socket: &Socket| socket.window.full_for(self.now) > UNREAD;
+        let is_in_use = |socket: &Socket| !is_unread(socket) && self.now < socket.last_used + IN_USE;
+        let is_unread = self.sockets.iter().any(is_unread) && !self.sockets.iter().any(is_in_use);
         if !self.host.has_carrier.load(Relaxed) {
             Some(format!("{interface:?} has no carrier"))
         } else if !self.host.is_aimed() {
@@ -376,7 +399,12 @@ impl Gate for LocalGate {
             (Some(lane), Origin::Lane(from)) if from == lane => Origin::Lane(MAIN_LANE),
             _ => origin,
         };
+        let mac = candidate.frame.first_chunk().copied().filter(|_| self.host.is_foreign(candidate.frame));
+        if mac.is_some() && now < candidate.arrived + FRESH {
+            self.destination(to).passes_to = mac;
+        }
         if let Some(verdict) = self.lanes.keep_order(Owner::Destination(to), as_if) {
+            self.probe(&mut candidate, from, to, true);
             return verdict;
         }
         let destination = self.destination(to);
@@ -384,7 +412,7 @@ impl Gate for LocalGate {
             return Verdict::Delivered;
         }
         let real = destination.translation.unwrap_or(to);
-        let was_local = destination.was_local;
+        let is_for_another = !destination.was_local && mac.is_some() && mac == destination.passes_to;
         let is_local =
             if now < destination.next_look { destination.route == Some(Route::Local) } else { self.is_local(to) };
         let lane = if let Origin::Lane(lane) = origin { lane } else { MAIN_LANE };
@@ -393,7 +421,7 @@ impl Gate for LocalGate {
             self.check_socket(candidate, leaving, (from, real))
         } else if self.is_routed_on(to) {
             self.send_blind(leaving, origin)
-        } else if !was_local && now < candidate.arrived + FRESH && self.host.is_foreign(candidate.frame) {
+        } else if is_for_another {
             // For a macvlan in a container, or a host behind a bridge.
             self.send_blind(Leaving { is_for_another_mac: true, ..leaving }, origin)
         } else {

@@ -75,11 +75,18 @@ impl Sockets {
         let sender = self.host.depends_on_sender.load(Relaxed).then_some(flow.0);
         let hash = self.hasher.hash_one((sender, flow.1));
         let known = self.flows[hash as usize % FLOWS];
+        let former = (known.hash == hash).then_some(known.cookie);
         let known = (known.hash == hash && now < known.expires).then(|| self.position(known.cookie).ok()).flatten();
         let at = match known.filter(|&at| now < self.all[at].next_look) {
             Some(at) => at,
             None => {
-                let level = self.ask(flow)?;
+                let level = self.ask(flow);
+                // One that has closed must not pass for a sign of the service's life.
+                if let Some(former) = former.filter(|&former| level.is_none_or(|level| level.cookie != former)) {
+                    self.look(former, now);
+                    self.flows[hash as usize % FLOWS] = KnownFlow::default();
+                }
+                let level = level?;
                 self.flows[hash as usize % FLOWS] = KnownFlow { hash, cookie: level.cookie, expires: now + FLOW_TRUST };
                 self.note(flow, level, now)
             }
@@ -102,6 +109,15 @@ impl Sockets {
             self.all[at].update(flow, level, now);
         }
         at
+    }
+
+    /// Reads the levels of the sockets that were full, as no message may be waiting for them any more.
+    pub(super) fn look_at_full(&mut self, now: u64) {
+        for at in (0..self.all.len()).rev() {
+            if self.all[at].window.full_for(now) > 0 && now >= self.all[at].next_look {
+                self.look(self.all[at].window.level().cookie, now);
+            }
+        }
     }
 
     /// Reads a socket's level again. Gives the one before and the new one, or nothing if the socket has closed.
