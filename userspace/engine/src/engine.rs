@@ -61,6 +61,9 @@ pub struct Engine {
     paused: bool,
     held_back: u64,
     held: Held,
+    /// A request that arrived before this time leaves only through a gate, and one such has come up.
+    gate_before: u64,
+    needs_gate: bool,
     router: Arc<Router>,
     bridged: bool,
     spooled: Spooled,
@@ -102,6 +105,8 @@ impl Engine {
             paused: false,
             held_back: 0,
             held: Held::default(),
+            gate_before: 0,
+            needs_gate: false,
             router,
             bridged: settings.backends[backend].bridged,
             spooled: Spooled::new(settings, backend),
@@ -152,13 +157,6 @@ impl Engine {
         self.paused
     }
 
-    /// Whether any request waits, in memory or on disk.
-    #[inline]
-    pub fn has_requests(&self) -> bool {
-        let chains = &self.sides[Direction::Receive as usize].chains;
-        chains.ready() | self.spooled.backlog() != 0 || !chains.occupied().is_empty()
-    }
-
     /// The priorities that have a message to send.
     #[inline]
     fn waiting(&self, direction: Direction) -> u64 {
@@ -207,6 +205,7 @@ impl Engine {
                 && chains.all_fit(arbiter.pace.surely_within(budget.max(0)).min(room));
             let rivals = |waiting: u64| if all_leave { waiting & waiting.wrapping_neg() } else { waiting };
             while out.len() < first + room
+                && !(self.needs_gate && direction == Direction::Receive)
                 && let Some((priority, units)) =
                     self.sides[side].arbiter.choose(rivals(waiting & !stuck), budget - spent)
             {
@@ -245,8 +244,12 @@ impl Engine {
         frames: &mut Frames<M>,
         out: &mut Vec<Message>,
     ) -> i64 {
-        let (Side { chains, arbiter, accounts, .. }, first) = (&mut self.sides[direction as usize], out.len());
+        let (Side { chains, arbiter, .. }, first) = (&mut self.sides[direction as usize], out.len());
         chains.serve(priority, arbiter.pace.surely_within(units).min(full - first), out);
+        if direction == Direction::Receive && self.gate_before > 0 && self.keep_for_gate(first, out) {
+            return 0;
+        }
+        let accounts = &mut self.sides[direction as usize].accounts;
         let (links, oldest) = (self.links.view(), now.saturating_sub(self.max_age[priority]));
         let (mut rest, mut any_expired) = (&out[first..], false);
         while let Some(message) = rest.first() {

@@ -33,6 +33,31 @@ impl Engine {
         sets.into_iter().flat_map(LaneSet::iter).collect()
     }
 
+    /// From now on a dequeue without a gate stops at a request that arrived before `time`. Says whether the last one did.
+    /// Do not rely on it while anything is swept.
+    #[inline]
+    pub fn require_gate_before(&mut self, time: u64) -> bool {
+        self.gate_before = time;
+        std::mem::take(&mut self.needs_gate)
+    }
+
+    /// Takes back the messages from `first` on, if any is too old to leave without a gate. Says whether it did.
+    #[inline]
+    pub(super) fn keep_for_gate(&mut self, first: usize, out: &mut Vec<Message>) -> bool {
+        let links = self.links.view();
+        self.needs_gate = out[first..].iter().any(|message| links.of(&message.frame).arrived() < self.gate_before);
+        if self.needs_gate {
+            std::hint::cold_path();
+            let chains = &mut self.sides[RECEIVE].chains;
+            for message in out.drain(first..).rev() {
+                let class = links.of(&message.frame).class();
+                chains.count_served(class.priority(), class.group(), -1);
+                chains.push_front(message.frame, class);
+            }
+        }
+        self.needs_gate
+    }
+
     /// Lets the gate be asked again about all that it held.
     #[inline(never)]
     pub(super) fn release_held(&mut self, is_gated: bool) {

@@ -169,9 +169,8 @@ impl Worker {
         let (mut sent, mut first) = (0, None);
         for (at, &exit) in self.exits.iter().enumerate() {
             let room = exit.room(&mut self.lines, now);
-            let mut bridge_gate =
-                self.bridge_gates[exit.backend].as_mut().filter(|_| exit.direction == Direction::Receive);
-            let gate = match (&mut bridge_gate, self.core.engine(exit.backend)) {
+            let bridge_gate = self.bridge_gates[exit.backend].as_mut().filter(|_| exit.direction == Direction::Receive);
+            let gate = match (bridge_gate, self.core.engine(exit.backend)) {
                 (Some(gate), Some((engine, _))) => gate.begin(engine, now),
                 _ => self.lines[exit.line].gate(now),
             };
@@ -182,10 +181,6 @@ impl Worker {
             if self.leaving.is_empty() {
                 continue;
             }
-            bridge_gate
-                .zip(self.core.engine(exit.backend))
-                .into_iter()
-                .for_each(|(gate, (engine, _))| gate.note_sent(engine));
             (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
             if let Some(detour) = exit.detour {
                 let memory = &self.core.frames.memory;

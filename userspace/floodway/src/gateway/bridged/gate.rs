@@ -51,8 +51,8 @@ pub(in crate::gateway) struct BridgeGate {
     lanes: Lanes<SocketAddr>,
     /// Some destination has an outage, or is about to be rid of one.
     has_outage: bool,
-    /// Until when all that waits is surely fresh.
-    fresh_until: u64,
+    /// Until when more old messages are expected.
+    old_until: u64,
     wait_debt: u64,
     /// When a message last left during an outage, and for where.
     last_sent: Option<(u64, SocketAddr)>,
@@ -70,7 +70,7 @@ impl BridgeGate {
             neighbours: HashMap::with_capacity(2 * MAX_DESTINATIONS),
             lanes: Lanes::new(),
             has_outage: false,
-            fresh_until: 0,
+            old_until: 0,
             wait_debt: 0,
             last_sent: None,
             now: 0,
@@ -80,20 +80,12 @@ impl BridgeGate {
 
     /// Starts a round of the worker's loop, and gives the gate if it must be asked.
     #[inline]
-    pub(in crate::gateway) fn begin(&mut self, engine: &Engine, now: u64) -> Option<&mut dyn Gate> {
+    pub(in crate::gateway) fn begin(&mut self, engine: &mut Engine, now: u64) -> Option<&mut dyn Gate> {
         (self.now, self.next_look) = (now, None);
-        if !engine.has_requests() {
-            self.fresh_until = now + OLD;
+        if engine.require_gate_before(now - OLD) || engine.swept_priorities() != 0 {
+            self.old_until = now + TRUST;
         }
-        (now > self.fresh_until || self.has_outage || !self.lanes.is_empty()).then_some(self)
-    }
-
-    /// Call it after each batch.
-    #[inline]
-    pub(in crate::gateway) fn note_sent(&mut self, engine: &Engine) {
-        if !engine.has_requests() {
-            self.fresh_until = self.now + OLD;
-        }
+        (now < self.old_until || self.has_outage || !self.lanes.is_empty()).then_some(self)
     }
 
     pub(in crate::gateway) fn next_look(&self) -> Option<u64> {
@@ -179,6 +171,8 @@ impl Gate for BridgeGate {
         let is_old = now > candidate.arrived + OLD;
         if !is_old && !self.has_outage && self.lanes.is_empty() {
             return Verdict::Send;
+        } else if is_old {
+            self.old_until = now + TRUST;
         }
         let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
         let (Envelope { from, to, .. }, ip) = (packet.envelope(), packet.ip());
