@@ -59,9 +59,11 @@ impl Work {
              [[backend]]\nname = 'sink'\nudp_ports = [514]\ninterface = 'out'\nrate = 'unlimited'\n",
         );
         (0..priorities).try_for_each(|priority| writeln!(text, "[[priority]]\nname = 'p{priority}'"))?;
-        let (mut random, mut payloads) = (fastrand::Rng::with_seed(1), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut payloads = Vec::new();
         for rule in 0..rules as usize {
-            let (key, priority) = (random.u64(..), rule % priorities);
+            let key = random.u64(..);
+            let priority = rule % priorities;
             writeln!(text, "[[rule]]\nname = 'r{rule}'\npriority = 'p{priority}'")?;
             writeln!(text, "match = [{{ offset = 0, hex = '{key:016x}' }}]")?;
             payloads.push(([&key.to_be_bytes()[..], &[0; 10]].concat(), priority));
@@ -96,7 +98,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Messages a second, of all workers together.
 pub fn measure(mut work: Work, options: &Options) -> Result<f64> {
-    let (workers, cpus) = (options.workers as usize, core_affinity::get_core_ids().unwrap_or_default());
+    let workers = options.workers as usize;
+    let cpus = core_affinity::get_core_ids().unwrap_or_default();
     ensure!(workers <= cpus.len(), "{workers} workers need as many CPUs, and this process may use {}", cpus.len());
     let backend = &mut work.config.settings.backends[0];
     backend.rate = floodway_engine::Rate::Unlimited;
@@ -133,8 +136,11 @@ struct Rig {
 
 impl Rig {
     fn new(mut core: Core, work: &Work, terminals: u32) -> Result<Self> {
-        let (mut random, port) = (fastrand::Rng::with_seed(2), work.config.settings.backends[0].ports[0]);
-        let (mut ring, mut lengths, mut priorities) = (Vec::new(), Vec::new(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(2);
+        let port = work.config.settings.backends[0].ports[0];
+        let mut ring = Vec::new();
+        let mut lengths = Vec::new();
+        let mut priorities = Vec::new();
         for frame in std::iter::from_fn(|| core.frames.take()).take(FRAMES).collect::<Vec<_>>() {
             let (payload, priority) = &work.payloads[random.usize(..work.payloads.len())];
             let terminal = Ipv4Addr::from_bits(FIRST_TERMINAL.to_bits() + random.u32(..terminals));
@@ -145,7 +151,8 @@ impl Rig {
             let index = message.frame.lend() as usize;
             lengths.resize(lengths.len().max(index + 1), 0);
             priorities.resize(lengths.len(), 0);
-            (lengths[index], priorities[index]) = (message.len, *priority as u8);
+            lengths[index] = message.len;
+            priorities[index] = *priority as u8;
             ring.push(index as u32);
         }
         Ok(Self { core, ring, received: 0, refilled: 0, lengths, priorities, batch: Vec::with_capacity(BATCH) })
@@ -153,7 +160,8 @@ impl Rig {
 
     #[inline(always)]
     fn receive(&mut self, now: u64) {
-        let (view, lengths) = (&self.core.frames.memory, &self.lengths[..]);
+        let view = &self.core.frames.memory;
+        let lengths = &self.lengths[..];
         self.batch.extend(self.ring[self.received % FRAMES..][..BATCH].iter().map(|&index| {
             let address = index as usize * FRAME_SIZE + HEADROOM;
             // SAFETY: the ring has each lent frame once.
@@ -177,7 +185,8 @@ impl Rig {
     fn time(mut self, options: &Options, strict: bool, start: &Barrier) -> Result<f64> {
         let epoch = Instant::now();
         let now = || epoch.elapsed().as_nanos() as u64;
-        let (mut in_order, mut expected) = (true, [0; floodway_engine::MAX_PRIORITIES]);
+        let mut in_order = true;
+        let mut expected = [0; floodway_engine::MAX_PRIORITIES];
         for _ in 0..4 * FRAMES / BATCH {
             self.receive(now());
             self.core.dequeue(0, Direction::Receive, BATCH, now(), &mut self.batch);
@@ -191,7 +200,8 @@ impl Rig {
         (0..options.backlog as usize / BATCH).for_each(|_| self.receive(now()));
 
         start.wait();
-        let (began, mut messages) = (now(), 0);
+        let began = now();
+        let mut messages = 0;
         let mut time = began;
         while time - began < options.duration.as_nanos() as u64 {
             // A worker, too, reads the clock once to receive and once to send.

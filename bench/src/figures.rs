@@ -19,7 +19,9 @@ impl Spread {
     pub fn of(samples: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut samples: Vec<f64> = samples.into_iter().collect();
         samples.sort_by(f64::total_cmp);
-        let (&min, &max, count) = (samples.first()?, samples.last()?, samples.len());
+        let &min = samples.first()?;
+        let &max = samples.last()?;
+        let count = samples.len();
         Some(Self { median: samples[(count - 1) / 2].midpoint(samples[count / 2]), min, max })
     }
 }

@@ -92,7 +92,8 @@ fn radius() -> Kinds {
         [&[code, 7][..], &be16(20 + attributes.len()), &[0xa5; 16], &attributes].concat()
     };
     let number = |kind: u8, value: u32| attribute(kind, &value.to_be_bytes());
-    let (signature, session) = (attribute(80, &[0x5a; 16]), attribute(44, b"5F1C7BE0-00001180"));
+    let signature = attribute(80, &[0x5a; 16]);
+    let session = attribute(44, b"5F1C7BE0-00001180");
     let user = [
         attribute(1, b"subscriber1180@example.com"),
         attribute(4, &[192, 0, 2, 41]),
@@ -150,7 +151,8 @@ fn mobile(flags: u8, kind: u8, session: &[u8], priority: u8, elements: &[u8]) ->
 
 fn gtpv2c() -> Kinds {
     let element = |kind: u8, value: &[u8]| [&[kind][..], &be16(value.len()), &[0], value].concat();
-    let (bearer_id, tunnel) = (element(73, &[5]), element(87, &[0x8a, 0, 0, 4, 0x9c, 192, 0, 2, 41]));
+    let bearer_id = element(73, &[5]);
+    let tunnel = element(87, &[0x8a, 0, 0, 4, 0x9c, 192, 0, 2, 41]);
     let location = element(86, &[0x18, 0x00, 0xf1, 0x10, 0, 1, 0x00, 0xf1, 0x10, 0, 0, 1, 1]);
     let create = [
         element(1, &[0x00, 0x01, 0x01, 0, 0, 0, 0x81, 0xf0]),
@@ -185,7 +187,8 @@ fn gtpv2c() -> Kinds {
 fn pfcp() -> Kinds {
     let element = |kind: usize, value: &[u8]| [&be16(kind)[..], &be16(value.len()), value].concat();
     let group = |kind: usize, members: &[Vec<u8>]| element(kind, &members.concat());
-    let (node, started) = (element(60, &[0, 192, 0, 2, 41]), element(96, &[0xed, 0x4e, 0xa7, 0x00]));
+    let node = element(60, &[0, 192, 0, 2, 41]);
+    let started = element(96, &[0xed, 0x4e, 0xa7, 0x00]);
     let forwarding = |id: u8, outer: usize, inner: usize| {
         let tunnel = element(84, &[1, 0, 0, 0, 4, 0x9c, 192, 0, 2, 42]);
         group(outer, &[element(108, &[0, 0, 0, id]), element(44, &[2, 0]), group(inner, &[element(42, &[0]), tunnel])])
@@ -216,7 +219,8 @@ fn coap() -> Kinds {
         b"\xff[{\"bn\":\"urn:dev:mac:02000000049c:\",\"n\":\"temperature\",\"u\":\"Cel\",\"v\":21.5},\
         {\"n\":\"battery\",\"u\":\"%EL\",\"v\":87}]";
     // Uri-Path or Observe, then the Content-Format of SenML in JSON.
-    let (path, observed) = (b"\xb7sensors\x041180\x11\x6e", b"\x62\x04\xd2\x61\x6e");
+    let path = b"\xb7sensors\x041180\x11\x6e";
+    let observed = b"\x62\x04\xd2\x61\x6e";
     let message = |kind: u8, code: u8, options: &[u8], payload: &[u8]| {
         [&[0x44 | kind << 4, code, 4, 0xd2, 0x5c, 0x1e, 0x09, 0xd2], options, payload].concat()
     };

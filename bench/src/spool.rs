@@ -44,7 +44,8 @@ impl Run {
 
     /// Fills and writes batches until all are synced. Returns the messages.
     fn write(&self, batches: u64) -> Result<u64> {
-        let (mut bytes, mut messages) = ([0; RECORD], 0);
+        let mut bytes = [0; RECORD];
+        let mut messages = 0;
         fastrand::fill(&mut bytes);
         let synced = || match self.reports.recv()? {
             Report::Synced(batch) => Ok(batch),
@@ -70,7 +71,10 @@ impl Run {
             if id <= batches { self.submit(Request::Read(batch)) } else { Ok(()) }
         };
         (1..=READS_AHEAD).try_for_each(|id| read(id, Batch::with_room()))?;
-        let (mut ready, mut next, mut advancing, mut messages) = (std::collections::VecDeque::new(), 1, false, 0);
+        let mut ready = std::collections::VecDeque::new();
+        let mut next = 1;
+        let mut advancing = false;
+        let mut messages = 0;
         while advancing || next <= batches {
             match self.reports.recv()? {
                 Report::Read(batch) => ready.push_back(batch),
@@ -84,7 +88,8 @@ impl Run {
                 }
                 self.submit(Request::Advance { id: next + 1, taken: 0 })?;
                 read(next + READS_AHEAD, batch)?;
-                (next, advancing) = (next + 1, true);
+                next = next + 1;
+                advancing = true;
             }
         }
         Ok(messages)
@@ -128,7 +133,8 @@ pub struct Speed {
 pub fn speed(disk: &Disk, mib: u64) -> Result<Speed> {
     let folder = disk.folder()?;
     let disk_bytes_per_second = disk_speed(&folder.path().join("plain"), mib)?;
-    let (directory, batches) = (folder.path().join("spool"), batches_in(mib));
+    let directory = folder.path().join("spool");
+    let batches = batches_in(mib);
     let (messages, write) = fill(&directory, batches)?;
     let (run, _) = open_cold(&directory, batches)?;
     let (returned, read) = timed(|| run.read(batches))?;
@@ -146,7 +152,8 @@ pub fn speed(disk: &Disk, mib: u64) -> Result<Speed> {
 /// The seconds that each of `runs` openings of one spool of `mib` MiB takes, from a cold cache.
 pub fn start_up(disk: &Disk, mib: u64, runs: usize) -> Result<Vec<f64>> {
     let folder = disk.folder()?;
-    let (directory, batches) = (folder.path().join("spool"), batches_in(mib));
+    let directory = folder.path().join("spool");
+    let batches = batches_in(mib);
     fill(&directory, batches)?;
     let open = |_| open_cold(&directory, batches).and_then(|(run, seconds)| run.close().map(|()| seconds));
     (0..runs).map(open).collect()

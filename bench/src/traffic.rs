@@ -208,11 +208,13 @@ impl Mix {
 
     /// A priority for each name, and rules for all but the last.
     fn rules(&self) -> toml::Table {
-        let (mut rules, mut seen) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut seen = Vec::new();
         let varies =
             |field: fn(&Class) -> u16| self.classes.iter().any(|class| field(class) != field(&self.classes[0]));
         for class in self.classes.iter().filter(|class| usize::from(class.id) + 1 < self.names.len()) {
-            let (key, priority) = (self.key(class), self.names[usize::from(class.id)].as_str());
+            let key = self.key(class);
+            let priority = self.names[usize::from(class.id)].as_str();
             // The end of a long key is where payloads differ.
             let offset = key.len().saturating_sub(64);
             let mut conditions = vec![toml::toml! { offset = (offset as u32) hex = (hex::encode(&key[offset..])) }];

@@ -42,7 +42,8 @@ fn an_overload_sweep_ranks_a_chosen_mix_and_leaves_a_whole_report() -> Result<()
     let test =
         format!("overload --pace 50k --steps 0.1,4 --duration 1s --drain 3s --size imix --burst 50 --report out {mix}");
     let series = series(Command::new(BENCH).current_dir(&folder), &test)?;
-    let (light, heavy) = (lossless(&series["runs"][0]), &series["runs"][1]);
+    let light = lossless(&series["runs"][0]);
+    let heavy = &series["runs"][1];
     assert!(light[2] > 40 * light[1] && light[1] > light[0] && light[0] > 0, "{light:?}");
     let lost = [0, 1, 2].map(|class| count(&heavy["classes"][class]["lost"]));
     assert!(lost[0] + lost[1] <= count(&heavy["link_dropped"]) && lost[2] > 0, "{lost:?}");
@@ -61,7 +62,8 @@ fn an_overload_sweep_ranks_a_chosen_mix_and_leaves_a_whole_report() -> Result<()
     let percentiles = read("top.hgrm")?;
     let last: Vec<_> = percentiles.lines().rfind(|line| !line.starts_with('#')).unwrap().split_whitespace().collect();
     assert_eq!(last[1..], ["1.000000000000", &delivered.to_string()]);
-    let (log, mut logged) = (read("latency.hlog")?, 0);
+    let log = read("latency.hlog")?;
+    let mut logged = 0;
     for entry in IntervalLogIterator::new(log.as_bytes()) {
         if let LogEntry::Interval(interval) = entry.unwrap()
             && interval.tag().unwrap().as_str() == "top"
@@ -78,7 +80,8 @@ fn an_overload_sweep_ranks_a_chosen_mix_and_leaves_a_whole_report() -> Result<()
 fn a_search_features_its_fastest_trial_without_loss() -> Result<()> {
     let test = "search --pace 2000 --max-rate 20k --duration 500ms --drain 100ms --trials 3";
     let series = series(&mut Command::new(BENCH), test)?;
-    let (runs, highest) = (series["runs"].as_array().unwrap(), series["highest_rate_without_loss"].as_f64().unwrap());
+    let runs = series["runs"].as_array().unwrap();
+    let highest = series["highest_rate_without_loss"].as_f64().unwrap();
     lossless(&runs[count(&series["featured"]) as usize]);
     for run in runs.iter().filter(|run| run["offered_per_second"].as_f64() > Some(highest)) {
         assert!(count(&run["classes"][1]["lost"]) > 0, "{run}");
@@ -134,7 +137,8 @@ fn an_address_is_measured_by_its_answers_or_by_standing_in_for_it() -> Result<()
     let server = host.enter(|| UdpSocket::bind("[::]:7"))?;
     server.set_read_timeout(Some(Duration::from_millis(50)))?;
     let echo = Task::spawn(None, move |stop| {
-        let (mut buffer, mut senders) = ([0; 2048], std::collections::HashSet::new());
+        let mut buffer = [0; 2048];
+        let mut senders = std::collections::HashSet::new();
         while !stop.load(Relaxed) {
             if let Ok((size, from)) = server.recv_from(&mut buffer) {
                 server.send_to(&buffer[..size], from)?;
@@ -163,7 +167,9 @@ fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Ve
     let server = host.enter(|| UdpSocket::bind("127.0.0.1:7"))?;
     server.set_nonblocking(true)?;
     Ok(Task::spawn(None, move |stop| {
-        let (mut buffer, mut queue, mut seen) = ([0; 2048], VecDeque::new(), Vec::new());
+        let mut buffer = [0; 2048];
+        let mut queue = VecDeque::new();
+        let mut seen = Vec::new();
         while !stop.load(Relaxed) {
             while let Ok((size, from)) = server.recv_from(&mut buffer) {
                 seen.push((buffer[..size].to_vec(), queue.len()));
@@ -180,7 +186,8 @@ fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Ve
 
 #[test]
 fn a_late_answer_counts_and_a_byte_order_mark_is_not_sent() -> Result<()> {
-    let (host, folder) = (Namespace::new()?, TempDir::new()?);
+    let host = Namespace::new()?;
+    let folder = TempDir::new()?;
     std::fs::write(folder.path().join("line"), "\u{feff}<2>fire")?;
     let echo = slow_echo(&host, Duration::from_millis(2500), Duration::from_millis(1))?;
     let test = "load --to 127.0.0.1:7 --rate 100 --duration 100ms --drain 20s --mix all:1:file=line";

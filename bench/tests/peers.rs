@@ -34,7 +34,8 @@ fn peers_forward_without_the_bridge() -> Result<()> {
 
 #[test]
 fn the_dpdk_harness_passes_its_own_check() -> Result<()> {
-    let (dpdk, cpu) = (AclSched::build()?, Cpus::choose()?.load);
+    let dpdk = AclSched::build()?;
+    let cpu = Cpus::choose()?.load;
     for (priorities, backlog) in [(8, 0), (1, 4096)] {
         let result: Value = serde_json::from_str(&dpdk.run(cpu, 100, 5, priorities, backlog)?)?;
         assert!(result["messages_per_second"].as_f64() > Some(0.0), "{result}");

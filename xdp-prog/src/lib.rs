@@ -112,14 +112,16 @@ impl Program {
                 .try_for_each(|&(net, set)| map.update(&prefix_key(net), u32::from(set).as_bytes(), MapFlags::ANY))?;
         }
 
-        let (shared, queue_map) = (handle(&object, "shared")?, handle(&object, "queues")?);
+        let shared = handle(&object, "shared")?;
+        let queue_map = handle(&object, "queues")?;
         assert_eq!(
             [shared.value_size(), queue_map.value_size()],
             [size_of::<Shared>() as u32, size_of::<Queue>() as u32]
         );
         let gauges =
             Gauges { shared: Arc::new(Mapped::new(&shared, 1)?), queues: Arc::new(Mapped::new(&queue_map, queues)?) };
-        let (shared, is_any) = (gauges.shared(), |nets: &[IpNet]| any_address().iter().all(|all| nets.contains(all)));
+        let shared = gauges.shared();
+        let is_any = |nets: &[IpNet]| any_address().iter().all(|all| nets.contains(all));
         shared.priorities.store(settings.priorities.len() as u32, Relaxed);
         shared.any_from.store(is_any(&settings.from).into(), Relaxed);
         for (index, backend) in settings.backends.iter().enumerate() {

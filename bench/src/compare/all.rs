@@ -35,7 +35,8 @@ pub struct Options {
 
 /// One that fails does not cost the results of the others.
 pub fn run(options: &Options) -> Result<()> {
-    let (mut results, mut failed) = (Map::new(), Vec::new());
+    let mut results = Map::new();
+    let mut failed = Vec::new();
     for (name, quick, spools) in COMPARISONS {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("compare").args(name.split(' ')).args(options.runs.map(|runs| format!("--runs={runs}")));

@@ -97,7 +97,9 @@ fn serve(socket: &UdpSocket, stop: &AtomicBool) -> Result<()> {
     socket.set_read_timeout(Some(Duration::from_millis(50)))?;
     setsockopt(socket, sockopt::RcvBufForce, &(4 << 20))?;
     let [mut incoming, mut outgoing] = [(); 2].map(|()| MultiHeaders::<SockaddrIn>::preallocate(BATCH, None));
-    let (mut buffers, mut lengths, mut senders) = (vec![[0; 2048]; BATCH], Vec::new(), Vec::new());
+    let mut buffers = vec![[0; 2048]; BATCH];
+    let mut lengths = Vec::new();
+    let mut senders = Vec::new();
     while !stop.load(Ordering::Relaxed) {
         let mut slices: Vec<_> = buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
         let Ok(requests) = recvmmsg(socket.as_raw_fd(), &mut incoming, &mut slices, MsgFlags::MSG_WAITFORONE, None)
@@ -118,8 +120,10 @@ fn serve(socket: &UdpSocket, stop: &AtomicBool) -> Result<()> {
 
 /// Answers a second.
 fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
-    let (terminals, interface) = (&testbed.terminals.namespace, testbed.terminals.interface);
-    let (client, mut answer) = (terminals.enter(|| UdpSocket::bind((TERMINAL.v4, 0)))?, [0; 8]);
+    let terminals = &testbed.terminals.namespace;
+    let interface = testbed.terminals.interface;
+    let client = terminals.enter(|| UdpSocket::bind((TERMINAL.v4, 0)))?;
+    let mut answer = [0; 8];
     client.set_read_timeout(Some(Duration::from_secs(5)))?;
     client.send_to(b"probe", (GATEWAY.v4, PORT))?;
     let len = client.recv(&mut answer).context("the server does not answer")?;
@@ -143,7 +147,8 @@ fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
     let (before, began) = answers()?;
     std::thread::sleep(duration);
     let (after, ended) = answers()?;
-    let (rate, offered) = ((after - before) / (ended - began).as_secs_f64(), load.stop()?.rate());
+    let rate = (after - before) / (ended - began).as_secs_f64();
+    let offered = load.stop()?.rate();
     if rate > 0.9 * offered {
         eprintln!("warning: the generator was the limit, at {offered:.0} requests a second");
     }

@@ -50,7 +50,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn measure(publisher: &Publisher, options: &Options) -> Result<f64> {
-    let (testbed, store) = (Testbed::new()?, tempfile::TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let store = tempfile::TempDir::new()?;
     let mut server = Process::spawn(testbed.gateway.command("nats-server").args(["-js", "-sd"]).arg(store.path()))?;
     server.wait_until_ready(|server| server.log().contains("Server is ready"))?;
     testbed.gateway.enter(|| {
@@ -84,7 +85,8 @@ fn floodway(testbed: &Testbed, &Options { window, messages, .. }: &Options) -> R
 }
 
 async fn plain(context: &jetstream::Context, with_headers: bool, options: &Options) -> Result<Duration> {
-    let (mut window, began) = (VecDeque::new(), Instant::now());
+    let mut window = VecDeque::new();
+    let began = Instant::now();
     for number in 0..options.messages {
         let payload = [b' '; SIZE].as_slice().into();
         window.push_back(if with_headers {

@@ -128,7 +128,8 @@ fn compare(options: &Options) -> Result<Vec<Figure>> {
 fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<Trial>) -> Result<Trial> {
     let (mut trials, best) = highest_rate(options.max_rate, options.trials.get(), |rate| {
         let trial = trial(rate).with_context(|| format!("cannot measure {name}"))?;
-        let (offered, sent) = (trial.sent.rate(), trial.sent.total());
+        let offered = trial.sent.rate();
+        let sent = trial.sent.total();
         let lost = sent.checked_sub(trial.kept).with_context(|| format!("{name} kept more than was sent"))?;
         eprintln!("  {name} at {offered:.0}/s lost {lost} of {sent}");
         Ok(trial)
@@ -141,7 +142,8 @@ fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<T
 
 /// If nothing is lost, all must show as swept, and then arrive whole and in order.
 fn floodway(setting: &Setting, load: Load) -> Result<Trial> {
-    let (testbed, cpu) = (Testbed::new()?, load.cpu);
+    let testbed = Testbed::new()?;
+    let cpu = load.cpu;
     let floodway = Floodway::start(&testbed, setting)?;
     let gateway = &floodway.gateway;
     gateway.run(&["pause"])?;

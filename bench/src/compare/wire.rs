@@ -83,7 +83,8 @@ pub fn run(options: &Options) -> Result<()> {
     stand.drain = GRACE;
     let rate = options.rate.map(NonZeroU64::get).or(options.pace.map(|pace| pace.get().saturating_mul(10)));
     let runs = in_turn(&stand.routes, options.runs, |route| {
-        let (run, name) = (stand.run(route, rate)?, &route.0);
+        let run = stand.run(route, rate)?;
+        let name = &route.0;
         let faulty = run.sum(|class| class.damaged + class.duplicates);
         ensure!(faulty == 0, "{name} delivered {faulty} frames damaged or twice");
         ensure!(run.classes[0].sent > 0, "no urgent message was sent: raise --rate or --duration");

@@ -76,7 +76,8 @@ impl Test {
         mut measure: impl FnMut(&Stand, &(String, Route)) -> Result<Series>,
     ) -> Result<()> {
         let mut stand = Stand::new(&self.place, &self.traffic, &self.machine, self.duration)?;
-        (stand.drain, stand.charts) = (self.drain.unwrap_or(drain), self.output.prepare()?);
+        stand.drain = self.drain.unwrap_or(drain);
+        stand.charts = self.output.prepare()?;
         stand.silence = self.drain.unwrap_or(stand.silence);
         let series = stand.routes.iter().map(|route| measure(&stand, route)).collect::<Result<Vec<_>>>()?;
         self.output.publish(&series, self.machine.json)
@@ -140,7 +141,8 @@ pub fn sweep(stand: &Stand, route: &(String, Route), capacity: f64, steps: &[f64
 
 fn announced(stand: &Stand, route: &(String, Route), rate: Option<u64>) -> Result<Run> {
     let run = stand.run(route, rate)?;
-    let (sent, lost) = (run.sum(|class| class.sent), run.sum(|class| class.lost));
+    let sent = run.sum(|class| class.sent);
+    let lost = run.sum(|class| class.lost);
     eprintln!("{} at {:.0}/s lost {lost} of {sent}", route.0, run.offered_per_second);
     Ok(run)
 }

@@ -34,11 +34,13 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let Options { interface, duration, silence, .. } = options;
     options.output.prepare()?;
-    let (sink, began) = (Sink::for_pktgen(&End::existing(interface)?, None)?, Instant::now());
+    let sink = Sink::for_pktgen(&End::existing(interface)?, None)?;
+    let began = Instant::now();
     eprintln!("waiting for pktgen's frames on {interface}");
     let mut watcher = Watcher::new(interface.clone(), *duration, &sink, options.socket.as_deref())?;
     watcher.until(|arrived, silent| (arrived > 0 && silent >= *silence) || began.elapsed() >= *duration)?;
-    let (watched, received) = (watcher.finish()?, sink.finish()?);
+    let watched = watcher.finish()?;
+    let received = sink.finish()?;
     ensure!(!received.names.is_empty(), "no frame of pktgen's came; check the cables, and its -d and -m");
 
     // With -b or -c, pktgen sends one frame several times and skips as many numbers.

@@ -76,7 +76,8 @@ impl Outcome {
 
 impl Run {
     pub fn new(names: &[String], target: Option<u64>, sent: &Sent, received: &Received, watched: Watched) -> Self {
-        let (all, length) = (received.all(), sent.elapsed.max(Duration::from_millis(4)));
+        let all = received.all();
+        let length = sent.elapsed.max(Duration::from_millis(4));
         let outcome = |(id, name): (u8, &String)| {
             Outcome::new(name, sent.class(id), received.class(id).received, received.class(id))
         };
@@ -98,7 +99,9 @@ impl Run {
 
     /// What a reader must know before trusting the figures.
     pub fn caveats(&self) -> Vec<String> {
-        let (offered, link, sink) = (self.offered_per_second, self.link_dropped, self.sink_dropped);
+        let offered = self.offered_per_second;
+        let link = self.link_dropped;
+        let sink = self.sink_dropped;
         let [out_of_order, duplicates, damaged] =
             [self.sum(|class| class.out_of_order), self.sum(|class| class.duplicates), self.sum(|class| class.damaged)];
         let caveats = [

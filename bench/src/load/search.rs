@@ -23,10 +23,13 @@ pub fn highest_rate<T: Trial>(
     most: usize,
     mut attempt: impl FnMut(Option<u64>) -> Result<T>,
 ) -> Result<(Vec<T>, Option<usize>)> {
-    let (mut trials, mut best, mut too_fast) = (vec![attempt(max_rate)?], None::<(usize, f64)>, f64::INFINITY);
+    let mut trials = vec![attempt(max_rate)?];
+    let mut best = None::<(usize, f64)>;
+    let mut too_fast = f64::INFINITY;
     loop {
         let at = trials.len() - 1;
-        let (offered, kept) = (trials[at].offered(), trials[at].kept());
+        let offered = trials[at].offered();
+        let kept = trials[at].kept();
         let next = if kept < 1.0 {
             too_fast = too_fast.min(offered);
             let guess = offered * if at == 0 { kept.max(1.0 / 16.0) } else { kept.min(1.0 / STRIDE) };
@@ -71,7 +74,8 @@ mod tests {
     fn any_capacity_is_found_within_one_percent() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
-            let (capacity, overloaded) = (10_f64.powf(3.0 + 2.9 * random.f64()), 0.3 + random.f64());
+            let capacity = 10_f64.powf(3.0 + 2.9 * random.f64());
+            let overloaded = 0.3 + random.f64();
             let found = search(capacity, overloaded).0.unwrap();
             assert!(found <= capacity && found * RESOLUTION >= capacity, "{found} for {capacity}, {overloaded}");
         }

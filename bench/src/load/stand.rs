@@ -123,9 +123,10 @@ impl<'a> Stand<'a> {
                 vec![(format!("{out} to {back}"), route)]
             }
         };
-        let (cpus, weigh) = (machine.cpus()?, |of: fn(usize) -> usize| {
+        let cpus = machine.cpus()?;
+        let weigh = |of: fn(usize) -> usize| {
             mix.classes.iter().map(|class| class.weight as usize * of(class.size)).sum::<usize>()
-        });
+        };
         let setting = Setting {
             cpu: cpus.forwarder,
             pace: place.pace.map(NonZeroU64::get),
@@ -135,12 +136,15 @@ impl<'a> Stand<'a> {
             frame_size: HEADERS_SIZE + weigh(|size| size) / weigh(|_| 1),
             disk: machine.disk.clone(),
         };
-        let (count, burst) = (u32::MAX.into(), traffic.burst.map_or(1, NonZeroU64::get));
+        let count = u32::MAX.into();
+        let burst = traffic.burst.map_or(1, NonZeroU64::get);
         let load = Load { duration, count, burst, cpu: Some(cpus.load), ..Load::new(mix.classes) };
         let slowest = place.pace.into_iter().chain(place.backend_rate).min();
         let gaps = slowest.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(4.0 / rate.get() as f64));
         let silence = if place.to.is_some() { STRAGGLERS } else { SILENCE.max(gaps) };
-        let (names, drain, has_stragglers) = (mix.names, Duration::from_secs(10), Cell::new(false));
+        let names = mix.names;
+        let drain = Duration::from_secs(10);
+        let has_stragglers = Cell::new(false);
         Ok(Self { place, routes, names, setting, load, drain, silence, has_stragglers, charts: false })
     }
 
@@ -156,7 +160,9 @@ impl<'a> Stand<'a> {
 
     /// One load at `rate`, or flat out. On the testbed, all is made anew for each.
     pub fn run(&self, (name, route): &(String, Route), rate: Option<u64>) -> Result<Run> {
-        let (load, cpu, socket) = (Load { rate, ..self.load.clone() }, self.load.cpu, self.place.socket.as_deref());
+        let load = Load { rate, ..self.load.clone() };
+        let cpu = self.load.cpu;
+        let socket = self.place.socket.as_deref();
         let follow = |sink, task, socket: Option<&Path>| self.follow(name, rate, sink, task, socket);
         let attempt = || match route {
             Route::Testbed(peer) => {
@@ -195,7 +201,8 @@ impl<'a> Stand<'a> {
             Route::Interfaces { .. } => "check the cables, --to-mac, and that the gateway forwards from --from to --to",
             Route::Address(_) => "if the service does not echo, stand in for it behind the gateway with --listen",
         };
-        let (sent, damaged) = (run.sum(|class| class.sent), run.sum(|class| class.damaged));
+        let sent = run.sum(|class| class.sent);
+        let damaged = run.sum(|class| class.damaged);
         ensure!(run.sum(|class| class.delivered) + damaged > 0, "none of {sent} messages to {name} arrived; {remedy}");
         self.has_stragglers.set(run.sum(|class| class.lost) > 0);
         Ok(run)
@@ -204,7 +211,8 @@ impl<'a> Stand<'a> {
     /// Opens a sink once the last load's backlog has gone, which would otherwise hold up the next load's messages.
     fn after_stragglers(&self, open: impl Fn() -> Result<Sink>) -> Result<Sink> {
         if self.has_stragglers.get() {
-            let (sink, began) = (open()?.with_stragglers(), Instant::now());
+            let sink = open()?.with_stragglers();
+            let began = Instant::now();
             let mut watcher = Watcher::new("the last load's backlog".into(), PATIENCE, &sink, None)?;
             watcher.until(|_, silent| silent >= STRAGGLERS || began.elapsed() >= PATIENCE)?;
             watcher.finish()?;
@@ -233,7 +241,8 @@ impl<'a> Stand<'a> {
             let what = rate.map_or(format!("{name}, flat out"), |rate| format!("{name}, {rate}/s"));
             let mut watcher = Watcher::new(what, duration, &sink, socket)?;
             watcher.until(|_, _| task.is_finished())?;
-            let (sent, ended) = (task.wait()?, Instant::now());
+            let sent = task.wait()?;
+            let ended = Instant::now();
             watcher
                 .until(|arrived, silent| arrived >= sent.total() || silent >= silence || ended.elapsed() >= drain)?;
             anyhow::Ok((sent, watcher.finish()?))

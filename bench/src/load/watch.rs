@@ -78,7 +78,8 @@ impl<'a> Watcher<'a> {
 
     /// Watches until `done` holds. It is told how many messages have arrived, and how long ago that last changed.
     pub fn until(&mut self, mut done: impl FnMut(u64, Duration) -> bool) -> Result<()> {
-        let (mut arrived, mut changed) = (self.sink.total(), Instant::now());
+        let mut arrived = self.sink.total();
+        let mut changed = Instant::now();
         while !done(arrived, changed.elapsed()) {
             let elapsed = self.began.elapsed();
             if let Some(socket) = self.socket.filter(|_| elapsed >= self.next_sample) {

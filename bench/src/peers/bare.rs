@@ -27,7 +27,8 @@ impl Bare {
     pub fn start(testbed: &Testbed, cpu: usize) -> Result<Self> {
         testbed.gateway.enter(|| {
             let umem = Arc::new(Umem::new(FRAMES)?);
-            let (terminals, backend) = (if_nametoindex(TO_TERMINALS)?, if_nametoindex(TO_BACKEND)?);
+            let terminals = if_nametoindex(TO_TERMINALS)?;
+            let backend = if_nametoindex(TO_BACKEND)?;
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };
             let mut input = Socket::bind(&umem, terminals, 0, sizes, Mode::Copy)?;
             let output = Socket::bind(&umem, backend, 0, sizes, Mode::SharedWith(&input))?;

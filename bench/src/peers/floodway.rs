@@ -61,7 +61,8 @@ impl Forwarder for Floodway {
         self.gateway.process.ensure_running()?;
         // So that a loss of urgent messages can be laid at the right door.
         let stats = self.gateway.stats()?;
-        let (urgent, kernel) = (&stats["backends"][0]["priorities"][0]["receive"]["dropped"], &stats["kernel_dropped"]);
+        let urgent = &stats["backends"][0]["priorities"][0]["receive"]["dropped"];
+        let kernel = &stats["kernel_dropped"];
         if *urgent != serde_json::json!({}) || *kernel != 0 {
             eprintln!("floodway dropped these of its first priority: {urgent}; the kernel dropped {kernel} of any");
         }

@@ -16,7 +16,10 @@ pub struct Nginx {
 
 impl Nginx {
     pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
-        let (host, backend, cpu, port) = (GATEWAY.v4, BACKEND.v4, setting.cpu, setting.only_port()?);
+        let host = GATEWAY.v4;
+        let backend = BACKEND.v4;
+        let cpu = setting.cpu;
+        let port = setting.only_port()?;
         for command in [
             format!("link delete {BRIDGE}"),
             format!("link set {TO_TERMINALS} address {}", GATEWAY.mac_text()),

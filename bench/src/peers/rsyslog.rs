@@ -37,7 +37,8 @@ pub struct Rsyslog {
 
 impl Rsyslog {
     pub fn start(end: &End, disk: &Disk) -> Result<Self> {
-        let (namespace, folder) = (end.namespace.clone(), disk.folder()?);
+        let namespace = end.namespace.clone();
+        let folder = disk.folder()?;
         fs::write(folder.path().join("rsyslog.conf"), CONFIG)?;
         let mut command = namespace.command("rsyslogd");
         command.current_dir(&folder).args(["-n", "-C", "-iNONE", "-f", "rsyslog.conf"]);
@@ -57,7 +58,8 @@ impl Rsyslog {
         ensure!(self.process.wait()?.success(), "rsyslog did not stop cleanly:\n{}", self.process.log());
         let mut messages = HashSet::new();
         for file in self.queue_files()? {
-            let (mut file, mut line) = (BufReader::new(File::open(file)?), Vec::new());
+            let mut file = BufReader::new(File::open(file)?);
+            let mut line = Vec::new();
             while file.read_until(b'\n', &mut line)? > 0 {
                 // rsyslog's own messages have another PRI.
                 if line.starts_with(b"+pszRawMsg:") && line.windows(5).any(|part| part == b":<14>") {

@@ -35,7 +35,8 @@ impl Axis {
 
     /// Its extent for these values, and how many labels it may have.
     fn fit(self, values: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let (least, most) = (values.clone().reduce(f64::min).unwrap_or(0.0), values.fold(1.0, f64::max));
+        let least = values.clone().reduce(f64::min).unwrap_or(0.0);
+        let most = values.fold(1.0, f64::max);
         let decades = |from: f64, to: f64| (from..to, (to - from) as usize + 1);
         match self {
             Self::Linear(_) => (0.0..most * 1.04, 8),
@@ -100,12 +101,15 @@ fn draw(area: &DrawingArea<SVGBackend, Shift>, title: &str, x: Axis, y: Axis, li
         RGBColor(red, green, blue)
     };
     // The legend goes below, where it hides no line.
-    let (mut left, mut top, width) = (70, 0, area.dim_in_pixel().0 as i32);
+    let mut left = 70;
+    let mut top = 0;
+    let width = area.dim_in_pixel().0 as i32;
     let mut entries = Vec::new();
     for (line, name) in lines.iter().filter_map(|line| Some((line, line.name.as_ref()?))) {
         let length = 40 + 7 * name.chars().count() as i32;
         if left + length > width && left > 70 {
-            (left, top) = (70, top + 18);
+            left = 70;
+            top = top + 18;
         }
         entries.push((left, top + 8, line, name));
         left += length;
@@ -117,7 +121,8 @@ fn draw(area: &DrawingArea<SVGBackend, Shift>, title: &str, x: Axis, y: Axis, li
     }
 
     let points = lines.iter().flat_map(|line| &line.points);
-    let ((xs, x_labels), (ys, y_labels)) = (x.fit(points.clone().map(|at| at.0)), y.fit(points.map(|at| at.1)));
+    let (xs, x_labels) = x.fit(points.clone().map(|at| at.0));
+    let (ys, y_labels) = y.fit(points.map(|at| at.1));
     let mut chart = ChartBuilder::on(&area)
         .caption(title, (FONT, 20))
         .margin(8)
@@ -131,7 +136,8 @@ fn draw(area: &DrawingArea<SVGBackend, Shift>, title: &str, x: Axis, y: Axis, li
     mesh.x_label_formatter(&|&value| x.label(value)).y_label_formatter(&|&value| y.label(value)).draw()?;
     // The first, which matters most, ends up on top.
     for line in lines.iter().rev() {
-        let (points, colour) = (line.points.iter().copied(), colour(line));
+        let points = line.points.iter().copied();
+        let colour = colour(line);
         match line.stroke {
             Stroke::Dashed => chart.draw_series(DashedLineSeries::new(points, 6, 4, colour.stroke_width(1)))?,
             Stroke::Plain => chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?,
@@ -198,7 +204,8 @@ pub fn comparison(all: &[Series]) -> Result<String> {
         let line = |(at, series): (usize, &Series)| by_load(&series.name, at, series, |run| figure(&run.classes[0]));
         all.iter().enumerate().map(line).collect()
     };
-    let (name, p99) = (&all[0].featured().classes[0].name, |class: &Outcome| Some(decade(class.latency_us?.p99)));
+    let name = &all[0].featured().classes[0].name;
+    let p99 = |class: &Outcome| Some(decade(class.latency_us?.p99));
     svg((2 * SIZE.0, SIZE.1), |area| {
         let (left, right) = area.split_horizontally(SIZE.0);
         draw(&left, &format!("Share of {name} messages delivered"), OFFERED, Axis::Percent, &lines(Outcome::percent))?;

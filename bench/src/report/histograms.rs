@@ -15,10 +15,12 @@ const NANOS_PER_MILLI: f64 = 1e6;
 
 /// An .hgrm file.
 pub fn percentiles(latencies: &Latencies) -> Result<String> {
-    let (mut text, mut total) = (String::new(), 0);
+    let mut text = String::new();
+    let mut total = 0;
     writeln!(text, "{:>12} {:>14} {:>10} {:>14}\n", "Value", "Percentile", "TotalCount", "1/(1-Percentile)")?;
     for step in latencies.iter_quantiles(5) {
-        let (value, quantile) = (step.value_iterated_to() as f64 / NANOS_PER_MILLI, step.quantile_iterated_to());
+        let value = step.value_iterated_to() as f64 / NANOS_PER_MILLI;
+        let quantile = step.quantile_iterated_to();
         total += step.count_since_last_iteration();
         write!(text, "{value:12.4} {quantile:.12} {total:10}")?;
         if quantile < 1.0 {
@@ -41,7 +43,8 @@ pub fn log(series: &Series) -> Result<Vec<u8>> {
     let intervals =
         || series.runs.iter().flat_map(|run| run.watched.intervals.iter().map(move |interval| (run, interval)));
     let start = intervals().next().map_or(SystemTime::now(), |(_, interval)| interval.start);
-    let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+    let mut log = Vec::new();
+    let mut serializer = V2DeflateSerializer::new();
     let mut writer = IntervalLogWriterBuilder::new()
         .with_start_time(start)
         .with_base_time(start)

@@ -66,7 +66,8 @@ impl Series {
     fn run_rows(&self) -> impl Iterator<Item = [String; 5]> {
         self.rising().into_iter().map(|run| {
             let limit = if run.generator_was_the_limit { " (the generator's limit)" } else { "" };
-            let ([_, p99, ..], lost) = (latencies(&run.classes[0]), run.sum(|class| class.lost).to_string());
+            let [_, p99, ..] = latencies(&run.classes[0]);
+            let lost = run.sum(|class| class.lost).to_string();
             let delivered = format!("{:.0}", run.delivered_per_second);
             [format!("{:.0}{limit}", run.offered_per_second), delivered, lost, share(&run.classes[0]), p99]
         })

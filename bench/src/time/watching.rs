@@ -33,7 +33,8 @@ impl Run<'_> {
 
         let pairs = (self.options.duration.as_secs_f64() * 10.0).ceil() as u32;
         let sink = Sink::start_on(&self.testbed.backend, Some(self.cpus.load))?;
-        let (duration, count) = (SCRAPE * SPELL * (2 * pairs + 20), u32::MAX.into());
+        let duration = SCRAPE * SPELL * (2 * pairs + 20);
+        let count = u32::MAX.into();
         let classes = Traffic::default().mix(None, FIRST_TERMINAL.into(), 64)?.classes;
         let load = Load { duration, count, cpu: Some(self.cpus.load), ..Load::new(classes) };
         let load = load.start(&self.testbed.terminals)?;
@@ -59,7 +60,8 @@ impl Run<'_> {
         load.stop()?;
 
         let all = sink.finish()?.all();
-        let (first, counts) = (all.first().context("nothing arrived")?, all.per_millisecond());
+        let first = all.first().context("nothing arrived")?;
+        let counts = all.per_millisecond();
         let rate = |&[start, end]: &[SystemTime; 2]| {
             let [start, end] =
                 [start, end].map(|time| time.duration_since(first).unwrap_or_default().as_millis() as usize);
@@ -78,11 +80,13 @@ fn alternate(top: Pid, pairs: u32) -> Result<Vec<[SystemTime; 2]>> {
     // Until the backlog has built up.
     std::thread::sleep(SCRAPE * SPELL);
     let spell = |watched: bool| {
-        let (start, began) = (SystemTime::now(), Instant::now());
+        let start = SystemTime::now();
+        let began = Instant::now();
         kill(top, if watched { Signal::SIGCONT } else { Signal::SIGSTOP })?;
         for scrape in 1..=SPELL {
             if watched {
-                let (mut stream, mut page) = (TcpStream::connect(METRICS)?, String::new());
+                let mut stream = TcpStream::connect(METRICS)?;
+                let mut page = String::new();
                 stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: floodway\r\nConnection: close\r\n\r\n")?;
                 stream.read_to_string(&mut page)?;
                 ensure!(page.contains("floodway_backend_idle_frames"), "a scrape gave {page:?}");

@@ -35,7 +35,10 @@ impl Client {
 
 impl Sender for Client {
     fn send(&mut self, batch: &Batch) -> Result<()> {
-        let (size, tos, v4, v6) = (batch.shape.size as u16, batch.shape.dscp << 2, &mut None, &mut None);
+        let size = batch.shape.size as u16;
+        let tos = batch.shape.dscp << 2;
+        let v4 = &mut None;
+        let v6 = &mut None;
         let class = tos.into();
         let [source, marking] = match batch.terminal() {
             IpAddr::V4(from) => {
@@ -50,8 +53,10 @@ impl Sender for Client {
             }
         };
         let options = [source, marking, ControlMessage::UdpGsoSegments(&size)];
-        let (to, payloads) = (SocketAddr::new(self.server, batch.shape.port), [IoSlice::new(&batch.payloads)]);
-        let (options, address) = (&options[..2 + usize::from(batch.len() > 1)], SockaddrStorage::from(to));
+        let to = SocketAddr::new(self.server, batch.shape.port);
+        let payloads = [IoSlice::new(&batch.payloads)];
+        let options = &options[..2 + usize::from(batch.len() > 1)];
+        let address = SockaddrStorage::from(to);
         sendmsg(self.socket.as_raw_fd(), &payloads, options, MsgFlags::empty(), Some(&address)).with_context(|| {
             format!(
                 "cannot send {size} bytes from {} to {to}; that takes a route, a source address of this host's, and a \

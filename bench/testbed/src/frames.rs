@@ -23,19 +23,24 @@ impl<'a> Datagram<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let packet = SlicedPacket::from_ethernet(frame).ok()?;
         let TransportSlice::Udp(udp) = packet.transport? else { return None };
-        let (header, payload) = (udp.to_header(), udp.payload());
+        let header = udp.to_header();
+        let payload = udp.payload();
         let (from, to, dscp, checksum): (IpAddr, IpAddr, _, _) = match packet.net? {
             NetSlice::Ipv4(ip) => {
-                let (from, to) = (ip.header().source(), ip.header().destination());
+                let from = ip.header().source();
+                let to = ip.header().destination();
                 (from.into(), to.into(), ip.header().dcp().value(), header.calc_checksum_ipv4_raw(from, to, payload))
             }
             NetSlice::Ipv6(ip) => {
-                let (from, to, class) = (ip.header().source(), ip.header().destination(), ip.header().traffic_class());
+                let from = ip.header().source();
+                let to = ip.header().destination();
+                let class = ip.header().traffic_class();
                 (from.into(), to.into(), class >> 2, header.calc_checksum_ipv6_raw(from, to, payload))
             }
             NetSlice::Arp(_) => return None,
         };
-        let (from, to) = ((from, header.source_port).into(), (to, header.destination_port).into());
+        let from = (from, header.source_port).into();
+        let to = (to, header.destination_port).into();
         Some(Self { from, to, dscp, payload, intact: (header.checksum != 0).then(|| checksum == Ok(header.checksum)) })
     }
 }
@@ -105,7 +110,8 @@ mod tests {
     #[test]
     fn a_flipped_bit_anywhere_in_the_datagram_is_damage() {
         let payload = [b"ALARM".as_slice(), &Stamp { class: 2, sequence: 9, scheduled: 0 }.to_bytes()].concat();
-        let (frame, mut tally) = (frame(40_000, 514, &payload), Tally::default());
+        let frame = frame(40_000, 514, &payload);
+        let mut tally = Tally::default();
         let mut record = |frame: &[u8]| record_message(&mut tally, frame, Datagram::parse(frame), true, 0);
         record(&frame);
         let datagram = frame.len() - payload.len() - 8..frame.len();
@@ -120,7 +126,8 @@ mod tests {
 
     #[test]
     fn pktgen_s_gaps_are_counted_for_each_device_and_its_times_are_microseconds() -> anyhow::Result<()> {
-        let (mut pktgen, mut tally) = (Pktgen::default(), Tally::default());
+        let mut pktgen = Pktgen::default();
+        let mut tally = Tally::default();
         for (device, port, number) in [(9, 514, 1), (10, 514, 1), (9, 514, 70), (10, 514, 2), (11, 515, 5)] {
             let header = [PKTGEN_MAGIC, number, 1_800_000_000, 100].map(u32::to_be_bytes);
             pktgen.record(&mut tally, &frame(device, port, header.as_flattened()), 1_800_000_000_000_101_500)?;

@@ -23,7 +23,8 @@ impl Gateway {
     /// Starts `binary` in `namespace` and returns once it answers. `config` must name no control socket: a private
     /// one is added. A failure to start quotes what floodway printed.
     pub fn start(binary: impl AsRef<Path>, namespace: &Namespace, config: &str) -> Result<Self> {
-        let (binary, directory) = (binary.as_ref().to_owned(), TempDir::new()?);
+        let binary = binary.as_ref().to_owned();
+        let directory = TempDir::new()?;
         let path = write_config(directory.path(), config)?;
         let mut process = Process::spawn(namespace.command(&binary).arg("run").arg(path))?;
         process

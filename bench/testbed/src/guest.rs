@@ -23,7 +23,8 @@ pub enum Cable {
 impl Cable {
     /// Moves the gateway's NIC (`function` 0) or the far one (1) into a namespace.
     fn take(self, function: u8, namespace: &Namespace, name: &str, mtu: u32) -> Result<()> {
-        let (slot, mut found) = (format!("/0000:00:1{}.{function}/", self as u8), None);
+        let slot = format!("/0000:00:1{}.{function}/", self as u8);
+        let mut found = None;
         wait_until("a NIC to come back from the last test's namespace", || {
             let mut interfaces = std::fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
             found =

@@ -37,7 +37,8 @@ impl Headers {
         let length = u16::try_from(UdpHeader::LEN + batch.payloads.len())?;
         let dscp = IpDscp::try_new(batch.shape.dscp)?;
         let ethernet = |ether_type| Ethernet2Header { source: self.from.mac, destination: self.to.mac, ether_type };
-        let (ethernet_v4, ethernet_v6) = (ethernet(EtherType::IPV4), ethernet(EtherType::IPV6));
+        let ethernet_v4 = ethernet(EtherType::IPV4);
+        let ethernet_v6 = ethernet(EtherType::IPV6);
         let mut sum = checksum::Sum16BitWords::new().add_2bytes([0, IpNumber::UDP.0]).add_2bytes(length.to_be_bytes());
 
         self.bytes.clear();

@@ -89,7 +89,9 @@ pub struct Load {
 impl Load {
     /// Flat out for at most 30 seconds and 100 million messages.
     pub fn new(classes: impl Into<Vec<Class>>) -> Self {
-        let (classes, count, duration) = (classes.into(), 100_000_000, Duration::from_secs(30));
+        let classes = classes.into();
+        let count = 100_000_000;
+        let duration = Duration::from_secs(30);
         Self { classes, rate: None, count, duration, batch: MAX_BATCH, burst: 1, cpu: None, queue: None, to: None }
     }
 
@@ -179,7 +181,8 @@ impl Generator {
     fn new(load: &Load, sender: Box<dyn Sender>, sequences: Sequences) -> Result<Self> {
         let total_weight = load.classes.iter().map(|class| i64::from(class.weight)).sum();
         ensure!(total_weight > 0, "a load needs a class with a weight above zero");
-        let (mut batches, mut shares) = (Vec::<Batch>::new(), Vec::new());
+        let mut batches = Vec::<Batch>::new();
+        let mut shares = Vec::new();
         for class in &load.classes {
             let batch = batches.iter().position(|batch| batch.suits(class)).unwrap_or_else(|| {
                 batches.push(Batch::new(class));
@@ -191,7 +194,8 @@ impl Generator {
     }
 
     fn run(&mut self, load: &Load, stop: &AtomicBool) -> Result<Duration> {
-        let (start, epoch) = (Instant::now(), stamp::now());
+        let start = Instant::now();
+        let epoch = stamp::now();
         let mut sent = 0;
         loop {
             let elapsed = start.elapsed();

@@ -121,7 +121,8 @@ impl End {
         let has_carrier = state["flags"].as_array().is_some_and(|flags| flags.contains(&"LOWER_UP".into()));
         ensure!(has_carrier, "{interface:?} is down or has no carrier; see `ip link show`");
         let (mac, mtu) = state["address"].as_str().zip(state["mtu"].as_u64()).context("`ip link` printed no MTU")?;
-        let (host, link) = (Host { mac: Host::parse_mac(mac)?, ..TERMINAL }, Link { queues: 1, mtu: mtu as u32 });
+        let host = Host { mac: Host::parse_mac(mac)?, ..TERMINAL };
+        let link = Link { queues: 1, mtu: mtu as u32 };
         Ok(Self { host, link, is_ours: false, ..end })
     }
 

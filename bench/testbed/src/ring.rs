@@ -29,7 +29,8 @@ pub fn packet_socket() -> Result<Socket> {
 }
 
 pub fn set_packet_option<T>(socket: &Socket, option: i32, value: &T) -> Result<()> {
-    let (value, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    let value = std::ptr::from_ref(value).cast();
+    let size = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel reads `size` bytes at `value`.
     let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, value, size) };
     Errno::result(result).map(drop).with_context(|| format!("cannot set packet socket option {option}"))
@@ -96,7 +97,8 @@ impl Ring {
 
     /// Also takes frames for other hosts, until it is dropped.
     pub fn listen_to_all(&self, interface: &str) -> Result<()> {
-        let (mr_ifindex, mr_type) = (if_nametoindex(interface)?.cast_signed(), libc::PACKET_MR_PROMISC as u16);
+        let mr_ifindex = if_nametoindex(interface)?.cast_signed();
+        let mr_type = libc::PACKET_MR_PROMISC as u16;
         let membership = libc::packet_mreq { mr_ifindex, mr_type, mr_alen: 0, mr_address: [0; 8] };
         set_packet_option(&self.socket, libc::PACKET_ADD_MEMBERSHIP, &membership)
     }
@@ -139,7 +141,8 @@ impl Ring {
     /// How many frames the kernel has put in the ring so far, and how many found it full.
     pub fn written_and_dropped(&mut self) -> Result<(u64, u64)> {
         let mut news = libc::tpacket_stats_v3 { tp_packets: 0, tp_drops: 0, tp_freeze_q_cnt: 0 };
-        let (socket, mut size) = (self.socket.as_raw_fd(), size_of_val(&news) as libc::socklen_t);
+        let socket = self.socket.as_raw_fd();
+        let mut size = size_of_val(&news) as libc::socklen_t;
         // SAFETY: the kernel writes at most `size` bytes to `news`.
         Errno::result(unsafe {
             libc::getsockopt(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS, (&raw mut news).cast(), &mut size)

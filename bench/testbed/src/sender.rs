@@ -28,7 +28,8 @@ pub struct PacketSender {
 
 impl PacketSender {
     pub fn open(end: &End, to: Host, queue: Option<u32>) -> Result<Self> {
-        let (interface, off) = (end.interface, OFFLOADS.map(|offload| [offload, "off"]));
+        let interface = end.interface;
+        let off = OFFLOADS.map(|offload| [offload, "off"]);
         let ethtool = |arguments: &[&str]| output_of(end.namespace.command("ethtool").args(arguments));
         if end.is_ours {
             ethtool(&[&["--features", interface], off.as_flattened()].concat())?;
@@ -84,7 +85,9 @@ fn choose_queue_by_mark(interface: &str) -> Result<OwnedFd> {
         off,
         imm,
     };
-    let (mark, queue_mapping, next_program) = (8, 12, -1);
+    let mark = 8;
+    let queue_mapping = 12;
+    let next_program = -1;
     let code = [
         instruction(bpf::BPF_LDX | bpf::BPF_MEM | bpf::BPF_W, 2, 1, mark, 0),
         instruction(bpf::BPF_STX | bpf::BPF_MEM | bpf::BPF_W, 1, 2, queue_mapping, 0),
@@ -96,7 +99,9 @@ fn choose_queue_by_mark(interface: &str) -> Result<OwnedFd> {
         // SAFETY: the descriptor was just opened, and nothing else owns it.
         _ => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
     };
-    let (kind, name, licence) = (bpf::BPF_PROG_TYPE_SCHED_CLS, c"queue_by_mark".as_ptr(), c"MIT".as_ptr());
+    let kind = bpf::BPF_PROG_TYPE_SCHED_CLS;
+    let name = c"queue_by_mark".as_ptr();
+    let licence = c"MIT".as_ptr();
     // SAFETY: the strings end in NUL, the count is that of `code`, and the options may be null.
     let program =
         own(unsafe { bpf::bpf_prog_load(kind, name, licence, code.as_ptr(), code.len() as _, ptr::null_mut()) })?;

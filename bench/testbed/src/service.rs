@@ -72,7 +72,8 @@ impl Service {
 
 /// Reads a socket until `stop`. Latency runs until a message is read.
 pub(crate) fn read(socket: &UdpSocket, habit: Habit, tally: &Mutex<Tally>, stop: &AtomicBool) -> Result<()> {
-    let (port, mut buffer) = (socket.local_addr()?.port(), vec![0; 1 << 16]);
+    let port = socket.local_addr()?.port();
+    let mut buffer = vec![0; 1 << 16];
     let mut read_one = || -> Result<bool> {
         let (size, from) = match socket.recv_from(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),

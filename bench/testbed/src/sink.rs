@@ -39,7 +39,8 @@ impl Sink {
 
     /// Like [`Self::start`], with the reader pinned. Latency comes from the kernel's timestamps, not the reader's.
     pub fn start_on(end: &End, cpu: Option<usize>) -> Result<Self> {
-        let (mac, at_backend) = (end.host.sink().mac, end.host == BACKEND);
+        let mac = end.host.sink().mac;
+        let at_backend = end.host == BACKEND;
         Self::tap(end, cpu, move |tally, frame, time| {
             if frame.starts_with(&mac) {
                 record_message(tally, frame, Datagram::parse(frame), at_backend, time);
@@ -121,18 +122,22 @@ impl Sink {
         // Only root may go beyond `net.core.rmem_max`.
         setsockopt(&socket, sockopt::RcvBufForce, &(64 << 20))
             .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &(64 << 20)))?;
-        let (port, dropped_before) = (socket.local_addr()?.port(), socket_drops(&socket)?);
+        let port = socket.local_addr()?.port();
+        let dropped_before = socket_drops(&socket)?;
         let sink = Self::spawn(cpu, move |tally, stop| {
-            let (mut buffer, mut control) = (vec![0; 1 << 16], nix::cmsg_space!(TimeSpec, libc::in6_pktinfo));
+            let mut buffer = vec![0; 1 << 16];
+            let mut control = nix::cmsg_space!(TimeSpec, libc::in6_pktinfo);
             while !stop.load(Ordering::Relaxed) {
-                let (mut slices, flags) = ([IoSliceMut::new(&mut buffer)], MsgFlags::MSG_DONTWAIT);
+                let mut slices = [IoSliceMut::new(&mut buffer)];
+                let flags = MsgFlags::MSG_DONTWAIT;
                 let message = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut slices, Some(&mut control), flags);
                 if matches!(message, Err(Errno::EAGAIN)) {
                     sleep(NAP / 5);
                     continue;
                 }
                 let message = message?;
-                let (size, mut time) = (message.bytes, stamp::now());
+                let size = message.bytes;
+                let mut time = stamp::now();
                 let mut terminal =
                     message.address.as_ref().and_then(socket_address).context("a datagram has a source")?;
                 for note in message.cmsgs()? {
@@ -219,7 +224,8 @@ fn socket_address(address: &SockaddrStorage) -> Option<SocketAddr> {
 #[allow(unsafe_code)]
 fn socket_drops(socket: &UdpSocket) -> Result<u32> {
     let mut counts = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-    let (descriptor, mut size) = (socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
+    let descriptor = socket.as_raw_fd();
+    let mut size = size_of_val(&counts) as libc::socklen_t;
     // SAFETY: the kernel writes at most `size` bytes to `counts`.
     Errno::result(unsafe {
         libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, counts.as_mut_ptr().cast(), &mut size)

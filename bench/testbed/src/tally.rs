@@ -189,7 +189,8 @@ impl Tally {
             return;
         }
         let ClassTally { arrivals, seen, recent, flows, runs } = self.classes.entry(stamp.class).or_default();
-        let (word, bit) = (seen.entry(stamp.sequence / 64).or_default(), 1 << (stamp.sequence % 64));
+        let word = seen.entry(stamp.sequence / 64).or_default();
+        let bit = 1 << (stamp.sequence % 64);
         if *word & bit != 0 {
             arrivals.duplicates += 1;
             return;

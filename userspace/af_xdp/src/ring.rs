@@ -79,7 +79,9 @@ impl<T: Copy> Producer<T> {
     /// Publishes all of `entries` at once. It panics if they do not fit, since one that was left out would be a lost frame.
     #[inline]
     pub(crate) fn push(&mut self, entries: impl ExactSizeIterator<Item = T>) {
-        let (start, slot, count) = (self.0.producer().load(Relaxed), self.0.slots(), entries.len());
+        let start = self.0.producer().load(Relaxed);
+        let slot = self.0.slots();
+        let count = entries.len();
         assert!(count <= self.room() as usize, "the ring has no room for {count} entries");
         for (step, entry) in (0..count as u32).zip(entries) {
             // SAFETY: the slot is mapped, and the consumer has released it.
@@ -107,7 +109,8 @@ impl<T: Copy> Consumer<T> {
     /// Visits up to `most` entries, oldest first, releases them at once, and says how many.
     #[inline]
     pub(crate) fn pop(&mut self, most: u32, mut visit: impl FnMut(T)) -> u32 {
-        let (start, slot) = (self.0.consumer().load(Relaxed), self.0.slots());
+        let start = self.0.consumer().load(Relaxed);
+        let slot = self.0.slots();
         let count = self.waiting().min(most);
         for step in 0..count {
             // SAFETY: the slot is mapped, and the producer has published it.
@@ -144,12 +147,15 @@ mod tests {
         for (before_wrap, push, pop) in (0..20).flat_map(|a| (1..12).flat_map(move |b| (1..12).map(move |c| (a, b, c))))
         {
             let (mut producer, mut consumer) = ends(8, 0u32.wrapping_sub(before_wrap));
-            let (mut source, mut expected, mut held) = (0u32, 0, 0);
+            let mut source = 0u32;
+            let mut expected = 0;
+            let mut held = 0;
             for _ in 0..40 {
                 assert_eq!(producer.room(), 8 - held);
                 let pushed = push.min(8 - held);
                 producer.push((source..source + pushed).map(u64::from));
-                (source, held) = (source + pushed, held + pushed);
+                source = source + pushed;
+                held = held + pushed;
                 assert_eq!((producer.pending(), consumer.waiting()), (held, held));
                 assert_eq!(consumer.newest(), Some(u64::from(source) - 1));
                 let popped = consumer.pop(pop, |entry| {

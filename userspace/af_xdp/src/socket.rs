@@ -101,7 +101,8 @@ impl Socket {
             Mode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.fd.as_raw_fd() as u32),
         };
         if !matches!(mode, Mode::SharedWith(_)) {
-            let (addr, len) = (umem.mapping.start as u64, umem.mapping.len as u64);
+            let addr = umem.mapping.start as u64;
+            let len = umem.mapping.len as u64;
             let chunk_size = FRAME_SIZE as u32;
             let region = libc::xdp_umem_reg { addr, len, chunk_size, headroom: 0, flags: 0, tx_metadata_len: 0 };
             set(&fd, SOL_XDP, libc::XDP_UMEM_REG, region)?;
@@ -283,7 +284,8 @@ fn set<T>(fd: &OwnedFd, level: c_int, name: c_int, value: T) -> io::Result<()> {
 
 /// `T` is one of the kernel's structures of integers.
 fn get<T: Copy>(fd: &OwnedFd, level: c_int, name: c_int) -> io::Result<T> {
-    let (mut value, mut len) = (std::mem::MaybeUninit::<T>::zeroed(), size_of::<T>() as u32);
+    let mut value = std::mem::MaybeUninit::<T>::zeroed();
+    let mut len = size_of::<T>() as u32;
     // SAFETY: the pointer and length describe `value`, for which any bytes are valid.
     unsafe {
         check(libc::getsockopt(fd.as_raw_fd(), level, name, value.as_mut_ptr().cast(), &raw mut len))?;

@@ -65,7 +65,8 @@ impl Arbiter {
     #[inline]
     pub(crate) fn served(&mut self, priority: usize, units: i64, waiting: u64) {
         for sharer in self.outranked(waiting) {
-            let (units, most) = (units as f64, 2.0 * self.pace.batch() as f64);
+            let units = units as f64;
+            let most = 2.0 * self.pace.batch() as f64;
             let share = &mut self.shares[sharer];
             let spent = if sharer == priority { units } else { 0.0 };
             share.owed = (share.owed + share.fraction * units - spent).clamp(-most, most);

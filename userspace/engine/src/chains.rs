@@ -102,7 +102,8 @@ pub(crate) struct Chains {
 
 impl Chains {
     pub(crate) fn new(settings: &Settings, backend: usize, lanes: usize, most_messages: u32, links: Links) -> Self {
-        let (priorities, group_count) = (settings.priorities.len(), UNNAMED + 1 + settings.sources.len());
+        let priorities = settings.priorities.len();
+        let group_count = UNNAMED + 1 + settings.sources.len();
         let most_sources = (most_messages as usize).min(lanes * priorities * (group_count - 1) * BUCKETS);
         let most_queues = most_sources + priorities + 3;
         let mut queues = Vec::with_capacity(most_queues);
@@ -211,7 +212,8 @@ impl Chains {
             self.grow();
         }
         let group = self.group_of(class);
-        let (queues, seated) = (&mut self.queues[..], &mut self.groups[group as usize].holder);
+        let queues = &mut self.queues[..];
+        let seated = &mut self.groups[group as usize].holder;
         seated.waiting += 1;
         if let Some(queue) = self.index.find(queues, class) {
             let chain = &mut queues[queue as usize].holder.chain;
@@ -286,10 +288,11 @@ impl Chains {
             return self.serve_unsorted(priority, out);
         }
         while left > 0 && self.ready[MAIN_LANE] >> priority & 1 != 0 {
-            let (groups, weight) =
-                (&mut self.levels[priority].groups, |group: u32| self.groups[group as usize].holder.weight * QUANTUM);
+            let groups = &mut self.levels[priority].groups;
+            let weight = |group: u32| self.groups[group as usize].holder.weight * QUANTUM;
             // Alone, a group need not break off to give itself the next turn.
-            let (alone, (group, turn)) = (groups.len() == 1, groups.turn(&mut self.draw, weight));
+            let alone = groups.len() == 1;
+            let (group, turn) = groups.turn(&mut self.draw, weight);
             if !alone && turn == QUANTUM && self.passes(priority, group) {
                 self.levels[priority].groups.used(&self.groups, turn);
                 continue;
@@ -318,7 +321,9 @@ impl Chains {
 
     #[inline]
     fn serve_unsorted(&mut self, priority: usize, out: &mut Vec<Message>) {
-        let (chain, links, first) = (std::mem::take(&mut self.unsorted[priority]), self.links.view(), out.len());
+        let chain = std::mem::take(&mut self.unsorted[priority]);
+        let links = self.links.view();
+        let first = out.len();
         self.any_unsorted &= !(1 << priority);
         out.extend(chain.into_messages(links));
         match &mut self.groups[priority * self.group_count..][..self.group_count] {
@@ -331,9 +336,11 @@ impl Chains {
 
     #[inline(never)]
     fn serve_group(&mut self, group: u32, most: u32, out: &mut Vec<Message>) -> u32 {
-        let (queues, links, seated) =
-            (&mut self.queues[..], self.links.view(), &mut self.groups[group as usize].holder);
-        let (mut ring, first) = (seated.ready, out.len());
+        let queues = &mut self.queues[..];
+        let links = self.links.view();
+        let seated = &mut self.groups[group as usize].holder;
+        let mut ring = seated.ready;
+        let first = out.len();
         let mut next = || {
             let (queue, _) = (ring.len() > 0).then(|| ring.turn(&mut self.draw, |_| QUANTUM))?;
             let chain = &mut queues[queue as usize].holder.chain;
@@ -352,8 +359,9 @@ impl Chains {
             out.push(message);
         }
         let served = (out.len() - first) as u32;
-        (seated.ready, seated.waiting, seated.served) =
-            (ring, seated.waiting - served, seated.served + u64::from(served));
+        seated.ready = ring;
+        seated.waiting = seated.waiting - served;
+        seated.served = seated.served + u64::from(served);
         served
     }
 
@@ -421,7 +429,8 @@ impl Chains {
     pub(crate) fn sources(&self) -> Vec<SourceAccount> {
         let mut sources = vec![SourceAccount::default(); self.group_count];
         for (at, Seat { holder: group, .. }) in self.groups[..self.groups_per_lane].iter().enumerate() {
-            let (source, waiting) = (&mut sources[at % self.group_count], u64::from(group.waiting));
+            let source = &mut sources[at % self.group_count];
+            let waiting = u64::from(group.waiting);
             source.waiting += waiting;
             source.served += group.served;
             source.refused += group.refused;

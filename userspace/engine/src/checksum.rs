@@ -50,7 +50,8 @@ impl Packet<'_> {
 
     #[inline(always)]
     fn pseudo_header(&self) -> u64 {
-        let (header, len) = (&self.bytes[self.ip()..], self.payload_len() as u16 + 8);
+        let header = &self.bytes[self.ip()..];
+        let len = self.payload_len() as u16 + 8;
         if self.v6 {
             pseudo_header::<32>(header[8..].first_chunk().expect("it was parsed"), len)
         } else {
@@ -76,7 +77,8 @@ pub fn finish_checksum(frame: &mut [u8]) {
     if let Ok(packet) = Packet::parse(frame)
         && packet.is_unfinished()
     {
-        let (at, checksum) = (packet.payload_start() - 2, field(sum(packet.datagram())));
+        let at = packet.payload_start() - 2;
+        let checksum = field(sum(packet.datagram()));
         frame[at..at + 2].copy_from_slice(&checksum);
     }
 }

@@ -33,7 +33,8 @@ impl Classifier {
         batch: &[Message],
         classes: &mut [Class; BATCH],
     ) -> usize {
-        let (mut packets, mut rules) = ([Packet::EMPTY; BATCH], [0; BATCH]);
+        let mut packets = [Packet::EMPTY; BATCH];
+        let mut rules = [0; BATCH];
         let count = match direction {
             Direction::Receive => parse::<true>(&self.router, memory, batch, &mut packets, classes),
             Direction::Transmit => parse::<false>(&self.router, memory, batch, &mut packets, classes),

@@ -85,7 +85,8 @@ impl Engine {
         links: Links,
         router: Arc<Router>,
     ) -> Self {
-        let (frames, priorities) = (Self::share(settings, backend, parts), settings.priorities.len());
+        let frames = Self::share(settings, backend, parts);
+        let priorities = settings.priorities.len();
         let [backend_pace, terminals_pace] = paid_until;
         let sides = [(backend_pace, LANES), (terminals_pace, 1)].map(|(paid_until, lanes)| Side {
             chains: Chains::new(settings, backend, lanes, Self::most_held(settings, backend, parts), links.clone()),
@@ -126,7 +127,8 @@ impl Engine {
 
     /// The share, and beyond it a floor for each direction and for returns from the spool.
     pub(crate) fn most_held(settings: &Settings, backend: usize, parts: u32) -> u32 {
-        let (frames, priorities) = (Self::share(settings, backend, parts), settings.priorities.len());
+        let frames = Self::share(settings, backend, parts);
+        let priorities = settings.priorities.len();
         frames + 3 * priorities as u32 * thresholds::floor(frames, priorities)
     }
 
@@ -194,9 +196,13 @@ impl Engine {
         if direction == Direction::Receive && (gate.is_some() || self.held.is_set) {
             self.release_held(gate.is_some());
         }
-        let (mut waiting, side, first) = (self.waiting(direction), direction as usize, out.len());
+        let mut waiting = self.waiting(direction);
+        let side = direction as usize;
+        let first = out.len();
         if waiting != 0 {
-            let (budget, mut spent, mut stuck) = (self.sides[side].arbiter.pace.budget(now), 0, 0);
+            let budget = self.sides[side].arbiter.pace.budget(now);
+            let mut spent = 0;
+            let mut stuck = 0;
             // Shares, like turns, matter only when some messages must stay behind.
             let Side { chains, arbiter, .. } = &self.sides[side];
             let all_leave = arbiter.has_shares()
@@ -244,14 +250,17 @@ impl Engine {
         frames: &mut Frames<M>,
         out: &mut Vec<Message>,
     ) -> i64 {
-        let (Side { chains, arbiter, .. }, first) = (&mut self.sides[direction as usize], out.len());
+        let Side { chains, arbiter, .. } = &mut self.sides[direction as usize];
+        let first = out.len();
         chains.serve(priority, arbiter.pace.surely_within(units).min(full - first), out);
         if direction == Direction::Receive && self.gate_before > 0 && self.keep_for_gate(first, out) {
             return 0;
         }
         let accounts = &mut self.sides[direction as usize].accounts;
-        let (links, oldest) = (self.links.view(), now.saturating_sub(self.max_age[priority]));
-        let (mut rest, mut any_expired) = (&out[first..], false);
+        let links = self.links.view();
+        let oldest = now.saturating_sub(self.max_age[priority]);
+        let mut rest = &out[first..];
+        let mut any_expired = false;
         while let Some(message) = rest.first() {
             // Messages of one RX batch have waited equally long, so they are recorded together.
             let arrived = links.of(&message.frame).arrived();
@@ -388,7 +397,9 @@ impl Engine {
         let account = |priority: usize, direction: Direction| {
             let mut account = self.sides[direction as usize].accounts[priority].clone();
             let Counts { offered, held, delivered } = self.sides[direction as usize].counts[priority];
-            (account.offered, account.queued, account.delivered) = (account.offered + offered, held, delivered);
+            account.offered = account.offered + offered;
+            account.queued = held;
+            account.delivered = delivered;
             account.inhibited = self.thresholds.inhibits(priority, direction);
             if direction == Direction::Receive {
                 self.spooled.add_to(priority, &mut account);

@@ -42,14 +42,17 @@ impl Envelope {
     /// Appends a whole frame. `id` lets a router fragment it.
     #[inline]
     pub fn wrap(&self, link: &LinkHeader, id: u16, payload: &[u8], out: &mut Vec<u8>) {
-        let (start, len, class) = (out.len(), payload.len() as u16 + 8, self.dscp << 2);
+        let start = out.len();
+        let len = payload.len() as u16 + 8;
+        let class = self.dscp << 2;
         let ports = [self.from.port(), self.to.port()];
         // Copies of a fixed size need no call.
         out.extend_from_slice(&link.bytes);
         out.truncate(start + usize::from(link.len));
         let udp = match (self.from.ip(), self.to.ip()) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let ([l0, l1], [i0, i1]) = ((len + 20).to_be_bytes(), id.to_be_bytes());
+                let [l0, l1] = (len + 20).to_be_bytes();
+                let [i0, i1] = id.to_be_bytes();
                 let mut ip =
                     [[0x45, class, l0, l1], [i0, i1, 0, 0], [HOP_LIMIT, UDP, 0, 0], from.octets(), to.octets()];
                 [ip[2][2], ip[2][3]] = header_checksum(ip.as_flattened()).to_ne_bytes();
@@ -58,7 +61,8 @@ impl Envelope {
                 udp_header::<8>(&zerocopy::transmute!([from.octets(), to.octets()]), ports, payload)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let ([l0, l1], addresses) = (len.to_be_bytes(), zerocopy::transmute!([from.octets(), to.octets()]));
+                let [l0, l1] = len.to_be_bytes();
+                let addresses = zerocopy::transmute!([from.octets(), to.octets()]);
                 let udp = udp_header::<32>(&addresses, ports, payload);
                 out.extend_from_slice(&[0x86, 0xdd, 0x60 | class >> 4, class << 4, 0, 0, l0, l1, UDP, HOP_LIMIT]);
                 out.extend_from_slice(&addresses);
@@ -74,14 +78,16 @@ impl Envelope {
 impl Packet<'_> {
     #[inline]
     pub fn envelope(&self) -> Envelope {
-        let (from, to) = ((self.source(), self.source_port()), (self.destination(), self.destination_port()));
+        let from = (self.source(), self.source_port());
+        let to = (self.destination(), self.destination_port());
         Envelope { from: from.into(), to: to.into(), dscp: self.dscp() }
     }
 
     /// The link header of a reply. One to a broadcast or multicast has none, as it needs a source from the kernel.
     #[inline]
     pub fn link_back(&self) -> LinkHeader {
-        let (mut link, len) = (NO_LINK, self.ip() - 2);
+        let mut link = NO_LINK;
+        let len = self.ip() - 2;
         if self.bytes[0] & 1 == 0 {
             link.bytes[..6].copy_from_slice(&self.bytes[6..12]);
             link.bytes[6..12].copy_from_slice(&self.bytes[..6]);

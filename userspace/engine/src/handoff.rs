@@ -49,7 +49,9 @@ impl Exchange {
 
     /// Hands `chain` over and empties it, unless the queue is full. Says whether the owner must be woken.
     pub(crate) fn send(&self, sender: usize, owner: usize, route: usize, priority: usize, chain: &mut Chain) -> bool {
-        let (inbox, uncollected, len) = (&self.0[owner], &self.0[sender].uncollected[route], chain.len());
+        let inbox = &self.0[owner];
+        let uncollected = &self.0[sender].uncollected[route];
+        let len = chain.len();
         uncollected.fetch_add(len, Relaxed);
         if let Err(parcel) = inbox.queues[priority].push(Parcel { sender, route, chain: std::mem::take(chain) }) {
             uncollected.fetch_sub(len, Relaxed);
@@ -65,7 +67,8 @@ impl Exchange {
     /// Visits waiting batches, most urgent first, until about `most` messages have been visited. Says how many were.
     #[inline]
     pub(crate) fn collect(&self, owner: usize, most: u32, mut visit: impl FnMut(Chain)) -> u32 {
-        let (inbox, mut collected) = (&self.0[owner], 0);
+        let inbox = &self.0[owner];
+        let mut collected = 0;
         if inbox.indicator.load(Relaxed) == 0 {
             return 0;
         }
@@ -163,7 +166,8 @@ mod tests {
     #[test]
     fn an_owner_never_sleeps_on_a_message_without_being_woken() {
         model(|| {
-            let (exchange, links) = (Arc::new(Exchange::new(3, 2)), Links::new(3));
+            let exchange = Arc::new(Exchange::new(3, 2));
+            let links = Links::new(3);
             let senders = [1, 2].map(|sender| {
                 let exchange = exchange.clone();
                 thread::spawn(move || {
@@ -185,9 +189,11 @@ mod tests {
     #[test]
     fn a_full_queue_loses_nothing_and_keeps_order() {
         model(|| {
-            let (exchange, links) = (Arc::new(Exchange::new(2, 1)), Links::new(4));
+            let exchange = Arc::new(Exchange::new(2, 1));
+            let links = Links::new(4);
             let sender = thread::spawn({
-                let (exchange, links) = (exchange.clone(), links.clone());
+                let exchange = exchange.clone();
+                let links = links.clone();
                 move || {
                     let mut chain = Chain::default();
                     for index in 0..4 {

@@ -33,7 +33,9 @@ impl Idle {
 
     #[inline]
     pub(crate) fn give(&self, frames: impl ExactSizeIterator<Item = Frame>) {
-        let (count, mut word, mut bits) = (frames.len() as u32, 0, 0);
+        let count = frames.len() as u32;
+        let mut word = 0;
+        let mut bits = 0;
         let set = |word: u32, bits: u64| {
             if bits != 0 {
                 self.words[word as usize].fetch_or(bits, Release);
@@ -53,12 +55,14 @@ impl Idle {
     #[inline]
     pub(crate) fn draw(&self, hand: &mut usize, most: u32, out: &mut Vec<Frame>) {
         let (Ok(idle) | Err(idle)) = self.count.fetch_update(AcqRel, Acquire, |idle| Some(idle.saturating_sub(most)));
-        let (mut wanted, used) = (most.min(idle), self.frames - idle + most);
+        let mut wanted = most.min(idle);
+        let used = self.frames - idle + most;
         let mut end = self.words.len().min((used + used / 4 + SLACK).div_ceil(64) as usize);
         while wanted > 0 {
             if *hand >= end {
                 // Other workers may have taken what was idle within the limit.
-                (*hand, end) = (0, self.words.len());
+                *hand = 0;
+                end = self.words.len();
             }
             let word = &self.words[*hand];
             let all = word.load(Relaxed);
@@ -80,8 +84,11 @@ mod tests {
 
     #[test]
     fn shuffled_frames_come_back_in_order_and_from_a_small_part_of_the_pool() {
-        let (idle, mut random) = (Idle::new(100_000), fastrand::Rng::with_seed(1));
-        let (mut hand, mut ring, mut leaps) = (0, Vec::new(), 0);
+        let idle = Idle::new(100_000);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut hand = 0;
+        let mut ring = Vec::new();
+        let mut leaps = 0;
         idle.draw(&mut hand, 4000, &mut ring);
         for _ in 0..1000 {
             let mut batch: Vec<_> = ring.drain(..100).collect();
@@ -100,9 +107,12 @@ mod tests {
         let idle = Idle::new(3 * EACH);
         let owned: Vec<_> = (0..3 * EACH).map(|_| AtomicBool::new(false)).collect();
         let work = |seed| {
-            let (mut random, mut hand, mut held) = (fastrand::Rng::with_seed(seed), 0, Vec::new());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut hand = 0;
+            let mut held = Vec::new();
             for left in (0..20_000).rev() {
-                let (before, wanted) = (held.len(), random.u32(..=EACH - held.len() as u32));
+                let before = held.len();
+                let wanted = random.u32(..=EACH - held.len() as u32);
                 idle.draw(&mut hand, wanted, &mut held);
                 assert_eq!(held.len(), before + wanted as usize);
                 assert!(held[before..].iter().all(|frame| !owned[frame.index() as usize].swap(true, Relaxed)));

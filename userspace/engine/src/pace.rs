@@ -102,7 +102,8 @@ impl Pace {
         let time = units as f64 * self.unit + self.fraction;
         self.paid_until.fetch_max(self.horizon(now), Relaxed);
         self.paid_until.fetch_add(time as u64, Relaxed);
-        (self.fraction, self.typical) = (time.fract(), units / messages as i64);
+        self.fraction = time.fract();
+        self.typical = units / messages as i64;
     }
 
     /// When the next message may leave, if it may borrow `borrowed` units.

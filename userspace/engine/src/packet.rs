@@ -186,7 +186,8 @@ fn headers(frame: &[u8]) -> Result<(usize, usize, usize, bool), NoMessage> {
         }
         0x86dd => {
             let header = array::<40>(frame, ip).ok().filter(|header| header[0] >> 4 == 6).ok_or(NoMessage::Other)?;
-            let (mut next, mut at) = (header[6], ip + 40);
+            let mut next = header[6];
+            let mut at = ip + 40;
             for _ in 0..=MAX_EXTENSION_HEADERS {
                 let &[following, len, ..] = array::<8>(frame, at)?;
                 at += match next {

@@ -13,7 +13,8 @@ pub(crate) struct PrefixMap<T> {
 impl<T: Copy + PartialEq> PrefixMap<T> {
     /// An address has the value of its longest prefix, or `outside`.
     pub(crate) fn new(prefixes: impl IntoIterator<Item = (IpNet, T)>, outside: T) -> Self {
-        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        let mut v4 = Vec::new();
+        let mut v6 = Vec::new();
         for (prefix, value) in prefixes {
             match prefix {
                 IpNet::V4(net) => v4.push((net.network().to_bits().into(), net.broadcast().to_bits().into(), value)),

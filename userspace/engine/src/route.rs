@@ -65,7 +65,8 @@ pub struct Router {
 impl Router {
     pub fn new(settings: &Settings) -> Self {
         let mut ports: Box<[u16; 1 << 16]> = vec![0; 1 << 16].try_into().expect("one for each port");
-        let (mut exact, mut bridged) = (HashMap::<IpNet, u16>::new(), 0);
+        let mut exact = HashMap::<IpNet, u16>::new();
+        let mut bridged = 0;
         for (index, backend) in settings.backends.iter().enumerate() {
             backend.ports.iter().for_each(|&port| ports[usize::from(port)] |= 1 << index);
             backend.to.iter().for_each(|net| *exact.entry(net.trunc()).or_default() |= 1 << index);

@@ -127,7 +127,8 @@ impl Spooled {
         let sweeping = set_of(settings.priorities.iter().map(|priority| priority.sweep));
         let mut backlogs: Vec<Backlog> = settings.priorities.iter().map(|_| Backlog::default()).collect();
         for priority in members(sweeping) {
-            let (last_batch, plan) = (vec![0; LANES * BUCKETS], Vec::with_capacity(BUCKETS));
+            let last_batch = vec![0; LANES * BUCKETS];
+            let plan = Vec::with_capacity(BUCKETS);
             backlogs[priority] =
                 Backlog { next_id: 1, told: (1, 0), confirmed: (1, 0), last_batch, plan, ..Backlog::default() };
         }

@@ -114,10 +114,13 @@ impl Thresholds {
 
     #[cold]
     fn review(&mut self) {
-        (self.next_start, self.next_release) = (i64::MIN, i64::MAX);
+        self.next_start = i64::MIN;
+        self.next_release = i64::MAX;
         for (priority, pair) in self.inhibit.iter().enumerate() {
             for (set, inhibit) in self.inhibited.iter_mut().zip(pair) {
-                let (bit, start, release) = (1 << priority, i64::from(inhibit.start), i64::from(inhibit.release));
+                let bit = 1 << priority;
+                let start = i64::from(inhibit.start);
+                let release = i64::from(inhibit.release);
                 if self.idle <= start || (*set & bit != 0 && self.idle < release) {
                     *set |= bit;
                     self.next_release = self.next_release.min(release);

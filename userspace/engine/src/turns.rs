@@ -100,8 +100,10 @@ impl Turns {
         let first = std::hint::select_unpredictable(self.len == 0, seat, self.current);
         let last = std::mem::replace(&mut seats[first as usize].previous, seat);
         seats[last as usize].next = seat;
-        (seats[seat as usize].previous, seats[seat as usize].next) = (last, first);
-        (self.current, self.len) = (first, self.len + 1);
+        seats[seat as usize].previous = last;
+        seats[seat as usize].next = first;
+        self.current = first;
+        self.len = self.len + 1;
     }
 
     #[inline(always)]
@@ -114,7 +116,8 @@ impl Turns {
         seats[next as usize].previous = previous;
         self.len -= 1;
         if self.current == seat {
-            (self.current, self.left) = (next, 0);
+            self.current = next;
+            self.left = 0;
         }
     }
 

@@ -93,17 +93,19 @@ pub struct Worker<M> {
 impl<M: Memory> Worker<M> {
     /// Makes every worker of a layout. `memory` gives each its view of the same [`Layout::frames`] frames.
     pub fn all(settings: &Settings, layout: &Layout, table: &Arc<Table>, mut memory: impl FnMut() -> M) -> Vec<Self> {
-        let (workers, priorities) = (layout.reserves.len(), settings.priorities.len());
+        let workers = layout.reserves.len();
+        let priorities = settings.priorities.len();
         assert!(workers <= MAX_WORKERS);
-        let (pool, router) = (Arc::new(Pool::new(layout.frames(settings))), Arc::new(Router::new(settings)));
+        let pool = Arc::new(Pool::new(layout.frames(settings)));
+        let router = Arc::new(Router::new(settings));
         let exchange = Arc::new(Exchange::new(workers, priorities));
         let backend_paces: Vec<PaidUntil> = settings.backends.iter().map(|_| PaidUntil::default()).collect();
         let terminals_pace = PaidUntil::default();
         let way = |backend: usize, index: usize| match layout.owner(backend, index) {
             owner if owner != index => Way::HandTo(owner),
             _ => {
-                let (parts, paces) =
-                    (layout.owners[backend].len() as u32, [backend_paces[backend].clone(), terminals_pace.clone()]);
+                let parts = layout.owners[backend].len() as u32;
+                let paces = [backend_paces[backend].clone(), terminals_pace.clone()];
                 Way::Own(Box::new(Engine::new(settings, backend, parts, paces, pool.links.clone(), router.clone())))
             }
         };
@@ -148,7 +150,8 @@ impl<M: Memory> Worker<M> {
     pub fn receive(&mut self, direction: Direction, batch: &mut Vec<Message>, now: u64) {
         let links = self.links.view();
         batch.iter().for_each(|message| links.prefetch(&message.frame));
-        let (mut classes, mut rest) = ([Class::default(); crate::BATCH], batch.drain(..));
+        let mut classes = [Class::default(); crate::BATCH];
+        let mut rest = batch.drain(..);
         while rest.len() > 0 {
             let count = self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);
             if count == 0 {

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 fn main() -> floodway::Result<()> {
     let mut arguments = std::env::args().skip(1);
-    let (place, from) = (arguments.next().unwrap_or("127.0.0.1:8583".into()), Vec::from_iter(arguments));
+    let place = arguments.next().unwrap_or("127.0.0.1:8583".into());
+    let from = Vec::from_iter(arguments);
     let terminals = match place.parse() {
         Ok(address) => Config::builder().listen(address).handler("issuer"),
         Err(_) => {

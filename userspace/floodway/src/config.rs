@@ -85,12 +85,15 @@ impl Fault {
         const CONTEXT: usize = 60;
         let text = &hide_logins(&hide_urls(text));
         let (before, after) = text.split_at(text.floor_char_boundary(self.span.start));
-        let (number, lead) = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default());
+        let number = before.split('\n').count();
+        let lead = before.rsplit('\n').next().unwrap_or_default();
         let column = lead.chars().count();
         let line =
             lead.chars().skip(column.saturating_sub(CONTEXT)).chain(after.lines().next().unwrap_or_default().chars());
         let line: String = line.take(2 * CONTEXT).collect();
-        let (message, line, indent) = (plain(hide_logins(&self.message).trim_end()), plain(&line), column.min(CONTEXT));
+        let message = plain(hide_logins(&self.message).trim_end());
+        let line = plain(&line);
+        let indent = column.min(CONTEXT);
         Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
     }
 }
@@ -101,7 +104,8 @@ fn hide_urls(text: &str) -> String {
     let hide = |line: &str| {
         let is_key = |&at: &usize| line[..at].trim_end_matches([' ', '\t', '"', '\'']).ends_with("nats");
         let Some(sign) = line.match_indices('=').map(|(at, _)| at).find(is_key) else { return line.into() };
-        let (start, end) = (sign + 1, line.trim_end().len());
+        let start = sign + 1;
+        let end = line.trim_end().len();
         format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..])
     };
     text.split_inclusive('\n').map(hide).collect()

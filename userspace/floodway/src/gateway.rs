@@ -91,7 +91,9 @@ impl Gateway {
         }
         config.socket.as_deref().map_or(Ok(()), Server::check_free)?;
 
-        let (clock, ending, table) = (Clock::new(), Ending::default(), Arc::new(config.rules.compile()));
+        let clock = Clock::new();
+        let ending = Ending::default();
+        let table = Arc::new(config.rules.compile());
         // SAFETY: frames move only between this gateway's own workers and sockets.
         #[allow(unsafe_code)]
         let (umem, mut cores) = unsafe { memory::cores(&config.settings, &plan.layout, &table) }?;
@@ -104,7 +106,8 @@ impl Gateway {
                 af_xdp::Pages::Small => "small pages, as this kernel offers no huge ones",
             }
         );
-        let (router, requests) = (cores[0].router().clone(), bridged::Requests::new()?);
+        let router = cores[0].router().clone();
+        let requests = bridged::Requests::new()?;
         let steering = steers.then(|| Steering::load(&config, &plan, &router, &table, umem, links, requests.clone()));
         let steering = steering.transpose()?;
         let (crew, posts) = Crew::new(cores.len())?;
@@ -126,12 +129,15 @@ impl Gateway {
         }
         crew.start(&plan.cpus, cores, posts, &context, &ending)?;
 
-        let (socket, strangers) = (config.socket.clone(), outlets.strangers.clone());
+        let socket = config.socket.clone();
+        let strangers = outlets.strangers.clone();
         let control = Control::new(config, plan, steering, strangers, crew.clone(), clock, ending.clone());
         let mut start = || {
             outlets.start(&crew, &control, &ending)?;
             control.attach()?;
-            let (links, reporter, mut news) = (control.clone(), control.clone(), control::News::default());
+            let links = control.clone();
+            let reporter = control.clone();
+            let mut news = control::News::default();
             monitors.push(Watch::start("links", &ending, move || links.follow_links())?);
             let mut reporters = vec![Watch::start("news", &ending, move || reporter.report(&mut news))?];
             reporters.extend(spool.as_ref().map(|spool| spool::watch(spool, &ending)).transpose()?);

@@ -39,7 +39,8 @@ impl<F: FnMut(Message) + Send + 'static> Handler for F {
 /// A handler's thread.
 pub(crate) fn run(mut handler: Box<dyn Handler>, sender: Sender, control: Control) {
     handler.start(control, sender.clone());
-    let (hatch, mut taken) = (sender.hatch(), Inbox::default());
+    let hatch = sender.hatch();
+    let mut taken = Inbox::default();
     hatch.set_open(true);
     let handle = |handler: &mut dyn Handler, messages: &Tray<Label>| {
         for (&label, frame) in messages.iter().take_while(|_| !hatch.is_closed()) {

@@ -85,7 +85,8 @@ pub(crate) fn bridged<'a>(links: &'a [Link], names: &[&str]) -> Result<(Vec<&'a 
         let remedy = risk_of_bridging(&ports).unwrap_or_else(command);
         return problem(format!("the interfaces {names:?} are not ports of a bridge"), remedy);
     };
-    let (name, settings) = (&bridge.name, bridge.bridge.unwrap_or_default());
+    let name = &bridge.name;
+    let settings = bridge.bridge.unwrap_or_default();
     if let Some(port) = ports.iter().find(|port| port.controller != Some(bridge.index)) {
         return problem(
             format!("{:?} is not a port of the bridge {name:?}", port.name),

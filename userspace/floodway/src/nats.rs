@@ -53,7 +53,8 @@ impl Publisher {
         runtime.block_on(async {
             let Some(client) = connection::connect(&nats, options, &hatch, &complaints).await else { return };
             let subjects = nats.subjects.iter().map(|subject| subject.as_str().into()).collect();
-            let (inbox, window) = (client.new_inbox(), Window::default());
+            let inbox = client.new_inbox();
+            let window = Window::default();
             Session { client, inbox, subjects, window, connects: 0, last_stored: None, hatch, complaints }.run().await;
         });
         runtime.shutdown_background();
@@ -78,7 +79,8 @@ impl Session {
     async fn run(mut self) {
         let acks = self.client.subscribe(format!("{}.*", self.inbox)).await;
         let mut acks = acks.expect("the subject is valid, and the client never gives up");
-        let (mut taken, mut looks) = (Inbox::default(), tokio::time::interval(LOOK));
+        let mut taken = Inbox::default();
+        let mut looks = tokio::time::interval(LOOK);
         looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -132,7 +134,8 @@ impl Session {
         }
         let mut failed = Vec::new();
         for (&number, pending) in self.window.due(first, now) {
-            let (subject, reply) = (self.subjects[pending.priority()].clone(), format!("{}.{number}", self.inbox));
+            let subject = self.subjects[pending.priority()].clone();
+            let reply = format!("{}.{number}", self.inbox);
             pending.sent(now + PATIENCE);
             let published =
                 self.client.publish_with_reply_and_headers(subject, reply, pending.headers(), pending.payload());

@@ -156,7 +156,9 @@ impl Wait {
     }
 
     fn new(Account { waited, .. }: &Account) -> Self {
-        let (mut sum_us, mut buckets, mut bounds) = (0.0, BTreeMap::new(), Self::bounds().peekable());
+        let mut sum_us = 0.0;
+        let mut buckets = BTreeMap::new();
+        let mut bounds = Self::bounds().peekable();
         for step in waited.iter_recorded() {
             let micros = waited.median_equivalent(step.value_iterated_to()) as f64 / 1e3;
             while bounds.next_if(|&bound| (bound as f64) < micros).is_some() {}
@@ -213,8 +215,8 @@ impl Backend {
     }
 
     fn new(settings: &Settings, index: usize, engines: &[&Snapshot], now: u64) -> Self {
-        let (backend, name_of) =
-            (&settings.backends[index], |priority: usize| settings.priorities[priority].name.clone());
+        let backend = &settings.backends[index];
+        let name_of = |priority: usize| settings.priorities[priority].name.clone();
         let priority = |at: usize| {
             let [receive, transmit] = [0, 1].map(|side| {
                 let mut account = Account::default();

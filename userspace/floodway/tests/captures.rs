@@ -56,7 +56,8 @@ fn every_capture_has_the_counts_that_tshark_gives() -> Result<()> {
         let replayed = replay(&config, &std::fs::read(&path)?).with_context(|| path.display().to_string())?;
         let [multicast, oversize, fragment] =
             ["multicast", "oversize", "fragment"].map(|it| replayed.account.passed(it));
-        let (delivered, cut) = (replayed.account.receive("all").delivered, replayed.count("cut_by_snap_length"));
+        let delivered = replayed.account.receive("all").delivered;
+        let cut = replayed.count("cut_by_snap_length");
         let counts = [replayed.count("frames"), delivered, multicast, oversize, fragment, cut];
         assert_eq!(counts[..], tshark_counts(&path, &filters)?, "{}", path.display());
     }

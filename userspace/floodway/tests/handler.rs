@@ -19,7 +19,8 @@ const PORT: u16 = 8583;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 fn client(namespace: &Namespace, from: impl Into<IpAddr>, to: impl Into<IpAddr>) -> Result<UdpSocket> {
-    let (from, to) = (from.into(), to.into());
+    let from = from.into();
+    let to = to.into();
     let socket = namespace.enter(|| UdpSocket::bind((from, 0)))?;
     socket.connect((to, PORT))?;
     socket.set_read_timeout(Some(PATIENCE))?;
@@ -40,7 +41,8 @@ fn ask(socket: &UdpSocket, request: &[u8]) -> Result<Vec<u8>> {
 /// Starts an example, as root or as nobody.
 fn example(namespace: &Namespace, name: &str, privileged: bool, arguments: &[&str]) -> Result<Process> {
     // Nobody may not be allowed into the build directory.
-    let (built, directory) = (Path::new(env!("CARGO_BIN_EXE_floodway")).with_file_name("examples"), TempDir::new()?);
+    let built = Path::new(env!("CARGO_BIN_EXE_floodway")).with_file_name("examples");
+    let directory = TempDir::new()?;
     output_of(Command::new("install").arg(built.join(name)).arg(directory.path()))?;
     output_of(Command::new("chmod").arg("755").arg(directory.path()))?;
     let mut command = namespace.command("setpriv");
@@ -92,9 +94,11 @@ fn a_hang_passes_nothing_to_the_kernel() -> Result<()> {
 
 #[test]
 fn the_switch_passes_messages_between_terminals_without_privileges() -> Result<()> {
-    let (namespace, local) = (Namespace::new()?, [127, 0, 0, 1]);
+    let namespace = Namespace::new()?;
+    let local = [127, 0, 0, 1];
     let _switch = example(&namespace, "switch", false, &["127.0.0.1:8583"])?;
-    let (ann, bob) = (client(&namespace, local, local)?, client(&namespace, local, local)?);
+    let ann = client(&namespace, local, local)?;
+    let bob = client(&namespace, local, local)?;
     assert_eq!(ask(&bob, b"ann: hello")?, b"WHO?\n");
     assert_eq!(ask(&ann, b"HELLO ann")?, b"OK\n");
     bob.send(b"!ann: hello")?;
@@ -141,8 +145,11 @@ fn config() -> Builder {
 
 impl Rig {
     fn start(testbed: &Testbed, config: Builder) -> Result<Self> {
-        let (started, messages, lost) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
-        let (config, relay) = (config.build()?, Relay { started: started.0, messages: messages.0, lost: lost.0 });
+        let started = mpsc::channel();
+        let messages = mpsc::channel();
+        let lost = mpsc::channel();
+        let config = config.build()?;
+        let relay = Relay { started: started.0, messages: messages.0, lost: lost.0 };
         let gateway = testbed.gateway.enter(|| Gateway::with_handler(config, relay))?;
         let (control, sender) = started.1.recv_timeout(PATIENCE)?;
         let client = client(&testbed.terminals.namespace, TERMINAL.v4, GATEWAY.v4)?;
@@ -172,7 +179,9 @@ fn a_handler_gets_a_few_messages_at_a_time_by_priority_and_can_edit_rules_and_di
     let rig = Rig::start(&testbed, config())?;
     ["1", "2", "3", "4"].iter().try_for_each(|request| rig.send(request.as_bytes()))?;
     let mut held = Vec::from([(); 4].map(|()| rig.next()));
-    let (name, priority, conditions) = ("vip".into(), "urgent".into(), vec!["offset = 0, text = 'V'".into()]);
+    let name = "vip".into();
+    let priority = "urgent".into();
+    let conditions = vec!["offset = 0, text = 'V'".into()];
     rig.control.edit_rule(&RuleEdit::Add { name, priority, conditions, after: None }, false)?;
     ["5", "V"].iter().try_for_each(|request| rig.send(request.as_bytes()))?;
     assert!(rig.messages.try_recv().is_err());
@@ -261,7 +270,8 @@ fn a_handler_hears_of_refused_replies_and_of_expired_and_displaced_requests() ->
 
 #[test]
 fn long_messages_are_charged_swept_and_returned_in_order_across_a_restart() -> Result<()> {
-    let (testbed, spool) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let spool = TempDir::new()?;
     let config = config().set("priority.sweep", true).set("sweep.directory", spool.path().to_str().unwrap());
     let mut random = fastrand::Rng::with_seed(6);
     let requests: Vec<Vec<u8>> = (0..150).map(|at| vec![at + b'a'; random.usize(1..=65_507)]).collect();
@@ -279,7 +289,8 @@ fn long_messages_are_charged_swept_and_returned_in_order_across_a_restart() -> R
 
 #[test]
 fn a_returned_message_that_is_unfinished_at_a_stop_comes_again() -> Result<()> {
-    let (testbed, spool) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let spool = TempDir::new()?;
     let config = config().set("priority.sweep", true).set("sweep.directory", spool.path().to_str().unwrap());
     let rig = Rig::start(&testbed, config.clone())?;
     rig.control.set_paused(None, true)?;
@@ -297,7 +308,8 @@ fn a_returned_message_that_is_unfinished_at_a_stop_comes_again() -> Result<()> {
 #[test]
 fn an_ipv6_datagram_from_an_ipv4_mapped_sender_is_a_stranger_s() -> Result<()> {
     let testbed = Testbed::new()?;
-    let (rig, mut frame) = (Rig::start(&testbed, config())?, Vec::new());
+    let rig = Rig::start(&testbed, config())?;
+    let mut frame = Vec::new();
     let headers = etherparse::PacketBuilder::ethernet2(TERMINAL.mac, GATEWAY.mac);
     headers
         .ipv6(TERMINAL.v4.to_ipv6_mapped().octets(), GATEWAY.v6.octets(), 64)
@@ -313,7 +325,8 @@ fn an_ipv6_datagram_from_an_ipv4_mapped_sender_is_a_stranger_s() -> Result<()> {
 #[test]
 fn neither_damaged_messages_nor_strangers_reach_a_handler() -> Result<()> {
     let testbed = Testbed::new()?;
-    let (rig, terminals) = (Rig::start(&testbed, config())?, &testbed.terminals.namespace);
+    let rig = Rig::start(&testbed, config())?;
+    let terminals = &testbed.terminals.namespace;
     terminals.ip(&format!("address add 192.0.2.129/24 dev {}", testbed.terminals.interface))?;
     let stranger = client(terminals, [192, 0, 2, 129], GATEWAY.v4)?;
     stranger.send(b"short")?;
@@ -333,7 +346,8 @@ fn neither_damaged_messages_nor_strangers_reach_a_handler() -> Result<()> {
 
 #[test]
 fn a_handler_that_panics_ends_the_gateway_cleanly() -> Result<()> {
-    let (testbed, config) = (Testbed::new()?, config().build()?);
+    let testbed = Testbed::new()?;
+    let config = config().build()?;
     let gateway = testbed.gateway.enter(|| Gateway::with_handler(config, |_: Message| panic!("on purpose")))?;
     client(&testbed.terminals.namespace, TERMINAL.v4, GATEWAY.v4)?.send(b"boom")?;
     assert!(gateway.wait().unwrap_err().to_string().contains("\"test\" panicked"));

@@ -103,7 +103,8 @@ impl Rsyslog {
 #[test]
 fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() -> Result<()> {
     let flood = load(10_000, 40_000);
-    let (testbed, rsyslog) = (host()?, Rsyslog::new(true)?);
+    let testbed = host()?;
+    let rsyslog = Rsyslog::new(true)?;
     let _process = rsyslog.start(&testbed)?;
     let sent = flood.clone().run(&testbed.terminals)?;
     let overflowed = udp_count(&testbed, "RcvbufErrors")?;
@@ -116,8 +117,10 @@ fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() 
     );
     assert!(urgent < sent.class(URGENT) / 2 && overflowed > sent.total() / 2);
 
-    let (testbed, rsyslog) = (host()?, Rsyslog::new(true)?);
-    let (_process, gateway) = (rsyslog.start(&testbed)?, start(&testbed, "native", "", "")?);
+    let testbed = host()?;
+    let rsyslog = Rsyslog::new(true)?;
+    let _process = rsyslog.start(&testbed)?;
+    let gateway = start(&testbed, "native", "", "")?;
     let sent = flood.run(&testbed.terminals)?;
     wait_until("every urgent line", || rsyslog.lines().0 == sent.class(URGENT))?;
     println!("behind floodway: {:?} urgent lines and lines in all", rsyslog.lines());
@@ -130,7 +133,9 @@ fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() 
 
 #[test]
 fn what_arrives_while_rsyslog_is_stopped_waits_on_disk() -> Result<()> {
-    let (testbed, rsyslog, spool) = (host()?, Rsyslog::new(false)?, TempDir::new()?);
+    let testbed = host()?;
+    let rsyslog = Rsyslog::new(false)?;
+    let spool = TempDir::new()?;
     let mut process = rsyslog.start(&testbed)?;
     let gateway = start(&testbed, "native", "", &format!("sweep = true\n[sweep]\ndirectory = {:?}", spool.path()))?;
     let rate = 5000;
@@ -207,7 +212,8 @@ fn a_huge_buffer_gets_only_a_few_messages_that_nobody_reads() -> Result<()> {
 #[test]
 fn delivery_follows_a_new_address_of_the_interface() -> Result<()> {
     let testbed = host()?;
-    let (server, _gateway) = (socket(&testbed.gateway, GATEWAY.v4, 514)?, start(&testbed, "native", "", "")?);
+    let server = socket(&testbed.gateway, GATEWAY.v4, 514)?;
+    let _gateway = start(&testbed, "native", "", "")?;
     testbed.gateway.ip(&format!("link set {TO_TERMINALS} address 02:00:00:00:00:77"))?;
     wait_until("the new address", || testbed.gateway.ip("link show floodway0").unwrap().contains(":00:77"))?;
     socket(&testbed.terminals.namespace, TERMINAL.v4, 0)?.send_to(b"hello", (GATEWAY.v4, 514))?;
@@ -217,7 +223,8 @@ fn delivery_follows_a_new_address_of_the_interface() -> Result<()> {
 
 #[test]
 fn dnat_into_a_container_works_and_asks_for_a_rate() -> Result<()> {
-    let (testbed, container) = (host()?, [10, 0, 0, 2]);
+    let testbed = host()?;
+    let container = [10, 0, 0, 2];
     testbed.gateway.ip(&format!("address add 10.0.0.1/24 dev {TO_BACKEND}"))?;
     testbed.backend.namespace.ip(&format!("address add 10.0.0.2/24 dev {}", testbed.backend.interface))?;
     testbed.gateway.enter(|| std::fs::write("/proc/sys/net/ipv4/ip_forward", "1"))?;

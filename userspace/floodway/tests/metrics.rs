@@ -50,7 +50,8 @@ impl Rig {
     }
 
     fn ask(&self, request: &[u8]) -> Result<String> {
-        let (mut stream, mut response) = (self.connect()?, String::new());
+        let mut stream = self.connect()?;
+        let mut response = String::new();
         stream.write_all(request)?;
         stream.read_to_string(&mut response)?;
         Ok(response)
@@ -68,7 +69,8 @@ impl Rig {
 }
 
 fn configure(directory: &TempDir, address: &str) -> Result<std::path::PathBuf> {
-    let (path, socket) = (directory.path().join("floodway.toml"), directory.path().join("socket"));
+    let path = directory.path().join("floodway.toml");
+    let socket = directory.path().join("socket");
     let config = syslog(FLOODWAY, directory.path(), "2000/s")?.replace("\"collector\"", &format!("'{NAME}'"));
     let config = config.replace("name = \"critical\"\nsweep = true", "name = \"critical\"\nmax_age = \"1s\"");
     std::fs::write(&path, format!("{config}[control]\nsocket = {socket:?}\nmetrics = {address:?}\n"))?;
@@ -82,7 +84,8 @@ fn metrics_named_in(text: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()> {
     let rig = Rig::start()?;
-    let (settings, data) = (rig.directory.path().join("prometheus.yml"), rig.directory.path().join("data"));
+    let settings = rig.directory.path().join("prometheus.yml");
+    let data = rig.directory.path().join("data");
     let job = format!("{{ job_name: floodway, static_configs: [{{ targets: ['{ADDRESS}'] }}] }}");
     let global = "{ scrape_interval: 1s, evaluation_interval: 1s }";
     std::fs::write(&settings, format!("global: {global}\nrule_files: [{ALERTS:?}]\nscrape_configs: [{job}]\n"))?;
@@ -131,13 +134,15 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
 #[test]
 fn promtool_accepts_the_metrics_and_rules_and_the_manual_lists_them() -> Result<()> {
     let rig = Rig::start()?;
-    let (response, path) = (rig.ask(SCRAPE)?, rig.directory.path().join("page"));
+    let response = rig.ask(SCRAPE)?;
+    let path = rig.directory.path().join("page");
     let page = response.split_once("\r\n\r\n").context("no body")?.1;
     std::fs::write(&path, page)?;
     output_of(Command::new("promtool").args(["check", "metrics"]).stdin(std::fs::File::open(path)?))?;
     output_of(Command::new("promtool").args(["check", "rules", ALERTS]))?;
 
-    let (manual, alerts) = (include_str!("../../../docs/monitoring.md"), std::fs::read_to_string(ALERTS)?);
+    let manual = include_str!("../../../docs/monitoring.md");
+    let alerts = std::fs::read_to_string(ALERTS)?;
     for name in metrics_named_in(&alerts).chain(metrics_named_in(manual)) {
         assert!(metrics_named_in(page).any(|served| served == name), "{name} is not served");
     }
@@ -152,7 +157,8 @@ fn bad_and_slow_clients_are_sent_away_while_traffic_flows() -> Result<()> {
     let rig = Rig::start()?;
     let mut endless = b"GET /metrics HTTP/1.1\r\nCookie: ".to_vec();
     endless.resize(8 << 10, b'a');
-    let (post, elsewhere) = (b"POST /metrics HTTP/1.1\r\n\r\n", b"GET / HTTP/1.1\r\n\r\n");
+    let post = b"POST /metrics HTTP/1.1\r\n\r\n";
+    let elsewhere = b"GET / HTTP/1.1\r\n\r\n";
     for (request, status) in [(&endless[..], 431), (post, 405), (elsewhere, 404), (b"\x16\x03\x01\0", 400)] {
         assert!(rig.ask(request)?.starts_with(&format!("HTTP/1.1 {status} ")), "{status}");
     }

@@ -18,7 +18,8 @@ const URL: &str = "nats://127.0.0.1:4222";
 
 /// A server on port 4222 + `number`, with its store in `directory`.
 fn server(namespace: &Namespace, directory: &Path, number: u16, more: &str) -> Result<Process> {
-    let (store, path) = (directory.join(format!("store{number}")), directory.join(format!("{number}.conf")));
+    let store = directory.join(format!("store{number}"));
+    let path = directory.join(format!("{number}.conf"));
     let config =
         format!("server_name: n{number}\nport: {}\njetstream {{ store_dir: {store:?} }}\n{more}", 4222 + number);
     std::fs::write(&path, config)?;
@@ -61,7 +62,8 @@ fn read_stream(namespace: &Namespace, url: &str) -> Result<Vec<async_nats::Messa
         let stream = js.get_stream("log").await?;
         let config =
             pull::Config { ack_policy: jetstream::consumer::AckPolicy::None, num_replicas: 1, ..Default::default() };
-        let (mut source, mut messages) = (stream.create_consumer(config).await?.messages().await?, Vec::new());
+        let mut source = stream.create_consumer(config).await?.messages().await?;
+        let mut messages = Vec::new();
         for _ in 0..stream.cached_info().state.messages {
             let next = tokio::time::timeout(Duration::from_secs(5), source.next()).await?;
             messages.push(next.context("the stream ended")??.message);
@@ -114,7 +116,8 @@ fn assert_each_once(messages: &[async_nats::Message], sent: u64) {
 
 #[test]
 fn each_message_is_stored_once_though_the_server_is_killed_for_ten_seconds() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let first = server(&testbed.gateway, directory.path(), 0, "")?;
     create_stream(&testbed.gateway, URL, Default::default())?;
     let gateway = gateway(&testbed, URL, &directory.path().join("spool"))?;
@@ -143,7 +146,8 @@ fn each_message_is_stored_once_though_the_server_is_killed_for_ten_seconds() -> 
 
 #[test]
 fn a_priority_that_the_broker_refuses_holds_up_no_other() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let _server = server(&testbed.gateway, directory.path(), 0, "")?;
     let create = |priority: &str| {
         let config = stream::Config {
@@ -163,8 +167,10 @@ fn a_priority_that_the_broker_refuses_holds_up_no_other() -> Result<()> {
 
 #[test]
 fn what_is_in_flight_at_a_stop_is_kept_and_stored_once() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
-    let (mut server, spool) = (server(&testbed.gateway, directory.path(), 0, "")?, directory.path().join("spool"));
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
+    let mut server = server(&testbed.gateway, directory.path(), 0, "")?;
+    let spool = directory.path().join("spool");
     create_stream(&testbed.gateway, URL, Default::default())?;
     let mut first = gateway(&testbed, URL, &spool)?;
     load(0, 100, 1).run(&testbed.terminals)?;
@@ -183,7 +189,9 @@ fn what_is_in_flight_at_a_stop_is_kept_and_stored_once() -> Result<()> {
 
 #[test]
 fn two_gateways_feed_a_stream_of_three_nodes_through_the_loss_of_its_leader() -> Result<()> {
-    let (sites, brokers, directory) = ([Testbed::new()?, Testbed::new()?], Namespace::new()?, TempDir::new()?);
+    let sites = [Testbed::new()?, Testbed::new()?];
+    let brokers = Namespace::new()?;
+    let directory = TempDir::new()?;
     brokers.ip("address add 10.0.0.1/32 dev lo")?;
     for (at, site) in sites.iter().enumerate() {
         let near = 10 + at;
@@ -218,7 +226,9 @@ fn two_gateways_feed_a_stream_of_three_nodes_through_the_loss_of_its_leader() ->
 
 #[test]
 fn messages_wait_for_their_stream_and_carry_their_terminal_and_time() -> Result<()> {
-    let (testbed, directory, began) = (Testbed::new()?, TempDir::new()?, SystemTime::now());
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
+    let began = SystemTime::now();
     let _server = server(&testbed.gateway, directory.path(), 0, "")?;
     let mut gateway = gateway(&testbed, URL, &directory.path().join("spool"))?;
     let client = testbed.terminals.namespace.enter(|| UdpSocket::bind((TERMINAL.v6, 0)))?;
@@ -242,7 +252,8 @@ fn messages_wait_for_their_stream_and_carry_their_terminal_and_time() -> Result<
 
 #[test]
 fn the_doctor_finds_what_would_stop_the_gateway_or_its_messages() -> Result<()> {
-    let (namespace, directory) = (Namespace::new()?, TempDir::new()?);
+    let namespace = Namespace::new()?;
+    let directory = TempDir::new()?;
     let [path, socket, spool] = ["floodway.toml", "socket", "spool"].map(|name| directory.path().join(name));
     let finds = |more: &str, status, topic: &str, words: &str| -> Result<()> {
         let control = format!("[control]\nsocket = {socket:?}\nmetrics = '127.0.0.1:9464'");
@@ -274,7 +285,9 @@ fn the_doctor_finds_what_would_stop_the_gateway_or_its_messages() -> Result<()> 
 
 #[test]
 fn logins_and_tls_work_and_secrets_are_never_shown() -> Result<()> {
-    let (namespace, directory, user) = (Namespace::new()?, TempDir::new()?, nkeys::KeyPair::new_user());
+    let namespace = Namespace::new()?;
+    let directory = TempDir::new()?;
+    let user = nkeys::KeyPair::new_user();
     let [certificate, key, seed] = ["cert.pem", "key.pem", "user.nk"].map(|name| directory.path().join(name));
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     output_of(Command::new("openssl").args(request.split(' ')).arg("-out").arg(&certificate).arg("-keyout").arg(&key))?;
@@ -351,8 +364,10 @@ fn one_socket_s_messages_are_all_stored_though_two_workers_receive_them() -> Res
 
 #[test]
 fn what_arrives_during_a_stop_is_kept() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
-    let (mut server, spool) = (server(&testbed.gateway, directory.path(), 0, "")?, directory.path().join("spool"));
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
+    let mut server = server(&testbed.gateway, directory.path(), 0, "")?;
+    let spool = directory.path().join("spool");
     create_stream(&testbed.gateway, URL, Default::default())?;
     let mut first = gateway(&testbed, URL, &spool)?;
     load(0, 100, 1).run(&testbed.terminals)?;
@@ -375,7 +390,8 @@ fn what_arrives_during_a_stop_is_kept() -> Result<()> {
 
 #[test]
 fn the_backend_is_down_while_the_broker_is_away_or_has_no_stream() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let gateway = gateway(&testbed, URL, &directory.path().join("spool"))?;
     let is_down = |words: &'static str| {
         gateway.account_when(move |account| {

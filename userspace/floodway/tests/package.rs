@@ -101,7 +101,8 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
     assert!(answer.starts_with("top\n") && answer.contains("--save"), "{answer}");
 
     // It looks for the unit's program and man page, so it is shown where they are.
-    let (binary, unit) = (root.join("usr/bin/floodway"), directory.path().join("floodway.service"));
+    let binary = root.join("usr/bin/floodway");
+    let unit = directory.path().join("floodway.service");
     let text = read("usr/lib/systemd/system/floodway.service")?;
     std::fs::write(&unit, text.replace("/usr/bin/floodway", &binary.display().to_string()))?;
     let verdict =
@@ -109,7 +110,8 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
     assert!(verdict.status.success() && !String::from_utf8_lossy(&verdict.stderr).contains("floodway"), "{verdict:?}");
 
     output_of(Command::new(&binary).arg("check").arg(root.join("usr/share/floodway/floodway.toml")))?;
-    let (testbed, config) = (Testbed::new()?, syslog(&binary, directory.path(), "20000/s")?);
+    let testbed = Testbed::new()?;
+    let config = syslog(&binary, directory.path(), "20000/s")?;
     let path = directory.path().join("filled.toml");
     std::fs::write(&path, &config)?;
     output_of(testbed.gateway.command(&binary).arg("doctor").arg(path))?;
@@ -123,7 +125,8 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
 
 #[test]
 fn the_watchdog_goes_unfed_while_a_worker_hangs() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let config = syslog(FLOODWAY, directory.path(), "20000/s")?;
     let mut service = Service::start(&testbed, &[], FLOODWAY.as_ref(), directory.path(), &config)?;
     service.wait_for(Some("WATCHDOG=1"))?;
@@ -145,7 +148,8 @@ fn the_watchdog_goes_unfed_while_a_worker_hangs() -> Result<()> {
 
 #[test]
 fn the_journal_gets_levels_and_no_second_time() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let [path, log] = ["floodway.toml", "log"].map(|name| directory.path().join(name));
     // It logs its pool, and then fails.
     std::fs::write(&path, syslog(FLOODWAY, directory.path(), "20000/s")? + "[control]\nsocket = '/dev/null/socket'")?;
@@ -175,13 +179,15 @@ fn system_calls(names: Vec<&str>) -> Result<BTreeSet<String>> {
 #[test]
 #[cfg(feature = "nats")]
 fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let mut broker = Process::spawn(testbed.gateway.command("nats-server").args(["-js", "-sd"]).arg(directory.path()))?;
     broker.wait_until_ready(|broker| broker.log().contains("Server is ready"))?;
     testbed.gateway.enter(|| {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let streams = async_nats::jetstream::new(async_nats::connect("127.0.0.1").await?);
-            let (name, subjects) = ("log".into(), vec!["floodway.>".into()]);
+            let name = "log".into();
+            let subjects = vec!["floodway.>".into()];
             streams
                 .create_stream(async_nats::jetstream::stream::Config { name, subjects, ..Default::default() })
                 .await?;
@@ -212,7 +218,8 @@ fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
     let trace = std::fs::read_to_string(&trace)?;
     let calls = trace.lines().skip_while(|line| !line.contains(&format!("execve({FLOODWAY:?}")));
     let calls = calls.filter_map(|line| line.split_once(' ')?.1.trim_start().split_once('('));
-    let (allowed, mut families) = (system_calls(setting("SystemCallFilter"))?, BTreeSet::new());
+    let allowed = system_calls(setting("SystemCallFilter"))?;
+    let mut families = BTreeSet::new();
     for (name, arguments) in calls.filter(|(name, _)| !name.contains(' ')) {
         assert!(allowed.contains(name), "the unit does not allow {name}({arguments}");
         if name == "socket" {

@@ -19,7 +19,8 @@ fn logger() -> std::io::Sink {
 fn a_panic_of_a_watching_or_spool_thread_ends_the_gateway_and_loses_nothing() -> Result<()> {
     tracing_subscriber::fmt().with_writer(logger).init();
     for victim in ["links", "news", "spool-write"] {
-        let (testbed, folder) = (Testbed::new()?, tempfile::tempdir()?);
+        let testbed = Testbed::new()?;
+        let folder = tempfile::tempdir()?;
         let spool = folder.path().join("spool");
         let config = Config::parse(&format!(
             "terminals = {{ interface = '{TO_TERMINALS}', from = 'any' }}\nsweep = {{ directory = {spool:?}, max_size = '1 MiB' }}\n\
@@ -27,7 +28,8 @@ fn a_panic_of_a_watching_or_spool_thread_ends_the_gateway_and_loses_nothing() ->
              priority = [{{ name = 'all', sweep = true }}]"
         ))?;
         let start = || testbed.gateway.enter(|| Gateway::start(Config { socket: None, ..config.clone() }));
-        let (gateway, sink) = (start()?, Sink::start(&testbed.backend)?);
+        let gateway = start()?;
+        let sink = Sink::start(&testbed.backend)?;
         gateway.control().set_paused(None, true)?;
         // Twice what the spool holds, which makes its writer log.
         let count = if victim == "spool-write" { 2000 } else { 200 };

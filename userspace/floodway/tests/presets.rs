@@ -121,7 +121,8 @@ fn tshark_reads_the_mixes_the_same_way() -> Result<()> {
         ("confirmable", "coap.type == 0 && coap.code >= 1 && coap.code <= 31"),
     ];
     for ((name, protocol, port), (priority, filter)) in PRESETS.into_iter().zip(questions) {
-        let (mix, file) = (messages::mix(name), NamedTempFile::new()?);
+        let mix = messages::mix(name);
+        let file = NamedTempFile::new()?;
         let frames = spaced(Duration::from_secs(1), mix.iter().map(|(payload, _)| request(port, payload)));
         std::fs::write(&file, pcap(&frames))?;
         let counts = tshark_counts(file.path(), &[format!("{protocol} && !_ws.malformed"), filter.into()])?;
@@ -201,7 +202,8 @@ fn requests_expire_before_their_first_retransmission() -> Result<()> {
 fn one_hosts_flood_starves_no_lesser_priority() -> Result<()> {
     let mut starved = Vec::new();
     for (name, _, port) in PRESETS {
-        let (config, samples) = (paced(name)?, samples(name)?);
+        let config = paced(name)?;
+        let samples = samples(name)?;
         for flooded in 0..samples.len() - 1 {
             let flood = stream(FLOODER, port, &samples[flooded], 3 * PACE);
             let quiet = samples[flooded + 1..].iter().flat_map(|sample| stream(QUIET, port, sample, 10));
@@ -222,13 +224,15 @@ fn one_hosts_flood_starves_no_lesser_priority() -> Result<()> {
 #[test]
 fn with_every_priority_flooded_each_gets_its_share_and_the_first_the_rest() -> Result<()> {
     for (name, _, port) in PRESETS {
-        let (config, samples) = (paced(name)?, samples(name)?);
+        let config = paced(name)?;
+        let samples = samples(name)?;
         let floods = samples.iter().flat_map(|sample| stream(FLOODER, port, sample, PACE));
         let delivered = delivered(&config, floods.collect())?;
         let during = &delivered[PACE as usize..][..PACE as usize];
         let count = |sample: &Vec<u8>| during.iter().filter(|frame| payload(frame) == sample).count() as f64;
         for (priority, sample) in Config::parse(&config)?.settings.priorities.iter().zip(&samples).skip(1) {
-            let (owed, got) = (priority.min_share * f64::from(PACE), count(sample));
+            let owed = priority.min_share * f64::from(PACE);
+            let got = count(sample);
             assert!(got > 0.0 && (got - owed).abs() <= 2.0, "{name}: {} got {got} of {owed}", priority.name);
         }
         let least = if name == "syslog" { 0.89 } else { 0.48 };
@@ -276,7 +280,8 @@ fn radius_ranks_coa_only_where_the_backend_listens_for_it() -> Result<()> {
             [udp((client, 40_000), (server, 3799), &[43, 1]), udp((server, 3799), (client, 40_000), &[44, 1])],
         ))
     };
-    let (config, other) = (preset("radius")?, [192, 0, 2, 1]);
+    let config = preset("radius")?;
+    let other = [192, 0, 2, 1];
     let to_the_nas = replay(&config, &exchange(BACKEND, other))?;
     assert_eq!((to_the_nas.count("unrelated"), to_the_nas.delivered.len()), (2, 0));
 

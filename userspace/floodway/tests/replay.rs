@@ -49,7 +49,8 @@ fn pcapng(endianness: Endianness, interfaces: &[(DataLink, &Frames)]) -> Vec<u8>
     for (interface_id, &(link, frames)) in (0..).zip(interfaces) {
         writer.write_pcapng_block(InterfaceDescriptionBlock::new(link, 0)).unwrap();
         for (timestamp, frame) in frames.clone() {
-            let (original_len, data) = (frame.len() as u32, frame.into());
+            let original_len = frame.len() as u32;
+            let data = frame.into();
             let block = EnhancedPacketBlock { interface_id, timestamp, original_len, data, options: Vec::new() };
             writer.write_pcapng_block(block).unwrap();
         }
@@ -99,7 +100,8 @@ fn every_format_gives_the_same_frames_at_the_same_times() -> Result<()> {
 #[test]
 fn every_link_gives_the_same_frames() -> Result<()> {
     let host = |last: u16| std::net::Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, last).octets();
-    let (ethernet, mut v6) = (PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]), Vec::new());
+    let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
+    let mut v6 = Vec::new();
     ethernet.ipv6(host(1), host(200), 64).udp(40_000, 514).write(&mut v6, b"ALARM")?;
     for (frame, family, own_link) in [(request(514, "ALARM"), 2, DataLink::IPV4), (v6, 30, DataLink::IPV6)] {
         let links = [
@@ -138,7 +140,8 @@ fn frames_are_steered_as_by_the_gateway() -> Result<()> {
     };
     let reply = |payload: &[u8]| udp((BACKEND, 514), ([192, 0, 2, 1], 514), payload);
     let stranger = udp(([198, 51, 100, 1], 40_000), (BACKEND, 514), b"ALARM");
-    let (fragment, multicast) = (changed(20, 0x20), changed(0, 1));
+    let fragment = changed(20, 0x20);
+    let multicast = changed(0, 1);
     let frames =
         [request(514, "ALARM"), reply(b"done"), reply(&[0; 2000]), stranger, fragment, multicast, request(53, "ALARM")];
     let capture = pcap(&spaced(SECOND, frames));
@@ -194,7 +197,8 @@ fn bad_input_is_refused_with_its_cause() -> Result<()> {
 
 #[test]
 fn no_damage_makes_it_crash_or_hang() -> Result<()> {
-    let (mut random, files) = (fastrand::Rng::with_seed(1), formats(&flood(4, MILLISECOND)));
+    let mut random = fastrand::Rng::with_seed(1);
+    let files = formats(&flood(4, MILLISECOND));
     for mut file in files.iter().cycle().take(240).cloned() {
         for _ in 0..random.usize(1..8) {
             let at = random.usize(..file.len()).min(random.usize(..file.len()));
@@ -226,7 +230,8 @@ fn thresholds_refuse_bulk_and_no_alarm_and_alike_every_time() -> Result<()> {
         let inhibit = format!("receive_inhibit = {{ start = {start}, release = 1000 }}");
         replay(&config("100/s", &inhibit), &pcap(&frames))
     };
-    let (early, late) = (run(900)?, run(400)?);
+    let early = run(900)?;
+    let late = run(400)?;
     assert_eq!([&early, &late].map(|run| run.account.receive("urgent").delivered), [50, 50]);
     assert_eq!(late.account.receive("bulk").delivered - early.account.receive("bulk").delivered, 500);
     assert_eq!(run(400)?.delivered, late.delivered);
@@ -244,7 +249,8 @@ fn nothing_leaves_older_than_max_age() -> Result<()> {
 
 #[test]
 fn a_sweeping_priority_loses_nothing_and_leaves_the_configured_spool_alone() -> Result<()> {
-    let (frames, parent) = (flood(30_000, 10 * MICROSECOND), tempfile::tempdir()?);
+    let frames = flood(30_000, 10 * MICROSECOND);
+    let parent = tempfile::tempdir()?;
     let sweep = format!("sweep = true\n[sweep]\ndirectory = {:?}", parent.path().join("spool"));
     let delivered = replay(&config("2000/s", &sweep), &pcap(&frames))?.delivered;
     let bulk = |frames| starting("state", frames).map(|(_, frame)| frame);

@@ -28,7 +28,8 @@ fn serve(testbed: &Testbed, pace: u64) -> Result<(Gateway, Process)> {
 
 #[test]
 fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
-    let (testbed, server) = (Testbed::new()?, BACKEND.v4);
+    let testbed = Testbed::new()?;
+    let server = BACKEND.v4;
     let (gateway, _callee) = serve(&testbed, PACE)?;
 
     let mut callers = sipp(&testbed.terminals, &format!("{server} -sn uac -p 5070 -mp 6000 -m {CALLS} -r 30 -d 4000"))?;
@@ -46,7 +47,8 @@ fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
     assert!(callers.wait()?.success(), "{}", callers.log());
     flood.ensure_running()?;
     let account = gateway.account()?;
-    let (invites, dialog) = (account.receive("call"), account.receive("dialog"));
+    let invites = account.receive("call");
+    let dialog = account.receive("dialog");
     assert!(invites.dropped > 5 * invites.delivered, "that was no flood: {invites:?}");
     assert_eq!((byes()?, dialog.dropped, account.transmit("dialog").dropped), (CALLS, 0, 0));
     Ok(())
@@ -54,7 +56,8 @@ fn calls_that_are_up_hang_up_cleanly_in_a_flood_of_invites() -> Result<()> {
 
 #[test]
 fn every_call_completes_in_one_hosts_flood_of_options() -> Result<()> {
-    let (testbed, server) = (Testbed::new()?, BACKEND.v4);
+    let testbed = Testbed::new()?;
+    let server = BACKEND.v4;
     let (gateway, _callee) = serve(&testbed, 550)?;
     let options = Class::new(0, "OPTIONS sip:example.com SIP/2.0\r\n");
     let options = Class { port: 5060, first_terminal: [192, 0, 2, 66].into(), ..options };

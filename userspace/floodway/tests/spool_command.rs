@@ -23,7 +23,8 @@ struct Rig {
 
 impl Rig {
     fn new(frames: &Frames) -> Result<Self> {
-        let (folder, (report, reports)) = (TempDir::new()?, std::sync::mpsc::channel());
+        let folder = TempDir::new()?;
+        let (report, reports) = std::sync::mpsc::channel();
         let queues = [Queue { backend: "collector".into(), priority: "bulk".into(), rank: 0 }];
         let (spool, _) =
             Spool::open(&folder.path().join("spool"), 1 << 30, &queues, move |_, it| drop(report.send(it)))?;
@@ -82,8 +83,10 @@ fn export_is_private() -> Result<()> {
 
 #[test]
 fn damage_is_named_and_costs_only_its_batch() -> Result<()> {
-    let (frames, rig) = (thirty(), Rig::new(&thirty())?);
-    let (segment, mut bytes) = (rig.segment()?, std::fs::read(rig.segment()?)?);
+    let frames = thirty();
+    let rig = Rig::new(&thirty())?;
+    let segment = rig.segment()?;
+    let mut bytes = std::fs::read(rig.segment()?)?;
     let at = bytes.windows(10).position(|window| window == b"message 15").unwrap();
     bytes[at] ^= 1;
     std::fs::write(&segment, bytes)?;

@@ -24,7 +24,8 @@ struct Terminal {
 
 impl Terminal {
     fn open(gateway: &Gateway, no_color: &str) -> Result<Self> {
-        let (directory, aimed) = (TempDir::new()?, gateway.command());
+        let directory = TempDir::new()?;
+        let aimed = gateway.command();
         let socket = directory.path().join("tmux");
         let mut server = Command::new("tmux");
         server.envs(aimed.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("NO_COLOR", no_color);
@@ -69,11 +70,13 @@ fn figures<'a>(screen: &'a str, priority: &str) -> Vec<&'a str> {
 
 #[test]
 fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let config = syslog(FLOODWAY, directory.path(), "5000/s")?.replace("\"debug\"\nsweep = true", "\"debug\"");
     let config = config + &format!("[[source]]\nname = '{SOURCE}'\nfrom = '192.0.2.1'\n");
     let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config)?;
-    let (coloured, plain) = (Terminal::open(&gateway, "")?, Terminal::open(&gateway, "1")?);
+    let coloured = Terminal::open(&gateway, "")?;
+    let plain = Terminal::open(&gateway, "1")?;
     let load = lines(30_000, 900_000).start(&testbed.terminals)?;
     for (terminal, colour) in [(&coloured, true), (&plain, false)] {
         terminal.wait_for(|screen| {
@@ -105,7 +108,8 @@ fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
 
 #[test]
 fn it_says_when_there_is_no_terminal_and_when_the_gateway_hangs_or_goes() -> Result<()> {
-    let (testbed, directory) = (Testbed::new()?, TempDir::new()?);
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
     let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &syslog(FLOODWAY, directory.path(), "5000/s")?)?;
     assert!(gateway.run(&["top"]).unwrap_err().to_string().contains("needs a terminal"));
 

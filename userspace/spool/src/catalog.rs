@@ -85,7 +85,8 @@ impl Catalog {
     pub fn advance(&mut self, id: u64, taken: u32) {
         let cursor = &mut self.cursor;
         if (id, taken) > (cursor.id.get(), cursor.taken.get()) {
-            (cursor.id, cursor.taken) = (id.into(), taken.into());
+            cursor.id = id.into();
+            cursor.taken = taken.into();
             // A new batch under an id that the cursor has touched would be skipped.
             cursor.next_id = cursor.next_id.max(id.saturating_add(u64::from(taken > 0)).into());
         }

@@ -128,7 +128,8 @@ impl Folder {
 
     /// The newest sound slot, and whether another is damaged.
     pub fn load(&self) -> (Option<Cursor>, Option<Damage>) {
-        let (path, mut bytes) = (self.cursor_path(), Vec::new());
+        let path = self.cursor_path();
+        let mut bytes = Vec::new();
         let read = File::open(&path).and_then(|file| file.take(2 * SLOT as u64).read_to_end(&mut bytes));
         let used = bytes.chunks(SLOT).filter(|slot| slot.iter().any(|&byte| byte != 0));
         let slots: Vec<_> = used.map(Checked::<Cursor>::parse).collect();

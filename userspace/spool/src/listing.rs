@@ -43,7 +43,10 @@ impl Listing {
     pub(crate) fn of(folder: Folder) -> Result<Self, Error> {
         let (backend, priority) = folder.names();
         let mut survey = Survey::of(folder)?;
-        let (mut batches, mut messages, mut oldest, mut newest) = (0, 0, None::<u64>, None);
+        let mut batches = 0;
+        let mut messages = 0;
+        let mut oldest = None::<u64>;
+        let mut newest = None;
         let lost = survey.tally(|Stored { summary, .. }| {
             batches += 1;
             messages += u64::from(summary.messages - summary.taken);

@@ -50,7 +50,8 @@ fn advise(file: &File, offset: u64, len: u64, advice: PosixFadviseAdvice) {
 
 /// Drops from the page cache the windows that end between two offsets. Returns whether there were any.
 fn forget(file: &File, from: u64, to: u64) -> bool {
-    let (from, to) = (from - from % WINDOW, to - to % WINDOW);
+    let from = from - from % WINDOW;
+    let to = to - to % WINDOW;
     if from < to {
         advise(file, from, to - from, POSIX_FADV_DONTNEED);
     }

@@ -181,7 +181,8 @@ impl Spool {
         }
         let tails = queues.iter().zip(&surveys).map(|(queue, survey)| Tail::new(queue.rank, survey)).collect();
         let capacity = (256 * queues.len()).clamp(1024, 16_384) + 16 * queues.len();
-        let (writer, reader) = (ArrayQueue::new(capacity), ArrayQueue::new(capacity));
+        let writer = ArrayQueue::new(capacity);
+        let reader = ArrayQueue::new(capacity);
         let shared = Shared {
             queues: surveys.into_iter().map(|it| it.folder).zip(catalogs.into_iter().map(Mutex::new)).collect(),
             inboxes: Arc::new(Inboxes { writer, reader, closed: AtomicBool::new(false), panics: Panics::default() }),
@@ -263,7 +264,8 @@ impl Drop for Spool {
 }
 
 fn recover(survey: &mut Survey, found: &mut Found) -> Result<Catalog, Error> {
-    let (mut catalog, mut batches) = (Catalog::new(survey.cursor), Vec::new());
+    let mut catalog = Catalog::new(survey.cursor);
+    let mut batches = Vec::new();
     let lost = survey.tally(|stored| {
         catalog.insert(stored.segment, &stored.header);
         batches.push(stored.summary);

@@ -64,7 +64,8 @@ impl Survey {
     }
 
     fn undelivered(&self, header: &Header) -> Option<Summary> {
-        let (id, messages) = (header.id.get(), header.messages.get());
+        let id = header.id.get();
+        let messages = header.messages.get();
         (!self.saved.passed(id, messages)).then(|| header.summary(self.saved.taken_of(id, messages)))
     }
 
@@ -95,7 +96,9 @@ impl Survey {
 
     /// Visits the undelivered batches, and returns how many messages the cursor expected beyond those.
     pub fn tally(&mut self, mut visit: impl FnMut(&Stored)) -> Result<u64, Error> {
-        let (mut lost, mut expected, mut gaps) = (self.saved.waiting.get(), self.saved.id.get().max(1), Vec::new());
+        let mut lost = self.saved.waiting.get();
+        let mut expected = self.saved.id.get().max(1);
+        let mut gaps = Vec::new();
         let mut gap = |first: u64, next: u64| {
             if first < next && gaps.len() < NAMED_GAPS {
                 gaps.push(first..=next - 1);

@@ -45,7 +45,8 @@ impl Tail {
         let extents = survey.segments.iter();
         let extents =
             extents.map(|it| (it.name, Extent { bytes: it.bytes, oldest: it.first.map_or(0, |it| it.oldest) }));
-        let (next_serial, synced) = (survey.cursor.next_serial.get(), survey.cursor.generation.get());
+        let next_serial = survey.cursor.next_serial.get();
+        let synced = survey.cursor.generation.get();
         Self { rank, segments: extents.collect(), open: None, pending: Vec::new(), next_serial, synced }
     }
 
@@ -183,7 +184,8 @@ impl<'a> Writer<'a> {
         if self.tails[queue].open.as_ref().is_some_and(|open| open.is_full(self.segment_size)) {
             self.seal(queue);
         }
-        let (tail, (folder, catalog)) = (&mut self.tails[queue], &self.shared.queues[queue]);
+        let tail = &mut self.tails[queue];
+        let (folder, catalog) = &self.shared.queues[queue];
         let serial = tail.next_serial;
         tail.next_serial = serial.saturating_add(1);
         let open = match &mut tail.open {
@@ -289,7 +291,8 @@ impl<'a> Writer<'a> {
     }
 
     fn tidy(&mut self, queue: usize, cursors: bool) -> io::Result<()> {
-        let (tail, (folder, catalog)) = (&mut self.tails[queue], &self.shared.queues[queue]);
+        let tail = &mut self.tails[queue];
+        let (folder, catalog) = &self.shared.queues[queue];
         let awaited = tail.open.as_ref().filter(|_| !tail.pending.is_empty()).map(|open| open.name);
         let (dead, cursor) = {
             let mut catalog = lock(catalog);

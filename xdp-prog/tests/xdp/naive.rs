@@ -62,7 +62,9 @@ fn key_near(random: &mut Rng, datagram: &Datagram) -> Key {
     let start = pick(random, &offsets);
     let mut text: Vec<u8> = (start..start + len).map(|at| payload.get(at).copied().unwrap_or(0)).collect();
     text[random.usize(..len)] ^= pick(random, &[0, 0, 0, 0x20, 1]);
-    let (offset, ignore_case, side) = (start as u16, random.bool(), random.usize(..2));
+    let offset = start as u16;
+    let ignore_case = random.bool();
+    let side = random.usize(..2);
     let masked = |random: &mut Rng, value: u64, most: u64| {
         let masks = [most, most, 7, 0x80, 0, random.u64(..=most)];
         let mask = pick(random, &masks);
@@ -104,7 +106,8 @@ fn key_near(random: &mut Rng, datagram: &Datagram) -> Key {
 pub fn rules_near(random: &mut Rng, datagrams: &[Datagram], count: usize, least: usize) -> Vec<Rule> {
     let mut rules: Vec<Rule> = Vec::new();
     for number in 0..count {
-        let (datagram, mut conditions) = (&datagrams[random.usize(..datagrams.len())], Vec::new());
+        let datagram = &datagrams[random.usize(..datagrams.len())];
+        let mut conditions = Vec::new();
         for _ in 0..pick(random, &[1, 1, 2, 2, 3, 4, MAX_CONDITIONS]).max(least) {
             let key = match random.choice(&rules).filter(|_| random.u8(..5) == 0) {
                 Some(earlier) => pick(random, &earlier.conditions).key,
@@ -121,7 +124,8 @@ pub fn rules_near(random: &mut Rng, datagrams: &[Datagram], count: usize, least:
 pub fn datagram_near(random: &mut Rng, datagram: &Datagram, ports: &[u16]) -> Datagram {
     let mut near = datagram.clone();
     for _ in 0..random.usize(..4) {
-        let (len, side) = (near.payload.len(), random.usize(..2));
+        let len = near.payload.len();
+        let side = random.usize(..2);
         let at = random.usize(..=len).min(pick(random, &[3, 70, len]));
         match random.u8(..10) {
             0..3 if at < len => near.payload[at] = byte(random),

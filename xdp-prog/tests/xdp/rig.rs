@@ -66,7 +66,9 @@ impl Rig {
     }
 
     pub fn run_as_plugged(&mut self, frame: &[u8]) -> Fate {
-        let (verdict, gauges, mut found) = (self.program.dry_run(frame).unwrap(), self.program.gauges(), Fate::Ignored);
+        let verdict = self.program.dry_run(frame).unwrap();
+        let gauges = self.program.gauges();
+        let mut found = Fate::Ignored;
         for (fate, before) in &mut self.counts {
             let count = match *fate {
                 Fate::Shed { backend, priority } => gauges.shed(0, backend, priority),
@@ -75,7 +77,8 @@ impl Rig {
             };
             if count != *before {
                 assert_eq!((found, count), (Fate::Ignored, *before + 1), "a frame is counted once");
-                (found, *before) = (*fate, count);
+                found = *fate;
+                *before = count;
             }
         }
         assert_eq!(verdict, if matches!(found, Fate::Shed { .. }) { Verdict::Shed } else { Verdict::Pass });

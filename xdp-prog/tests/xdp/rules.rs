@@ -23,14 +23,16 @@ fn compare(
     (datagrams, ports): (&[Datagram], &[u16]),
     frames: usize,
 ) -> (Arc<Table>, Vec<u64>) {
-    let (table, mut wins) = (Arc::new(Table::new(rules, default)), vec![0; rules.len() + 1]);
+    let table = Arc::new(Table::new(rules, default));
+    let mut wins = vec![0; rules.len() + 1];
     let mut batches = [Vec::new(), Vec::new()];
     worker.set_table(table.clone());
     let old_hits = rig.as_mut().map(|rig| (rig.program.hits(), rig.program.set_table(&table).unwrap()));
     assert!(old_hits.is_none_or(|(before, returned)| before == returned));
     let decides = |rule: usize| rule < table.xdp_rules() || table.xdp_rules() == rules.len();
     for _ in 0..frames {
-        let (base, direction) = (random.choice(datagrams).unwrap(), pick(random, &Direction::BOTH));
+        let base = random.choice(datagrams).unwrap();
+        let direction = pick(random, &Direction::BOTH);
         let datagram = datagram_near(random, base, ports);
         let (frame, _) = datagram.frame(random);
         let rule = rules.iter().position(|rule| holds(rule, &datagram, direction)).unwrap_or(rules.len());
@@ -65,7 +67,10 @@ fn datagrams(random: &mut Rng, count: usize) -> Vec<Datagram> {
 
 #[test]
 fn random_rules_rank_alike_everywhere() {
-    let (mut worker, mut rig, mut late_wins, mut undecided) = (worker(), Rig::new(&settings(64)), 0, 0);
+    let mut worker = worker();
+    let mut rig = Rig::new(&settings(64));
+    let mut late_wins = 0;
+    let mut undecided = 0;
     for seed in 0..2500 {
         let random = &mut Rng::with_seed(seed);
         let (count, least) = pick(random, &[(0, 1), (1, 1), (3, 1), (10, 1), (10, 2), (40, 3), (150, 5)]);
@@ -83,7 +88,8 @@ fn random_rules_rank_alike_everywhere() {
 
 #[test]
 fn the_most_rules_load_and_rank_alike() {
-    let (mut rig, random) = (Rig::new(&settings(64)), &mut Rng::with_seed(1));
+    let mut rig = Rig::new(&settings(64));
+    let random = &mut Rng::with_seed(1);
     let mut datagrams = datagrams(random, MAX_RULES);
     for (number, datagram) in datagrams.iter_mut().enumerate() {
         datagram.payload = format!("{number:04}key-{number:060}").into();
@@ -136,7 +142,8 @@ fn xdp_always_decides_under_every_preset() {
     for name in ["syslog", "sip", "radius", "dns", "gtpv2c", "pfcp", "coap"] {
         let path = format!("{}/../userspace/floodway/presets/{name}.toml", env!("CARGO_MANIFEST_DIR"));
         let config = Config::load(path).unwrap();
-        let (rules, ports) = (config.rules.list(), config.settings.backends[0].ports.clone());
+        let rules = config.rules.list();
+        let ports = config.settings.backends[0].ports.clone();
         let mut aimed = Vec::new();
         for rule in rules.iter().cycle().take(20 * rules.len()) {
             let mut datagram = Datagram::random(random, &ports);
@@ -164,9 +171,11 @@ fn a_hidden_rule_matches_nothing_that_its_hider_does_not() {
         let rules = rules_near(random, &datagrams, 20, 1);
         let hidden = hidden_rules(&rules);
         for _ in 0..100 {
-            let (datagram, direction) = (datagram_near(random, &datagrams[0], &PORTS), pick(random, &Direction::BOTH));
+            let datagram = datagram_near(random, &datagrams[0], &PORTS);
+            let direction = pick(random, &Direction::BOTH);
             for &(later, earlier) in hidden.iter().filter(|(later, _)| holds(&rules[*later], &datagram, direction)) {
-                let (hider, rule) = (&rules[earlier], &rules[later]);
+                let hider = &rules[earlier];
+                let rule = &rules[later];
                 assert!(earlier < later && holds(hider, &datagram, direction), "{hider:?} {rule:?} {datagram:?}");
                 matched += 1;
             }

@@ -23,9 +23,11 @@ fn networks(random: &mut Rng) -> Vec<IpNet> {
 
 #[test]
 fn xdp_and_the_router_steer_any_frame_alike() {
-    let (mut seen, ports) = (Vec::new(), Vec::from_iter(1..=10));
+    let mut seen = Vec::new();
+    let ports = Vec::from_iter(1..=10);
     for seed in 0..8 {
-        let (random, mut settings) = (&mut Rng::with_seed(seed), settings(1));
+        let random = &mut Rng::with_seed(seed);
+        let mut settings = settings(1);
         let backend = |at: u16| Backend {
             ports: vec![1 + at / 2],
             to: networks(random),
@@ -34,10 +36,12 @@ fn xdp_and_the_router_steer_any_frame_alike() {
         };
         settings.backends = (0..MAX_BACKENDS as u16).map(backend).collect();
         settings.from = networks(random);
-        let (mut rig, router) = (Rig::new(&settings), Router::new(&settings));
+        let mut rig = Rig::new(&settings);
+        let router = Router::new(&settings);
         rig.program.set_table(&Table::new(&[], 0)).unwrap();
         for _ in 0..15_000 {
-            let (mut datagram, direction) = (Datagram::random(random, &ports), pick(random, &Direction::BOTH));
+            let mut datagram = Datagram::random(random, &ports);
+            let direction = pick(random, &Direction::BOTH);
             if random.u8(..8) == 0 {
                 let lengths = [MAX_MESSAGE - random.usize(30..130), 9000];
                 datagram.payload.resize(pick(random, &lengths), 0);
@@ -56,7 +60,8 @@ fn xdp_and_the_router_steer_any_frame_alike() {
             assert_eq!(rig.run(&frame, direction), expected, "{direction:?} {frame:02x?}");
 
             let covers = |nets: &[IpNet], address| nets.iter().any(|net| net.contains(&address));
-            let (terminal, service) = (direction as usize, 1 - direction as usize);
+            let terminal = direction as usize;
+            let service = 1 - direction as usize;
             let plain = Datagram::read(&frame).and_then(|Datagram { addresses, ports, .. }| {
                 let serves = |it: &Backend| it.ports.contains(&ports[service]) && covers(&it.to, addresses[service]);
                 Some(match settings.backends.iter().position(serves)? {
@@ -79,7 +84,8 @@ fn xdp_and_the_router_steer_any_frame_alike() {
 
 /// A plain IPv4 frame of 60 bytes of IP, whose first byte of payload is `key`.
 fn frame(key: u8) -> Vec<u8> {
-    let (ethernet, mut frame) = (etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]), Vec::new());
+    let ethernet = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let mut frame = Vec::new();
     ethernet.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(PORTS[0], PORTS[1]).write(&mut frame, &[key; 32]).unwrap();
     frame
 }
@@ -97,7 +103,9 @@ fn ranking_by_key(priorities: usize) -> Rig {
 #[test]
 fn shedding_climbs_from_the_least_urgent_priority_as_room_runs_out() {
     for priorities in [1, 2, 3, 8, 64] {
-        let (mut rig, mut hits, mut let_in) = (ranking_by_key(priorities), vec![0; priorities + 1], Vec::new());
+        let mut rig = ranking_by_key(priorities);
+        let mut hits = vec![0; priorities + 1];
+        let mut let_in = Vec::new();
         for _ in 0..=RING {
             let fates: Vec<Fate> = (0..priorities).map(|key| rig.run(&frame(key as u8), Receive)).collect();
             let first_shed = fates.iter().take_while(|&&fate| fate == LET_IN).count();
@@ -132,7 +140,8 @@ fn what_depends_on_the_host_passes_by_its_reason() {
     rig.program.set_mtu(0, Transmit, 60);
     assert_eq!(Direction::BOTH.map(|direction| rig.run(&frame(0), direction)), [Fate::Passed(Passed::Oversize), SHED]);
     rig.program.set_mtu(0, Receive, 60);
-    let (stations, other_port) = (rig.program.stations().unwrap(), Fate::Passed(Passed::OtherPort));
+    let stations = rig.program.stations().unwrap();
+    let other_port = Fate::Passed(Passed::OtherPort);
     for (station, fates) in [
         (Station::Host, [Fate::Passed(Passed::Host); 2]),
         (Station::Terminals, [other_port, SHED]),

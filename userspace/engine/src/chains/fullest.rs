@@ -12,7 +12,8 @@ impl Chains {
     /// Whether `group` holds more than `times` what `other` does, for their weights.
     #[inline]
     fn outweighs(&self, group: u32, times: u64, other: u32) -> bool {
-        let (group, other) = (&self.groups[group as usize].holder, &self.groups[other as usize].holder);
+        let group = &self.groups[group as usize].holder;
+        let other = &self.groups[other as usize].holder;
         u64::from(group.waiting) * u64::from(other.weight) > times * u64::from(other.waiting) * u64::from(group.weight)
     }
 
@@ -29,7 +30,8 @@ impl Chains {
 
     #[inline(never)]
     pub(super) fn compare(&mut self, queue: u32) {
-        let (class, len) = (self.queue(queue).class, self.queue(queue).chain.len());
+        let class = self.queue(queue).class;
+        let len = self.queue(queue).chain.len();
         if len == 0 || class.group() == RETURNED {
             return;
         }
@@ -94,11 +96,13 @@ impl Chains {
     /// The queue that should give way to a new message of `class`: one whose group, or failing that whose bucket,
     /// holds more than twice as much. The margin keeps equal sources from displacing each other for nothing.
     pub(crate) fn rival(&mut self, class: Class) -> Option<u32> {
-        let (mut own, group) = (self.find(class).unwrap_or(NONE), self.group_of(class));
+        let mut own = self.find(class).unwrap_or(NONE);
+        let group = self.group_of(class);
         if !self.occupied.is_empty() {
             own = self.diverted_queues(class).chain([own]).max_by_key(|&own| self.queue(own).chain.len())?;
         }
-        let (own_len, mut neighbour) = (self.queue(own).chain.len(), self.fullest_in(group));
+        let own_len = self.queue(own).chain.len();
+        let mut neighbour = self.fullest_in(group);
         // Most refusals are of a flood's own messages, so the hand need not move for each.
         if own_len > self.queue(neighbour).chain.len()
             || self.groups[group as usize].holder.refused.is_multiple_of(16)

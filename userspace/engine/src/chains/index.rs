@@ -48,7 +48,8 @@ impl Index {
     /// Puts a new queue in an unused place, and says which.
     #[inline(always)]
     pub(super) fn enter(&mut self, queues: &mut [Seat<Queue>], new: Queue) -> u32 {
-        let (queue, slot) = (self.unused, self.slot(new.class));
+        let queue = self.unused;
+        let slot = self.slot(new.class);
         let next = std::mem::replace(&mut self.slots[slot], queue);
         self.unused = std::mem::replace(&mut queues[queue as usize].holder, Queue { next, ..new }).next;
         queue
@@ -58,7 +59,8 @@ impl Index {
     #[inline(always)]
     pub(super) fn retire(&mut self, queues: &mut [Seat<Queue>], queue: u32) {
         let retired = &mut queues[queue as usize].holder;
-        let (slot, next) = (self.slot(retired.class), std::mem::replace(&mut retired.next, self.unused));
+        let slot = self.slot(retired.class);
+        let next = std::mem::replace(&mut retired.next, self.unused);
         self.unused = queue;
         let mut link = &mut self.slots[slot];
         while *link != queue {

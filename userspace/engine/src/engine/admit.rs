@@ -40,10 +40,8 @@ impl Engine {
         frames: &mut Frames<M>,
     ) {
         // Until a message needs more thought, or a threshold is reached, admitting is counting and linking.
-        let (side, swept) = (
-            &mut self.sides[direction as usize],
-            if direction == Direction::Receive { self.spooled.backlog() } else { 0 },
-        );
+        let side = &mut self.sides[direction as usize];
+        let swept = if direction == Direction::Receive { self.spooled.backlog() } else { 0 };
         let thoughtful = self.thresholds.inhibited()[direction as usize] | side.chains.contended() | swept;
         let (held, next) = side.admit_plainly(&mut arrivals, thoughtful, self.thresholds.margin(), self.links.view());
         self.thresholds.hold(held);
@@ -78,7 +76,8 @@ impl Engine {
     /// An inhibited priority does not grow, except the most urgent one at a lesser one's cost.
     #[inline(never)]
     fn admit_inhibited<M: Memory>(&mut self, frame: Frame, class: Class, frames: &mut Frames<M>) {
-        let (priority, direction) = (class.priority(), class.direction());
+        let priority = class.priority();
+        let direction = class.direction();
         if direction == Direction::Receive && self.own_frames(priority) < self.floor {
             return self.hold(frame, class);
         }

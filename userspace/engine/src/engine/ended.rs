@@ -54,8 +54,10 @@ impl Engine {
             return frame;
         }
         let link = self.links.view().of(&frame);
-        let (class, message) = (link.class(), link.message(frame));
-        let (direction, priority) = (class.direction(), class.priority());
+        let class = link.class();
+        let message = link.message(frame);
+        let direction = class.direction();
+        let priority = class.priority();
         if direction == Direction::Transmit || self.losses.size() < LOSSES {
             self.losses.push(Loss { direction, priority, reason }, |bytes| frames.copy(&message, bytes));
         }
@@ -81,8 +83,8 @@ impl Engine {
     /// A long message never goes beyond the share, and an inhibited priority has to make room for all its frames.
     pub(crate) fn admit_long<M: Memory>(&mut self, frame: Frame, class: Class, further: u32, frames: &mut Frames<M>) {
         self.sort();
-        let (idle, counts) =
-            (self.thresholds.idle(), &mut self.sides[class.direction() as usize].counts[class.priority()]);
+        let idle = self.thresholds.idle();
+        let counts = &mut self.sides[class.direction() as usize].counts[class.priority()];
         counts.offered += 1;
         let inhibited = self.thresholds.inhibits(class.priority(), class.direction()) && counts.held > 0;
         let sweeps = |engine: &Self| class.direction() == Direction::Receive && engine.spooled.takes(class.priority());
@@ -105,7 +107,8 @@ impl Engine {
     /// Takes back a message that was dequeued, behind those that its source has waiting.
     pub(crate) fn put_back<M: Memory>(&mut self, frame: Frame, frames: &Frames<M>) {
         let link = self.links.view().of(&frame);
-        let (class, message) = (link.class(), link.message(frame));
+        let class = link.class();
+        let message = link.message(frame);
         let group = self.source_of(&message, frames).group();
         if class.group() == RETURNED {
             self.whole.clear();

@@ -83,7 +83,8 @@ impl Engine {
 
     /// The next lane, in turn, in which a priority may send.
     fn next_lane(&mut self, priority: usize) -> Option<usize> {
-        let (chains, held) = (&self.sides[RECEIVE].chains, &self.held);
+        let chains = &self.sides[RECEIVE].chains;
+        let held = &self.held;
         let open = || chains.lanes().filter(|&lane| (chains.ready_in(lane) & !held.lanes[lane]) >> priority & 1 != 0);
         let lane = open().find(|&lane| lane > held.last_lane).or_else(|| open().next())?;
         self.held.last_lane = lane;
@@ -206,7 +207,8 @@ impl Engine {
     /// Takes back a request that did not arrive, ahead of all that its source has waiting in `lane`.
     pub(crate) fn retry<M: Memory>(&mut self, frame: Frame, lane: usize, frames: &Frames<M>) {
         let link = self.links.view().of(&frame);
-        let (class, message) = (link.class(), link.message(frame));
+        let class = link.class();
+        let message = link.message(frame);
         let source = self.source_of(&message, frames);
         let is_returned = class.group() == RETURNED;
         if is_returned {

@@ -55,7 +55,8 @@ impl Engine {
         // Starting well before the first inhibit leaves the rest of the pool to ride out a slow sync.
         let first_inhibit = self.thresholds.of(self.max_age.len() - 1, Direction::Receive).start;
         let pressed = self.thresholds.idle() <= first_inhibit.midpoint(self.frames);
-        let (keep, mut left) = (self.spooled.policy.keep, STEP);
+        let keep = self.spooled.policy.keep;
+        let mut left = STEP;
         for priority in members(self.spooled.sweeping()) {
             let held = self.sides[RECEIVE].counts[priority].held;
             if self.spooled.plan(priority).is_empty() && pressed && held > 4 * u64::from(keep) + 2 * self.floor {
@@ -69,7 +70,8 @@ impl Engine {
             {
                 let mut swept = 0;
                 while swept < wanted && left > 0 && self.sweep_oldest_of(class, frames) {
-                    (swept, left) = (swept + 1, left - 1);
+                    swept = swept + 1;
+                    left = left - 1;
                 }
                 if swept < wanted && self.sides[RECEIVE].chains.find(class).is_some() {
                     self.spooled.plan(priority).push((class, wanted - swept));
@@ -128,11 +130,13 @@ impl Engine {
         let plan = self.spooled.plan(priority);
         plan.clear();
         for (behind, most) in [false, true].into_iter().zip(most).filter(|&(_, most)| most > 0) {
-            let (first, room) = (plan.len(), plan.capacity() - plan.len());
+            let first = plan.len();
+            let room = plan.capacity() - plan.len();
             let queues = self.sides[RECEIVE].chains.queues_at(priority).filter(|queue| queue.behind == behind);
             plan.extend(queues.take(room).map(|queue| (queue.class, queue.chain.len())));
             let above = |level: u32| plan[first..].iter().map(|(_, len)| len.saturating_sub(level)).sum::<u32>();
-            let (mut level, mut step) = (0, above(0).next_power_of_two());
+            let mut level = 0;
+            let mut step = above(0).next_power_of_two();
             while step > 0 {
                 level += if above(level + step - 1) > most { step } else { 0 };
                 step /= 2;
@@ -174,7 +178,8 @@ impl Engine {
             if !due {
                 continue;
             }
-            let ([head, tail], taken) = (self.lengths(priority), self.spooled.interval_taken(priority));
+            let [head, tail] = self.lengths(priority);
+            let taken = self.spooled.interval_taken(priority);
             let starved = |length: u32| length > policy.limit && taken / 2 < length;
             if !(closing || unread) && (starved(head) || starved(tail)) {
                 let from_head = if taken > 0 { taken.div_ceil(2) } else { head.saturating_sub(policy.keep) };
@@ -190,7 +195,8 @@ impl Engine {
 
     /// Copies the oldest batch's next messages into frames. They take their turns together, in the order of the batch.
     pub(super) fn bring_back<M: Memory>(&mut self, priority: usize, frames: &mut Frames<M>) {
-        let (class, chains) = (self.returned_class(priority), &self.sides[RECEIVE].chains);
+        let class = self.returned_class(priority);
+        let chains = &self.sides[RECEIVE].chains;
         let waiting = chains.find(class).map_or(0, |queue| chains.queue(queue).chain.len());
         for _ in waiting as usize..crate::BATCH {
             // Long messages would take a floor's worth far beyond the share.
@@ -217,7 +223,8 @@ impl Engine {
 
     /// Frees the frames of returned messages that still wait. Their batch has them.
     fn send_back<M: Memory>(&mut self, priority: usize, frames: &mut Frames<M>) {
-        let (class, mut count) = (self.returned_class(priority), 0);
+        let class = self.returned_class(priority);
+        let mut count = 0;
         // Those whose batch is gone have nowhere to go, and would keep a closing engine waiting.
         while self.spooled.closing() >> priority & 1 != 0
             && self.spooled.is_cut(priority)

@@ -41,7 +41,8 @@ impl Table {
     pub fn new(rules: &[Rule], default_priority: usize) -> Self {
         assert!(rules.len() <= MAX_RULES);
         let mut table = Self { candidates: vec![NO_RULE], ..Self::default() };
-        let (mut drawers, mut by_words) = (Vec::<Drawer>::new(), HashMap::new());
+        let mut drawers = Vec::<Drawer>::new();
+        let mut by_words = HashMap::new();
         // A few rules can afford a slot for every value of a byte; thousands cannot.
         let most_blocks = (65_536 / rules.len().max(1)).clamp(17, 256) as u64;
         let mut xdp_steps = 0;
@@ -81,7 +82,8 @@ impl Table {
             self.candidates.extend(unsure.iter().chain(unsure.first().and(Some(&NO_RULE))));
             self.slots[hash.slot(key, &self.pilots)] = Slot { key, unsure: list, sure: sure.unwrap_or(NO_RULE).into() };
         }
-        let (first_word, words) = (self.words.len() as u32, drawer.words.len() as u16);
+        let first_word = self.words.len() as u32;
+        let words = drawer.words.len() as u16;
         self.shapes.push(Shape { hash, first_word, words, first_rule: drawer.first_rule });
         self.words.extend(drawer.words);
     }

@@ -14,7 +14,8 @@ struct Lowered<'a> {
 pub fn hidden_rules(rules: &[Rule]) -> Vec<(usize, usize)> {
     let lowered: Vec<Lowered<'_>> = rules.iter().map(Lowered::new).collect();
     // A rule is filed under its most telling exact test, so that only rules that have that value are held against it.
-    let (mut filed, mut unfiled) = (HashMap::<Word, HashMap<u64, Vec<usize>>>::default(), Vec::new());
+    let mut filed = HashMap::<Word, HashMap<u64, Vec<usize>>>::default();
+    let mut unfiled = Vec::new();
     let mut hidden = Vec::new();
     for (at, rule) in lowered.iter().enumerate() {
         let alike = filed.iter().filter_map(|(&word, by_value)| by_value.get(&rule.value_of(word)?));
@@ -90,7 +91,9 @@ impl<'a> Lowered<'a> {
             return self.exact().find(|own| covers(own.word, word)).map(|own| own.low & word.mask);
         }
         // Keys at other offsets may cover these bytes between them.
-        let (mut mask, mut value, offset) = (0, 0, usize::from(word.offset));
+        let mut mask = 0;
+        let mut value = 0;
+        let offset = usize::from(word.offset);
         for (at, byte) in self.known.bytes.range(offset..offset + 8) {
             mask |= top(&[byte.0]) >> (8 * (at - offset));
             value |= top(&[byte.1]) >> (8 * (at - offset));

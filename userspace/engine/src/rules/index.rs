@@ -70,7 +70,9 @@ impl Known {
 impl Filing {
     /// Files a rule under all its exact keys and its narrowest range, which is cut into at most `most_blocks` blocks.
     pub(super) fn new<'a>(conditions: impl Iterator<Item = (&'a Key, &'a [Test])>, most_blocks: u64) -> Self {
-        let (mut known, mut ranges, mut proves) = (Known::default(), Vec::new(), true);
+        let mut known = Known::default();
+        let mut ranges = Vec::new();
+        let mut proves = true;
         for (key, tests) in conditions {
             for test in tests {
                 let mut word = test.word;
@@ -97,7 +99,8 @@ impl Filing {
         // Block sizes go up in steps of 16, so that ranges of like width share a shape.
         let fits = |&shift: &u32| (range.high >> shift) - (range.low >> shift) < most_blocks;
         let shift = (lowest(range)..64).step_by(4).find(fits).unwrap_or(63);
-        let (mut word, inside) = (range.word, (1 << shift) - 1);
+        let mut word = range.word;
+        let inside = (1 << shift) - 1;
         word.mask &= !inside;
         for first in (range.low >> shift..=range.high >> shift).map(|block| block << shift) {
             if first & !word.mask == 0 {

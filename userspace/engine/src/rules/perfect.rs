@@ -35,8 +35,10 @@ fn place(hash: u64, pilot: u16, slots: usize) -> usize {
 impl Perfect {
     /// Places distinct keys, and appends the pilots that it needs.
     pub(super) fn new(keys: &[u64], all_pilots: &mut Vec<u16>, first_slot: usize) -> Self {
-        let (count, mut random) = (keys.len() as u32, fastrand::Rng::with_seed(0));
-        let (first_pilot, first_slot) = (all_pilots.len() as u32, first_slot as u32);
+        let count = keys.len() as u32;
+        let mut random = fastrand::Rng::with_seed(0);
+        let first_pilot = all_pilots.len() as u32;
+        let first_slot = first_slot as u32;
         loop {
             let seed = random.u64(..) | 1;
             let perfect = Self { seed, first_pilot, pilots: count / 3 + 1, first_slot, slots: count + count / 5 + 1 };
@@ -54,7 +56,8 @@ impl Perfect {
         let mut buckets: Vec<&[u64]> =
             hashes.chunk_by(|&a, &b| scale(a, self.pilots as usize) == scale(b, self.pilots as usize)).collect();
         buckets.sort_by_key(|bucket| Reverse(bucket.len()));
-        let (mut pilots, mut taken) = (vec![0; self.pilots as usize], vec![false; self.slots as usize]);
+        let mut pilots = vec![0; self.pilots as usize];
+        let mut taken = vec![false; self.slots as usize];
         for bucket in buckets {
             pilots[scale(bucket[0], self.pilots as usize)] = (0..=u16::MAX).find(|&pilot| {
                 let places = bucket.iter().map(|&hash| place(hash, pilot, self.slots as usize));

@@ -49,8 +49,8 @@ fn scan(needle: &Needle, len: usize, haystack: &[u8]) -> bool {
         return needle.starts_any(len, haystack);
     }
     let probe = |at: u8| (&haystack[at.into()..][..places], needle.text[usize::from(at)], needle.mask[usize::from(at)]);
-    let ((first, first_text, first_mask), (second, second_text, second_mask)) =
-        (probe(needle.probes[0]), probe(needle.probes[1]));
+    let (first, first_text, first_mask) = probe(needle.probes[0]);
+    let (second, second_text, second_mask) = probe(needle.probes[1]);
     let mut start = 0;
     loop {
         let pairs = first[start..][..BLOCK].iter().zip(&second[start..][..BLOCK]);

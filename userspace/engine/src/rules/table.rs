@@ -131,13 +131,15 @@ impl Table {
         lists: &mut [u32; BATCH],
         key: impl Fn(&Packet<'_>) -> Option<u64>,
     ) -> bool {
-        let ((pilots, slots), mut any) = (hash.parts(&self.pilots, &self.slots), 0);
+        let (pilots, slots) = hash.parts(&self.pilots, &self.slots);
+        let mut any = 0;
         for ((packet, best), list) in packets.iter().zip(best).zip(lists) {
             let slot = key(packet).map_or(&Slot::EMPTY, |key| {
                 let slot = &slots[Perfect::find(hash.seed(), key, pilots, slots.len())];
                 select_unpredictable(slot.key == key, slot, &Slot::EMPTY)
             });
-            (*best, *list) = (slot.sure.min(*best), slot.unsure);
+            *best = slot.sure.min(*best);
+            *list = slot.unsure;
             any |= slot.unsure;
         }
         any != 0
@@ -159,7 +161,8 @@ impl Table {
 
     #[inline(always)]
     fn holds(&self, entry: &Entry, packet: &Packet<'_>, direction: Direction) -> bool {
-        let (tests, mut at) = (&self.tests[entry.first_test as usize..][..entry.tests.into()], 0);
+        let tests = &self.tests[entry.first_test as usize..][..entry.tests.into()];
+        let mut at = 0;
         while let Some(Test { word, low, high }) = tests.get(at) {
             let passed = if word.field == Field::Contains {
                 let within = packet.payload_len().min(word.offset.into());

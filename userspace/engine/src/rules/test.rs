@@ -158,7 +158,8 @@ impl Condition {
             }
             Key::Bytes { offset, bytes: key, mask } => bytes(offset.into(), &key, &mask),
             Key::Number { offset, width, mask, range } => {
-                let (offset, shift) = (usize::from(offset), 64 - 8 * width);
+                let offset = usize::from(offset);
+                let shift = 64 - 8 * width;
                 let word = Word::new(Field::Payload, offset, offset + usize::from(width), mask << shift);
                 vec![test(word, range.start() << shift..=range.end() << shift)]
             }

@@ -12,10 +12,12 @@ impl Spooled {
     pub(crate) fn next_record(&mut self, priority: usize) -> Option<Record<'_>> {
         let backlog = &mut self.backlogs[priority];
         let Swept { summary, body, .. } = backlog.list.front().filter(|_| self.returnable >> priority & 1 != 0)?;
-        let (body, index) = (body.as_ref()?, summary.taken + backlog.out);
+        let body = body.as_ref()?;
+        let index = summary.taken + backlog.out;
         let at = backlog.cursor.or_else(|| (0..index).try_fold(0, |at, _| Some(body.record(at)?.1)))?;
         let (record, next) = body.record(at)?;
-        (backlog.cursor, backlog.out) = (Some(next), backlog.out + 1);
+        backlog.cursor = Some(next);
+        backlog.out = backlog.out + 1;
         self.returnable &= !(u64::from(index + 1 == summary.messages) << priority);
         Some(record)
     }
@@ -36,7 +38,8 @@ impl Spooled {
     /// The last `count` records are no longer in frames. Delivery has paused, so the spool is told how far it came.
     pub(crate) fn take_back(&mut self, priority: usize, count: u32) {
         let backlog = &mut self.backlogs[priority];
-        (backlog.out, backlog.cursor) = (backlog.out - count, None);
+        backlog.out = backlog.out - count;
+        backlog.cursor = None;
         let taken = backlog.surely_taken();
         self.tell(priority, taken);
         self.settle(priority);
@@ -68,7 +71,8 @@ impl Spooled {
     pub(crate) fn note_left(&mut self, priority: usize) -> bool {
         let backlog = &mut self.backlogs[priority];
         let summary = &mut backlog.list.front_mut().expect("a batch stays while its messages are in frames").summary;
-        (summary.taken, backlog.out) = (summary.taken + 1, backlog.out - 1);
+        summary.taken = summary.taken + 1;
+        backlog.out = backlog.out - 1;
         summary.taken == summary.messages
     }
 
@@ -77,7 +81,8 @@ impl Spooled {
         if self.backlogs[priority].open.as_ref().is_some_and(|open| doomed(&open.summary)) {
             self.seal(priority);
         }
-        let (backlog, mut dropped) = (&mut self.backlogs[priority], 0);
+        let backlog = &mut self.backlogs[priority];
+        let mut dropped = 0;
         for (at, batch) in backlog.list.iter_mut().enumerate().filter(|(_, batch)| doomed(&batch.summary)) {
             let kept = batch.summary.taken + if at == 0 { backlog.out } else { 0 };
             batch.cut = true;
@@ -98,7 +103,9 @@ impl Spooled {
         let backlog = &mut self.backlogs[priority];
         let first = backlog.first_id();
         while let Some(done) = backlog.list.pop_front_if(|batch| batch.summary.taken == batch.summary.messages) {
-            (backlog.cursor, backlog.unfinished, backlog.put_back) = (None, None, 0);
+            backlog.cursor = None;
+            backlog.unfinished = None;
+            backlog.put_back = 0;
             if let Some(body) = done.body {
                 *(if done.synced { &mut backlog.reading } else { &mut backlog.writing }) -= 1;
                 self.buffers.push(body);
@@ -113,11 +120,14 @@ impl Spooled {
                 && backlog.reading < OWN_BUFFERS
             {
                 let mut buffer = self.buffers.pop().expect("there is a buffer for every allowed use");
-                (buffer.summary, batch.lent, backlog.reading) = (batch.summary, true, backlog.reading + 1);
+                buffer.summary = batch.summary;
+                batch.lent = true;
+                backlog.reading = backlog.reading + 1;
                 self.requests.push_back((priority, Request::Read(buffer)));
             }
         }
-        let (bit, moved) = (1 << priority, backlog.first_id() != first);
+        let bit = 1 << priority;
+        let moved = backlog.first_id() != first;
         self.backlog = self.backlog & !bit | if backlog.list.is_empty() && backlog.open.is_none() { 0 } else { bit };
         self.returnable = self.returnable & !bit | if backlog.is_returnable() { bit } else { 0 };
         self.tell(priority, 0);

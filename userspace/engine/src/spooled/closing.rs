@@ -22,7 +22,8 @@ impl Spooled {
         self.closing = self.sweeping;
         // The disk gets a last chance, however lately it refused.
         for backlog in &mut self.backlogs {
-            (backlog.refusing, backlog.retry) = (false, backlog.retry.map(|_| 0));
+            backlog.refusing = false;
+            backlog.retry = backlog.retry.map(|_| 0);
         }
     }
 
@@ -96,7 +97,8 @@ impl Spooled {
             !batch.synced
         });
         backlog.left_on_disk = Some(left);
-        (backlog.cursor, backlog.unfinished) = (None, None);
+        backlog.cursor = None;
+        backlog.unfinished = None;
         self.closing &= !(1 << priority);
         self.settle(priority);
         true

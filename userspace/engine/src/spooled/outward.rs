@@ -98,9 +98,11 @@ impl Spooled {
             Report::Evicted { first, last } => return Some((first..=last, Reason::SpoolFull)),
             Report::Lost { first, last } => return Some((first..=last, Reason::SpoolDamaged)),
             Report::Synced(batch) => {
-                (backlog.writing, backlog.refusing) = (backlog.writing - 1, false);
+                backlog.writing = backlog.writing - 1;
+                backlog.refusing = false;
                 if let Some(swept) = backlog.find(batch.summary.id) {
-                    (swept.synced, swept.lent) = (true, false);
+                    swept.synced = true;
+                    swept.lent = false;
                 }
                 self.buffers.push(batch);
                 return None;

@@ -13,7 +13,8 @@ impl<M: Memory> Worker<M> {
     }
 
     pub(super) fn stamp(&mut self, now: u64) -> u64 {
-        let (index, workers) = (self.index as u64, self.workers as u64);
+        let index = self.index as u64;
+        let workers = self.workers as u64;
         self.last_stamp = self.last_stamp.map(|last| (now.max(last + 1) - index).next_multiple_of(workers) + index);
         self.last_stamp.unwrap_or(now)
     }
@@ -23,7 +24,8 @@ impl<M: Memory> Worker<M> {
     pub fn offer(&mut self, backend: usize, direction: Direction, bytes: &[u8], unmatched: Option<usize>, now: u64) {
         let stored = Packet::parse(bytes).ok().and_then(|packet| Some((packet, self.frames.store(bytes)?)));
         let Some((packet, message)) = stored else { return self.strays += 1 };
-        let (class, now) = (self.classifier.classify_one(backend, direction, &packet, unmatched), self.stamp(now));
+        let class = self.classifier.classify_one(backend, direction, &packet, unmatched);
+        let now = self.stamp(now);
         let frame = self.links.view().label(message, class, now);
         let Way::Own(engine) = &mut self.ways[backend] else { panic!("only an owner is offered messages") };
         match (bytes.len() - 1) / MAX_MESSAGE {

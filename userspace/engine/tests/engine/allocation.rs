@@ -12,8 +12,10 @@ use std::time::Duration;
 fn the_data_path_allocates_nothing() {
     for tie_break in [TieBreak::Weighted, TieBreak::Random] {
         let mut settings = Settings { sources: sources(&[2]), tie_break, ..settings(3, 1024, Rate::Messages(2e4)) };
-        (settings.priorities[1].max_age, settings.priorities[2].min_share) = (Some(Duration::from_millis(30)), 0.1);
-        let (mut rig, mut random) = (Rig::with_workers(settings, 2), Rng::with_seed(1));
+        settings.priorities[1].max_age = Some(Duration::from_millis(30));
+        settings.priorities[2].min_share = 0.1;
+        let mut rig = Rig::with_workers(settings, 2);
+        let mut random = Rng::with_seed(1);
         let note =
             |at: u16| Note { group: at as u8 % 2, terminal: at * (at % 5).min(1), ..request(usize::from(at % 3)) };
         let frames =
@@ -21,7 +23,8 @@ fn the_data_path_allocates_nothing() {
         let mut batch = Vec::with_capacity(BATCH);
         let allocated = measure(|| {
             for step in 0..8000 {
-                let (now, direction) = (rig.now + step * MS / 4, Direction::BOTH[random.usize(..2)]);
+                let now = rig.now + step * MS / 4;
+                let direction = Direction::BOTH[random.usize(..2)];
                 let worker = &mut rig.workers[random.usize(..2)];
                 for _ in 0..random.usize(..=BATCH) {
                     batch.push(arrive(worker, random.choice(&frames[direction as usize]).unwrap()));
@@ -43,7 +46,8 @@ fn the_data_path_allocates_nothing() {
 
 #[test]
 fn memory_does_not_grow_with_the_number_of_possible_sources() {
-    let (backends, priorities) = (4, 16);
+    let backends = 4;
+    let priorities = 16;
     let settings = Settings {
         backends: (0..backends as u16).map(|number| backend(number, priorities, 4096, Rate::Unlimited)).collect(),
         sources: sources(&[1; MAX_SOURCES]),
@@ -57,6 +61,7 @@ fn memory_does_not_grow_with_the_number_of_possible_sources() {
         (0..20_000)
             .for_each(|at| rig.offer(1, Note { group: at as u8, terminal: at, ..request(usize::from(at % 13)) }));
     });
-    let (beside_pool, possible) = (allocated.bytes_max as usize - pool, backends * priorities * MAX_SOURCES * BUCKETS);
+    let beside_pool = allocated.bytes_max as usize - pool;
+    let possible = backends * priorities * MAX_SOURCES * BUCKETS;
     assert!(beside_pool < possible / 4, "{beside_pool} bytes for {possible} possible queues");
 }

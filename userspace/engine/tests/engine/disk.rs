@@ -92,7 +92,8 @@ impl Disk {
             },
             Request::Advance { id, taken } => {
                 assert!((id, taken) > *mark, "the mark moves forward");
-                (*mark, *next_id) = ((id, taken), (*next_id).max(id + u64::from(taken > 0)));
+                *mark = (id, taken);
+                *next_id = (*next_id).max(id + u64::from(taken > 0));
                 Report::Advanced { id, taken }
             }
         };
@@ -120,9 +121,12 @@ impl Disk {
 
     /// Replaces the rig with a new one that has only what is on the disk.
     pub fn restart(&mut self, rig: &mut Rig) {
-        let (now, next_id) = (rig.now, rig.next_id);
+        let now = rig.now;
+        let next_id = rig.next_id;
         *rig = Rig::new(rig.settings.clone());
-        (rig.now, rig.next_id, self.lanes) = (now, next_id, Default::default());
+        rig.now = now;
+        rig.next_id = next_id;
+        self.lanes = Default::default();
         for (&priority, &(_, next_id)) in &self.marks {
             let batches: Vec<Summary> = self.backlog(priority).into_iter().map(|(summary, _)| summary).collect();
             rig.offered += batches.iter().map(|batch| u64::from(batch.messages - batch.taken)).sum::<u64>();

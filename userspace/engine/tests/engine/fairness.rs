@@ -7,7 +7,8 @@ use floodway_engine::{BATCH, QUANTUM, Rate};
 
 /// Keeps each flow backlogged through its worker, and gives what leaves when the way out takes `room` at a time.
 fn contest(settings: Settings, flows: &[(usize, Note)], room: usize, messages: usize) -> Vec<Note> {
-    let (mut rig, mut served) = (Rig::with_workers(settings, 3), Vec::new());
+    let mut rig = Rig::with_workers(settings, 3);
+    let mut served = Vec::new();
     let mut gone: Vec<Note> = flows.iter().flat_map(|&(_, note)| [note; 80]).collect();
     while served.len() < messages {
         for &note in &gone {
@@ -50,7 +51,8 @@ fn random_ties_are_uniform_and_independent() {
         let served = contest(settings, &[0, 1, 2, 3, 4].map(|at| (0, flow(at))), 7, 40_000);
         let turns =
             served.iter().step_by(QUANTUM as usize).map(|note| usize::from(note.terminal + u16::from(note.group)));
-        let (turns, mut pairs) = (Vec::from_iter(turns), [0.0; 25]);
+        let turns = Vec::from_iter(turns);
+        let mut pairs = [0.0; 25];
         turns.chunks_exact(2).for_each(|pair| pairs[5 * pair[0] + pair[1]] += 1.0);
         let expected = (turns.len() / 2) as f64 / 25.0;
         let chi_squared: f64 = pairs.iter().map(|count| (count - expected).powi(2) / expected).sum();
@@ -65,7 +67,8 @@ fn min_share_holds_under_a_tenfold_urgent_flood() {
     for (rate, len) in [(Rate::Messages(5000.0), 60), (Rate::Bits(2.4e6), 60), (Rate::Bits(2.4e6), 1000)] {
         let mut settings = settings(3, 1024, rate);
         settings.priorities[2].min_share = 0.05;
-        let (mut rig, mut bytes) = (Rig::new(settings), [0.0; 3]);
+        let mut rig = Rig::new(settings);
+        let mut bytes = [0.0; 3];
         for _ in 0..2000 {
             rig.now += MS;
             rig.offer(50, request(0));
@@ -82,7 +85,8 @@ fn min_share_holds_under_a_tenfold_urgent_flood() {
 fn quiet_terminals_lose_nothing_beside_a_flooder() {
     for (priority, flooders_group) in [(0, 0), (1, 0), (0, 1)] {
         let mut rig = Rig::new(Settings { sources: sources(&[1]), ..settings(2, 512, Rate::Messages(2000.0)) });
-        let (flooder, router) = (Note { group: flooders_group, ..request(priority) }, rig.workers[0].router().clone());
+        let flooder = Note { group: flooders_group, ..request(priority) };
+        let router = rig.workers[0].router().clone();
         let bucket = |note: &Note| router.bucket(note.address().into());
         let others = (1..).map(|terminal| Note { terminal, ..request(priority) });
         let quiet: Vec<Note> = others.filter(|note| bucket(note) != bucket(&flooder)).take(100).collect();

@@ -27,9 +27,13 @@ fn damaged(random: &mut Rng) -> (Vec<u8>, Option<Datagram>) {
 fn any_frame_is_read_rightly_or_counted_as_a_stray_and_none_leaks() {
     let mut settings = settings(2, 256, Rate::Unlimited);
     settings.backends.push(backend(1, 2, 256, Rate::Unlimited));
-    let (mut rig, random, mut strays) = (Rig::new(settings), &mut Rng::with_seed(1), 0);
+    let mut rig = Rig::new(settings);
+    let random = &mut Rng::with_seed(1);
+    let mut strays = 0;
     for _ in 0..1200 {
-        let (direction, mut batch, mut expected) = (pick(random, &Direction::BOTH), Vec::new(), [vec![], vec![]]);
+        let direction = pick(random, &Direction::BOTH);
+        let mut batch = Vec::new();
+        let mut expected = [vec![], vec![]];
         for _ in 0..random.usize(..100) {
             let (bytes, datagram) = damaged(random);
             // The pool's frames still have earlier messages' bytes beyond this one's end.
@@ -75,7 +79,8 @@ fn exactly_the_unfinished_checksums_are_finished() {
             let port = checksum(&frame);
             frame[udp..][..2].copy_from_slice(&port.to_be_bytes());
         }
-        let (unfinished, finished) = (sum(&pseudo), if sums_to_zero { 0xffff } else { checksum(&frame) });
+        let unfinished = sum(&pseudo);
+        let finished = if sums_to_zero { 0xffff } else { checksum(&frame) };
         let with = |stored: u16| [&frame[..udp + 6], &stored.to_be_bytes(), &frame[udp + 8..]].concat();
         for stored in [unfinished, finished, 0, unfinished ^ 1, !unfinished] {
             let mut frame = with(stored);

@@ -27,7 +27,8 @@ struct Ports {
 impl Gate for Ports {
     fn check(&mut self, candidate: Candidate<'_>) -> Verdict {
         let destination = destination(Note::read(candidate.frame));
-        let (lane, is_closed) = (destination + 1, self.closed[destination]);
+        let lane = destination + 1;
+        let is_closed = self.closed[destination];
         let must_follow = match candidate.origin {
             Origin::Lane(from) => from == MAIN_LANE && self.in_use.contains(lane),
             Origin::Spool { moving } => moving.contains(lane),
@@ -50,7 +51,8 @@ impl Gate for Ports {
 /// Dequeues a batch. Those that `misses` picks are taken back, and the others are delivered and given.
 fn send(rig: &mut Rig, ports: &mut Ports, room: usize, misses: impl Fn(Note) -> bool) -> Vec<Note> {
     ports.in_use = rig.engine().lanes_in_use();
-    let (mut out, mut arrived) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut arrived = Vec::new();
     rig.workers[0].dequeue_through(ports, 0, room, rig.now, &mut out);
     for message in out.into_iter().rev() {
         let note = Note::read(rig.workers[0].frames.memory.message(&message));
@@ -73,8 +75,11 @@ fn run(seed: u64, frames: u32, sweeps: bool) -> Vec<Note> {
     let mut settings = Settings { sources: sources(&[2]), tie_break, sweep, ..settings(2, frames, Rate::Unlimited) };
     settings.backends[0].bridged = random.bool();
     settings.priorities.iter_mut().for_each(|priority| priority.sweep = sweeps);
-    let (mut rig, mut disk, mut ports) = (Rig::new(settings), Disk::new(seed), Ports::default());
-    let (mut offered, mut arrived) = (Vec::new(), Vec::new());
+    let mut rig = Rig::new(settings);
+    let mut disk = Disk::new(seed);
+    let mut ports = Ports::default();
+    let mut offered = Vec::new();
+    let mut arrived = Vec::new();
     for step in 0..1500 {
         if random.u8(..100) == 0 {
             ports.closed[random.usize(..DESTINATIONS)] ^= true;
@@ -128,11 +133,13 @@ fn each_flow_keeps_its_order_through_its_lane() {
 fn a_backlog_that_is_moved_behind_another_keeps_its_order_and_is_always_on_disk() {
     let mut settings = settings(1, 16_384, Rate::Unlimited);
     settings.priorities[0].sweep = true;
-    let (mut rig, mut disk) = (Rig::new(settings), Disk::new(1));
+    let mut rig = Rig::new(settings);
+    let mut disk = Disk::new(1);
     let offered: Vec<Note> = (0..12_000).map(|at| rig.offer_at(0, to(at % 2, request(0)))).collect();
     disk.run(&mut rig, 2000 * MS);
     disk.sloth = 70;
-    let (mut ports, mut arrived) = (Ports { closed: [true, false, false], ..Ports::default() }, Vec::new());
+    let mut ports = Ports { closed: [true, false, false], ..Ports::default() };
+    let mut arrived = Vec::new();
     for step in 0..1000 {
         // It opens again in the middle of the move.
         ports.closed[0] &= arrived.len() < 3000;

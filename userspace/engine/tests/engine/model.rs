@@ -88,7 +88,8 @@ impl Model {
 
 /// Valid thresholds, each chosen with a chance of `chosen` in 4.
 fn choose_thresholds(random: &mut Rng, priorities: usize, frames: u32, chosen: u8) -> Vec<[Option<Inhibit>; 2]> {
-    let (mut receive, mut transmit) = (0, 0);
+    let mut receive = 0;
+    let mut transmit = 0;
     let step = (2 * frames / priorities as u32).max(2);
     let pair = |_| {
         receive = (receive + random.u32(..step)).min(frames - 1);
@@ -105,7 +106,8 @@ fn choose_thresholds(random: &mut Rng, priorities: usize, frames: u32, chosen: u
 fn default_thresholds_are_valid_alone_and_around_chosen_ones() {
     for seed in 0..4000 {
         let random = &mut Rng::with_seed(seed);
-        let (priorities, frames) = (random.usize(1..=64), pick(random, &[64, 65, 1000, 65_536, 1 << 24]));
+        let priorities = random.usize(1..=64);
+        let frames = pick(random, &[64, 65, 1000, 65_536, 1 << 24]);
         let chosen = choose_thresholds(random, priorities, frames, seed as u8 % 4);
         let all = Inhibit::complete(&chosen, frames);
         for (inhibit, chosen) in all.as_flattened().iter().zip(chosen.as_flattened()) {
@@ -124,7 +126,8 @@ fn the_engine_does_what_the_model_does() {
     for seed in 0..100 {
         println!("seed {seed}");
         let random = &mut Rng::with_seed(seed);
-        let (priorities, frames) = (random.usize(1..=5), pick(random, &[64, 100, 400]));
+        let priorities = random.usize(1..=5);
+        let frames = pick(random, &[64, 100, 400]);
         let mut settings = settings(priorities, frames, Rate::Unlimited);
         for priority in &mut settings.priorities {
             priority.max_age = (random.u8(..3) == 0).then(|| Duration::from_millis(random.u64(1..300)));
@@ -136,7 +139,8 @@ fn the_engine_does_what_the_model_does() {
             max_age: settings.priorities.iter().map(|priority| priority.max_age).collect(),
             paused: false,
         };
-        let (mut rig, mut in_flight) = (Rig::new(settings), Vec::new());
+        let mut rig = Rig::new(settings);
+        let mut in_flight = Vec::new();
         for round in 1..=500 {
             step(random, &mut rig, &mut model, &mut in_flight);
             if seed % 2 == 0 && round % 25 != 0 {
@@ -161,8 +165,10 @@ fn the_engine_does_what_the_model_does() {
 }
 
 fn step(random: &mut Rng, rig: &mut Rig, model: &mut Model, in_flight: &mut Vec<(Note, Frame)>) {
-    let (priorities, direction) = (model.lanes.len(), pick(random, &Direction::BOTH));
-    let (priority, count) = (random.usize(..priorities), random.usize(..model.frames as usize / 4));
+    let priorities = model.lanes.len();
+    let direction = pick(random, &Direction::BOTH);
+    let priority = random.usize(..priorities);
+    let count = random.usize(..model.frames as usize / 4);
     rig.now += random.u64(..3) * MS;
     match random.u8(..100) {
         0..45 => {

@@ -13,21 +13,26 @@ fn backlogged(rate: f64, priority: usize) -> Rig {
 
 #[test]
 fn the_pace_holds_in_messages_and_in_bits_for_a_worker_that_sleeps_until_it_is_due() {
-    let (messages, bits) = ([0.5, 333.0, 50_000.0, 3e7].map(Rate::Messages), [9600.0, 4e8, 1e11].map(Rate::Bits));
+    let messages = [0.5, 333.0, 50_000.0, 3e7].map(Rate::Messages);
+    let bits = [9600.0, 4e8, 1e11].map(Rate::Bits);
     for (rate, priority) in messages.into_iter().chain(bits).flat_map(|rate| [(rate, 0), (rate, 1)]) {
-        let (mut rig, mut random) = (Rig::new(settings(2, 1024, rate)), Rng::with_seed(1));
+        let mut rig = Rig::new(settings(2, 1024, rate));
+        let mut random = Rng::with_seed(1);
         let mut note = || Note { len: random.usize(60..=1514), ..request(priority) };
         (0..400).for_each(|_| rig.offer(1, note()));
         // The first burst is not part of the pace.
         rig.deliver().iter().for_each(|_| rig.offer(1, note()));
-        let (start, mut sent, mut bytes) = (rig.now, 0, 0);
+        let start = rig.now;
+        let mut sent = 0;
+        let mut bytes = 0;
         while sent < 8000 {
             let due = rig.engine().due(Receive).unwrap();
             rig.now = rig.now.max(due) + if sent % 7 == 0 { 3000 } else { 2 };
             let out = rig.deliver();
             assert!(!out.is_empty(), "nothing leaves when due at {rate:?}");
             out.iter().for_each(|_| rig.offer(1, note()));
-            (sent, bytes) = (sent + out.len(), bytes + out.iter().map(|note| note.len).sum::<usize>());
+            sent = sent + out.len();
+            bytes = bytes + out.iter().map(|note| note.len).sum::<usize>();
         }
         let seconds = (rig.now - start) as f64 / 1e9;
         match rate {
@@ -97,7 +102,8 @@ fn all_engines_share_the_pace_toward_terminals() {
     settings.backends.push(backend(1, 2, 4096, Rate::Unlimited));
     let mut rig =
         Rig::with_layout(settings, Layout { reserves: vec![1; 2], hand_off: 64, owners: vec![vec![0, 1], vec![1]] });
-    let (mut random, mut sent) = (Rng::with_seed(1), 0);
+    let mut random = Rng::with_seed(1);
+    let mut sent = 0;
     for _ in 0..20_000 {
         rig.now += MS / 20;
         let (worker, backend) = [(0, 0), (1, 0), (1, 1)][random.usize(..3)];

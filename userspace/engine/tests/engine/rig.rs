@@ -47,7 +47,8 @@ impl Note {
     pub fn bytes(self) -> Vec<u8> {
         let mut ends = [(self.address().octets(), 9), ([192, 0, 2, 1], 1000 + self.backend as u16)];
         ends.rotate_left(self.direction as usize);
-        let (mut payload, mut bytes) = (vec![self.id as u8; self.len - 42], Vec::with_capacity(self.len));
+        let mut payload = vec![self.id as u8; self.len - 42];
+        let mut bytes = Vec::with_capacity(self.len);
         payload[0] = self.priority as u8;
         payload[1..9].copy_from_slice(&self.id.to_le_bytes());
         let ip = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4(ends[0].0, ends[1].0, 64);
@@ -57,7 +58,8 @@ impl Note {
 
     pub fn read(bytes: &[u8]) -> Self {
         let packet = Packet::parse(bytes).unwrap();
-        let (payload, direction) = (packet.payload(), if packet.source_port() == 9 { Receive } else { Transmit });
+        let payload = packet.payload();
+        let direction = if packet.source_port() == 9 { Receive } else { Transmit };
         let IpAddr::V4(address) = packet.terminal(direction) else { panic!("notes are IPv4") };
         let note = Self {
             id: u64::from_le_bytes(*payload[1..].first_chunk().unwrap()),
@@ -74,7 +76,8 @@ impl Note {
 }
 
 pub fn backend(number: u16, priorities: usize, frames: u32, rate: Rate) -> Backend {
-    let (name, ports) = (number.to_string(), vec![1000 + number]);
+    let name = number.to_string();
+    let ports = vec![1000 + number];
     let inhibit = Inhibit::complete(&vec![[None; 2]; priorities], frames);
     Backend { name, ports, to: any_address(), bridged: true, rate, spread: false, frames, inhibit }
 }
@@ -149,8 +152,11 @@ impl Rig {
         for run in notes.chunk_by_mut(|a, b| a.direction == b.direction) {
             let mut batch = Vec::new();
             for note in run.iter_mut() {
-                (note.id, self.next_id, self.offered) = (self.next_id, self.next_id + 1, self.offered + 1);
-                let (bytes, owner) = (note.bytes(), self.layout.owner(note.backend, worker));
+                note.id = self.next_id;
+                self.next_id = self.next_id + 1;
+                self.offered = self.offered + 1;
+                let bytes = note.bytes();
+                let owner = self.layout.owner(note.backend, worker);
                 // Into the owner's memory too, as the two would share a UMEM.
                 let frame = arrive(&mut self.workers[worker], &bytes).frame;
                 batch.push(self.workers[owner].frames.memory.write(frame, &bytes));

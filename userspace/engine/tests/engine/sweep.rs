@@ -13,7 +13,8 @@ const KEEP: u32 = 10;
 /// Priority 1 sweeps, and has half of what is sent even while priority 0 waits. The monitor has just looked.
 fn sweeping(frames: u32) -> (Rig, Disk) {
     let mut settings = settings(2, frames, Rate::Unlimited);
-    (settings.priorities[1].sweep, settings.priorities[1].min_share) = (true, 0.5);
+    settings.priorities[1].sweep = true;
+    settings.priorities[1].min_share = 0.5;
     settings.sweep = SweepPolicy { limit: LIMIT, keep: KEEP, ..SweepPolicy::default() };
     let mut rig = Rig::new(settings);
     rig.workers[0].tick(rig.now);
@@ -188,7 +189,8 @@ fn max_age_empties_the_disk_while_nothing_is_read() {
 #[test]
 fn min_share_covers_a_backlog_on_a_slow_disk() {
     let (mut rig, _) = sweeping(1024);
-    (rig.settings.priorities[1].min_share, rig.settings.backends[0].rate) = (0.05, Rate::Messages(5000.0));
+    rig.settings.priorities[1].min_share = 0.05;
+    rig.settings.backends[0].rate = Rate::Messages(5000.0);
     rig.retune();
     let mut disk = Disk::new(1);
     disk.sloth = 80;
@@ -208,7 +210,8 @@ fn quiet_terminals_may_together_have_most_of_the_pace_beside_a_backlog() {
     rig.settings.sweep = SweepPolicy { limit: 500, ..SweepPolicy::default() };
     rig.retune();
     pile_up(&mut rig, &mut disk, 10_000);
-    let (mut terminals, mut quiet) = ((1..=100).cycle(), 0);
+    let mut terminals = (1..=100).cycle();
+    let mut quiet = 0;
     for _ in 0..2000 {
         rig.offer(20, request(1));
         terminals.by_ref().take(8).for_each(|terminal| rig.offer(1, Note { terminal, ..request(1) }));

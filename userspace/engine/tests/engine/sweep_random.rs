@@ -35,8 +35,10 @@ impl Run {
     fn new(seed: u64, lossy: bool) -> Self {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
-        let (frames, rate) = (pick(&mut random, &[64, 256, 1024]), pick(&mut random, &[1000.0, 4000.0]));
-        let (mut settings, sweeping) = (settings(PRIORITIES, frames, Rate::Messages(rate)), random.u64(1..8));
+        let frames = pick(&mut random, &[64, 256, 1024]);
+        let rate = pick(&mut random, &[1000.0, 4000.0]);
+        let mut settings = settings(PRIORITIES, frames, Rate::Messages(rate));
+        let sweeping = random.u64(1..8);
         for (at, priority) in settings.priorities.iter_mut().enumerate() {
             priority.sweep = sweeping >> at & 1 != 0;
             priority.min_share = pick(&mut random, &[0.0, 0.0, 0.3]);
@@ -46,7 +48,8 @@ impl Run {
         settings.sweep = SweepPolicy { limit, keep, ..SweepPolicy::default() };
         settings.sources = sources(&[2]);
         settings.tie_break = pick(&mut random, &[TieBreak::Weighted, TieBreak::Random]);
-        let (rig, disk) = (Rig::new(settings), Disk::new(seed));
+        let rig = Rig::new(settings);
+        let disk = Disk::new(seed);
         let (in_flight, seen, owed, newest, arrived, kept_from, drops) = Default::default();
         let audits_always = seed.is_multiple_of(2);
         Self {
@@ -73,10 +76,12 @@ impl Run {
     /// A stretch of one load, one state of the disk and at most one event.
     fn phase(&mut self) {
         let random = &mut self.random;
-        let (terminals, longest) = (pick(random, &[1, 4, 300]), pick(random, &[60, 60, 1514]));
-        let (load, room) = (pick(random, &[0, 3, 20, 100]), [0, 1].map(|_| pick(random, &[0, 3, BATCH, BATCH])));
-        let (loud, steps) =
-            (random.usize(..PRIORITIES), pick(random, &[2, 10, 40, 40, if load < 20 { 250 } else { 80 }]));
+        let terminals = pick(random, &[1, 4, 300]);
+        let longest = pick(random, &[60, 60, 1514]);
+        let load = pick(random, &[0, 3, 20, 100]);
+        let room = [0, 1].map(|_| pick(random, &[0, 3, BATCH, BATCH]));
+        let loud = random.usize(..PRIORITIES);
+        let steps = pick(random, &[2, 10, 40, 40, if load < 20 { 250 } else { 80 }]);
         self.disk.sloth = pick(random, if self.lossy { &[0, 50, 90, 100] } else { &[0, 30, 60] });
         self.disk.refusing = self.lossy && random.u8(..4) == 0;
         self.rig.engine().set_paused(random.u8(..5) == 0);
@@ -117,8 +122,8 @@ impl Run {
         self.rig.complete(0, self.in_flight.drain(..done), Ok(()));
         for direction in Direction::BOTH {
             for (note, frame) in self.rig.dequeue(0, 0, direction, room[direction as usize]) {
-                let (age, max_age) =
-                    (self.rig.now - self.arrived[&note.id], self.rig.settings.priorities[note.priority].max_age);
+                let age = self.rig.now - self.arrived[&note.id];
+                let max_age = self.rig.settings.priorities[note.priority].max_age;
                 assert!(max_age.is_none_or(|most| Duration::from_nanos(age) <= most), "{note:?} is too old");
                 assert!(note.id >= self.kept_from[note.priority], "{note:?} was discarded");
                 self.in_flight.push(frame);
@@ -174,7 +179,8 @@ impl Run {
 
     /// With no more input, everything leaves about as fast as the pace and the disk allow.
     fn drain(mut self) -> [u64; Reason::ALL.len()] {
-        (self.disk.sloth, self.disk.refusing) = (0, self.lossy && self.random.bool());
+        self.disk.sloth = 0;
+        self.disk.refusing = self.lossy && self.random.bool();
         self.rig.engine().set_paused(false);
         let left = |rig: &mut Rig| rig.audit()[0].accounts.as_flattened().iter().map(|it| it.queued + it.swept).sum();
         let (mut least, mut progress): (u64, _) = (u64::MAX, self.rig.now);

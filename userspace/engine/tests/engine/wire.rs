@@ -41,7 +41,8 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
 
 impl Datagram {
     pub fn random(random: &mut Rng, ports: &[u16]) -> Self {
-        let (v6, longest) = (random.bool(), pick(random, &[4, 20, 100, 300, 1500]));
+        let v6 = random.bool();
+        let longest = pick(random, &[4, 20, 100, 300, 1500]);
         let mut payload: Vec<u8> = (0..random.usize(..longest)).map(|_| byte(random)).collect();
         let digits = if random.u8(..4) == 0 { random.usize(..24) } else { 0 };
         payload.iter_mut().skip(random.usize(..3)).take(digits).for_each(|byte| *byte = random.u8(b'0'..=b'9'));
@@ -62,8 +63,10 @@ impl Datagram {
             frame.extend([pick(random, &[0x8100, 0x88a8]), id | random.u16(..16) << 12].map(u16::to_be_bytes).concat());
         }
         // IP may carry bytes beyond the datagram's end.
-        let (udp_len, trailer) = (8 + self.payload.len(), pick(random, &[0, 0, 0, 3]));
-        let (class, mut extras) = (self.dscp << 2 | random.u8(..4), Vec::new());
+        let udp_len = 8 + self.payload.len();
+        let trailer = pick(random, &[0, 0, 0, 3]);
+        let class = self.dscp << 2 | random.u8(..4);
+        let mut extras = Vec::new();
         if self.addresses[0].is_ipv4() {
             extras.resize(4 * pick(random, &[0, 0, 1, 10]), 1);
             frame.extend([8, 0, 0x45 + extras.len() as u8 / 4, class]);
@@ -104,7 +107,8 @@ impl Datagram {
 
     pub fn read(frame: &[u8]) -> Option<Self> {
         let be = |bytes: &[u8], at: usize| Some(u16::from_be_bytes([*bytes.get(at)?, *bytes.get(at + 1)?]));
-        let (mut rest, mut tags) = (frame.get(12..)?, Vec::new());
+        let mut rest = frame.get(12..)?;
+        let mut tags = Vec::new();
         while tags.len() < 2 && matches!(be(rest, 0)?, 0x8100 | 0x88a8) {
             tags.push(be(rest, 2)? % 4096);
             rest = &rest[4..];
@@ -116,14 +120,16 @@ impl Datagram {
                 ([12, 16].map(|at| IpAddr::from(<[u8; 4]>::try_from(&ip[at..at + 4]).unwrap())), ip[1] / 4, udp)
             }
             (0x86dd, 6) => {
-                let (mut udp, mut next) = (ip.get(40..40 + usize::from(be(ip, 4)?))?, ip[6]);
+                let mut udp = ip.get(40..40 + usize::from(be(ip, 4)?))?;
+                let mut next = ip[6];
                 for _ in 0..8 {
                     let size = match next {
                         0 | 43 | 60 => 8 + 8 * usize::from(*udp.get(1)?),
                         51 => 8 + 4 * usize::from(*udp.get(1)?),
                         _ => break,
                     };
-                    (next, udp) = (udp[0], udp.get(size..)?);
+                    next = udp[0];
+                    udp = udp.get(size..)?;
                 }
                 let addresses = [8, 24].map(|at| IpAddr::from(<[u8; 16]>::try_from(&ip[at..at + 16]).unwrap()));
                 (addresses, (be(ip, 0)? / 64 % 64) as u8, (next == 17).then_some(udp)?)

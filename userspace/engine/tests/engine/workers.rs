@@ -14,10 +14,14 @@ fn order_weights_pace_and_account_hold_across_stalling_workers() {
     for seed in 0..3 {
         let mut random = Rng::with_seed(seed);
         let settings = Settings { sources: sources(&[3, 1]), ..settings(3, 4096, Rate::Messages(20_000.0)) };
-        let (mut rig, mut stalled_until) = (Rig::with_workers(settings, WORKERS), [0; WORKERS]);
+        let mut rig = Rig::with_workers(settings, WORKERS);
+        let mut stalled_until = [0; WORKERS];
         // Urgent messages, by the worker that has yet to hand them over, and those that have been.
-        let (mut unsent, mut urgent) = (vec![Vec::new(); WORKERS], HashSet::new());
-        let (start, mut served, mut overtaking) = (rig.now, [0.0; 3], 0);
+        let mut unsent = vec![Vec::new(); WORKERS];
+        let mut urgent = HashSet::new();
+        let start = rig.now;
+        let mut served = [0.0; 3];
+        let mut overtaking = 0;
         for step in 0..60_000 {
             rig.now += MS / 50;
             let worker = random.usize(..WORKERS);
@@ -27,8 +31,8 @@ fn order_weights_pace_and_account_hold_across_stalling_workers() {
                 stalled_until[worker] = rig.now + random.u64(..if worker == 0 { 16 * MS } else { 100 * MS });
             }
             // As on a NIC, a terminal's messages all reach one worker. The heavier source is on only four of them.
-            let (group, terminal) =
-                (if worker % 4 == 1 { 1 } else { 2 }, (worker + WORKERS * random.usize(..3)) as u16);
+            let group = if worker % 4 == 1 { 1 } else { 2 };
+            let terminal = (worker + WORKERS * random.usize(..3)) as u16;
             for _ in 0..random.u32(..8).min(RESERVE - rig.workers[worker].handed_off()) {
                 let priority = if random.u8(..200) == 0 { 0 } else { 2 };
                 let note = rig.offer_at(worker, Note { group, terminal, ..request(priority) });

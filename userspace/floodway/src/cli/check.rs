@@ -69,7 +69,9 @@ fn general(config: &Config) -> String {
     ];
     lines.extend(config.metrics.map(|address| format!("metrics:   http://{address}/metrics")));
     if config.sweeps() {
-        let (directory, most, policy) = (config.spool_directory.display(), size(config.spool_size), settings.sweep);
+        let directory = config.spool_directory.display();
+        let most = size(config.spool_size);
+        let policy = settings.sweep;
         lines.push(format!(
             "sweep:     to {directory}, up to {most}; every {:?}, limit {}, keep {}",
             policy.interval, policy.limit, policy.keep
@@ -90,7 +92,8 @@ fn backend(config: &Config, backend: &Backend, outlet: &Outlet) -> String {
         }
         Outlet::Handler { in_flight } => format!("the application's handler, {in_flight} in flight"),
     };
-    let (priorities, Backend { name, frames, .. }) = (&config.settings.priorities, backend);
+    let priorities = &config.settings.priorities;
+    let Backend { name, frames, .. } = backend;
     let rows = priorities.iter().zip(&backend.inhibit).map(|(priority, inhibit)| {
         let [receive, transmit] = inhibit.map(|Inhibit { start, release }| format!("{start} / {release}"));
         let max_age = priority.max_age.map_or("-".into(), |age| humantime::format_duration(age).to_string());

@@ -43,7 +43,8 @@ impl Port {
         let listener = TcpListener::bind(address).map_err(|error| {
             Error::Failure(format!("cannot serve metrics at {address}: {error}; choose another `control.metrics`"))
         })?;
-        let (directory, max_bytes) = (config.spool_directory.clone(), config.spool_size);
+        let directory = config.spool_directory.clone();
+        let max_bytes = config.spool_size;
         let spool = config.sweeps().then(|| Arc::new(Spool { directory, bytes: 0.into(), max_bytes }));
         Ok(Self { listener, spool })
     }
@@ -121,7 +122,8 @@ impl Site {
 /// Reads a request, and gives the status that refuses it unless it is a scrape.
 fn refusal(mut stream: &TcpStream) -> io::Result<Option<&'static str>> {
     const TOO_LARGE: &str = "431 Request Header Fields Too Large";
-    let (mut bytes, mut filled) = ([0; MAX_REQUEST], 0);
+    let mut bytes = [0; MAX_REQUEST];
+    let mut filled = 0;
     while filled < MAX_REQUEST {
         match stream.read(&mut bytes[filled..])? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),

@@ -91,8 +91,12 @@ fn replay(config: &Config, options: &Options) -> Result<Report> {
     let capture = open_capture(&options.capture)?;
     let output = options.output.as_deref().map(|path| open_output(path, options)).transpose()?;
     let mut simulation = Simulation::new(config, output)?;
-    let (router, mut clock, mut tally) = (simulation.router(), Clock::default(), Tally::default());
-    let (mut passed, mut scratch, mut unknown_link) = ([0; Passed::ALL.len()], Vec::new(), 0);
+    let router = simulation.router();
+    let mut clock = Clock::default();
+    let mut tally = Tally::default();
+    let mut passed = [0; Passed::ALL.len()];
+    let mut scratch = Vec::new();
+    let mut unknown_link = 0;
     let end = capture.read(|frame: Frame<'_>| {
         tally.frames += 1;
         let Some(bytes) = as_ethernet(&frame, &mut scratch) else {

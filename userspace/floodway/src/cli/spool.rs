@@ -80,7 +80,8 @@ fn export(directory: &Path, pcap: &Path) -> Result<()> {
     if pcap.canonicalize().is_ok_and(|path| path.starts_with(&spool)) {
         return Err(Error::Failure(format!("{} is a file in the spool; name one outside it", pcap.display())));
     }
-    let (mut writer, mut exported) = (Writer::create_private(pcap)?, 0u64);
+    let mut writer = Writer::create_private(pcap)?;
+    let mut exported = 0u64;
     for queue in &queues {
         queue.damage.iter().for_each(warn);
         for record in queue.records() {

@@ -42,7 +42,8 @@ pub fn run(socket: &Path) -> Result<()> {
 
 /// Each kind of news has its thread, so that keys work while the gateway does not answer.
 fn listen(socket: &Path, signals: SigSet) -> Receiver<News> {
-    let ((sender, news), socket) = (mpsc::sync_channel(1), socket.to_owned());
+    let (sender, news) = mpsc::sync_channel(1);
+    let socket = socket.to_owned();
     let ask = move || {
         thread::sleep(INTERVAL);
         let stats = Request::Stats.send(&socket);

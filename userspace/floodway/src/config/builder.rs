@@ -83,7 +83,8 @@ impl Builder {
     /// Sets any key of the config file, like `"pool.frames"`. A key of a backend, priority, source or rule is set in
     /// the one that was added last.
     pub fn set(mut self, key: &str, value: impl Into<Value>) -> Self {
-        let (mut path, mut table) = (key.split('.'), Some(&mut self.file));
+        let mut path = key.split('.');
+        let mut table = Some(&mut self.file);
         let last = path.next_back().unwrap_or(key);
         for step in path {
             table = table.and_then(|table| match table.entry(step).or_insert(Table::new().into()) {

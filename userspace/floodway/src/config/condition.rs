@@ -112,7 +112,8 @@ impl Written {
         } else if let Some(text) = take(&mut self.hex) {
             return self.take_bytes(key_bytes(hex(&text)?)?);
         } else if let Some(text) = take(&mut self.contains) {
-            let (text, within) = (key_bytes(text.into_bytes())?, take(&mut self.within).unwrap_or(u16::MAX));
+            let text = key_bytes(text.into_bytes())?;
+            let within = take(&mut self.within).unwrap_or(u16::MAX);
             if usize::from(within) < text.len() {
                 return Err(format!(
                     "the text has {} bytes, so it cannot be within the first {within}; raise `within`",

@@ -8,7 +8,8 @@ impl Config {
         fn differ<T, K: PartialEq>(old: &[T], new: &[T], key: impl Fn(&T) -> K) -> bool {
             !old.iter().map(&key).eq(new.iter().map(&key))
         }
-        let (ours, theirs) = (&self.settings, &new.settings);
+        let ours = &self.settings;
+        let theirs = &new.settings;
         let changes = [
             ("tie_break", ours.tie_break != theirs.tie_break),
             ("hash_key", new.fixed_hash_key && ours.hash_key != theirs.hash_key),

@@ -60,7 +60,8 @@ fn names<T>(
 /// `source` is the text that `file` was read from.
 pub(super) fn resolve(file: File, source: &str) -> Result<Config> {
     let table = file.terminals.as_ref().ok_or_else(|| missing("a [terminals] table"))?;
-    let (terminals, inlet) = (table.get_ref(), Inlet::resolve(table)?);
+    let terminals = table.get_ref();
+    let inlet = Inlet::resolve(table)?;
     let advice =
         "steered messages skip the host's firewall, so [terminals] needs `from`: the terminals' networks, or [\"any\"]";
     let firewalled = inlet.interface().is_none() || file.backend.iter().all(|backend| backend.get_ref().local);
@@ -151,7 +152,8 @@ fn priorities(tables: &[Spanned<file::Priority>]) -> Result<Vec<Priority>> {
 }
 
 fn sources(tables: &[Spanned<file::Source>]) -> Result<Vec<Source>> {
-    let (mut sources, mut owners) = (Vec::new(), HashMap::new());
+    let mut sources = Vec::new();
+    let mut owners = HashMap::new();
     for (name, table) in names("source", tables, MAX_SOURCES, |source| &source.name)?.into_iter().zip(tables) {
         let file::Source { from, weight, .. } = table.get_ref();
         for net in &from.get_ref().0 {
@@ -191,13 +193,14 @@ fn backends(file: &File, inlet: &Inlet, priorities: &[String]) -> Result<(Vec<Ba
         ensure(left > -1e-9, last, "the backends' `pool_share`s add up to more than 100%")?;
     }
     let sweeps = file.priority.iter().any(|priority| priority.get_ref().sweep);
-    let (mut backends, mut outlets) = (Vec::<Backend>::new(), Vec::new());
+    let mut backends = Vec::<Backend>::new();
+    let mut outlets = Vec::new();
     for (name, table) in names.into_iter().zip(&file.backend) {
         let file::Backend { udp_ports, to, pool_share, .. } = table.get_ref();
         let default = if let Inlet::Listen(address) = inlet { vec![address.port()] } else { Vec::new() };
         let udp_ports = &udp_ports.clone().unwrap_or(Spanned::new(table.span(), default));
-        let (mut ports, mut to) =
-            (udp_ports.get_ref().clone(), to.as_ref().map_or_else(any_address, |to| to.0.clone()));
+        let mut ports = udp_ports.get_ref().clone();
+        let mut to = to.as_ref().map_or_else(any_address, |to| to.0.clone());
         ports.sort_unstable();
         to.sort_unstable();
         ensure(
@@ -216,7 +219,8 @@ fn backends(file: &File, inlet: &Inlet, priorities: &[String]) -> Result<(Vec<Ba
         }
 
         let outlet = Outlet::resolve(table, inlet, priorities)?;
-        let (rate, bridged) = (outlet.rate(table, sweeps)?, outlet.interface().is_some());
+        let rate = outlet.rate(table, sweeps)?;
+        let bridged = outlet.interface().is_some();
         outlets.push(outlet);
 
         let share =
@@ -247,7 +251,8 @@ fn thresholds(priorities: &[Spanned<file::Priority>], frames: u32, backend: &str
         chosen.push([None; 2]);
         for (side, written) in [&table.receive_inhibit, &table.transmit_inhibit].into_iter().enumerate() {
             let Some(written) = written else { continue };
-            let (start, release) = (written.get_ref().start.of(frames), written.get_ref().release.of(frames));
+            let start = written.get_ref().start.of(frames);
+            let release = written.get_ref().release.of(frames);
             ensure(
                 release > start,
                 written,

@@ -39,8 +39,8 @@ impl Rules {
         if let Some(rule) = rules.get(MAX_RULES) {
             return Err(Fault::at(rule, too_many_rules()));
         }
-        let (mut resolved, mut names) =
-            (Self { list: Vec::new(), written: Vec::new(), default_priority }, HashSet::new());
+        let mut resolved = Self { list: Vec::new(), written: Vec::new(), default_priority };
+        let mut names = HashSet::new();
         for file::Rule { name, priority, conditions } in rules.iter().map(Spanned::get_ref) {
             if !names.insert(&name.get_ref().0) {
                 return Err(Fault::at(name, "an earlier rule has this name; give each its own"));
@@ -144,7 +144,8 @@ pub(crate) struct Saved {
 impl Saved {
     /// Makes the edit to the file as it now is on disk, keeping its comments, layout, owner and mode.
     pub(crate) fn prepare(path: &Path, edit: &RuleEdit) -> Result<Self> {
-        let (origin, text) = (path.display().to_string(), read(path)?);
+        let origin = path.display().to_string();
+        let text = read(path)?;
         let on_disk = Config::parse_from(&origin, &text)?;
         // A rule that was added without `--save` is new to the file, and one that was removed so is still in it.
         let (rules, places) = match (edit.clone(), on_disk.rules.find(edit.name()).is_ok()) {
@@ -164,7 +165,8 @@ impl Saved {
         let mut tables: Vec<_> = tables.into_iter().collect();
         let removed = places.remove.map(|at| tables.remove(at));
         if let Some(at) = places.insert {
-            let (mut table, rule) = (removed.unwrap_or_default(), &rules.list[at]);
+            let mut table = removed.unwrap_or_default();
+            let rule = &rules.list[at];
             table["name"] = rule.name.as_str().into();
             table["priority"] = on_disk.settings.priorities[rule.priority].name.as_str().into();
             table["match"] =

@@ -66,7 +66,9 @@ fn is_curly(character: char) -> bool {
 /// The first character that TOML does not take outside strings and comments, or a curly quote that was meant to
 /// close a string.
 fn stray(line: &str) -> Option<(usize, char)> {
-    let (mut characters, mut open, mut curly) = (line.char_indices(), None, None);
+    let mut characters = line.char_indices();
+    let mut open = None;
+    let mut curly = None;
     while let Some((at, character)) = characters.next() {
         match (open, character) {
             (None, '#') => break,

@@ -239,7 +239,8 @@ impl Control {
     /// Sets a backend's pace. `backend` may be left out where there is only one.
     pub fn set_rate(&self, backend: Option<&str>, rate: Rate) -> Result<()> {
         let state = &mut *self.state();
-        let (backend, mut settings) = (chosen(&state.config, backend)?, state.config.settings.clone());
+        let backend = chosen(&state.config, backend)?;
+        let mut settings = state.config.settings.clone();
         settings.backends[backend].rate = rate;
         check_rates(state, &settings)?;
         tracing::info!("{:?} now has a rate of {}", settings.backends[backend].name, show_rate(rate));
@@ -258,7 +259,8 @@ impl Control {
     /// Drops what waits at a priority and below, in memory and on disk, and says how many messages that was.
     pub fn discard(&self, backend: Option<&str>, priority: &str) -> Result<u64> {
         let config = &self.state().config;
-        let (backend, first) = (chosen(config, backend)?, config.priority_named(priority)?);
+        let backend = chosen(config, backend)?;
+        let first = config.priority_named(priority)?;
         let counts = self
             .crew
             .ask_all(move |worker| worker.core.engine(backend).map(|(engine, frames)| engine.discard(first, frames)))?;

@@ -99,7 +99,8 @@ impl Crew {
         ending: &Ending,
     ) -> Result<()> {
         for (index, ((core, post), &cpu)) in cores.into_iter().zip(posts).zip(cpus).enumerate() {
-            let (mut worker, guard) = (Worker::new(index, core, post, context.clone()), ending.clone());
+            let mut worker = Worker::new(index, core, post, context.clone());
+            let guard = ending.clone();
             let thread = ending.spawn(&format!("worker-{index}"), move || {
                 crate::host::keep_no_capabilities();
                 if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {

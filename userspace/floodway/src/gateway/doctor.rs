@@ -66,7 +66,8 @@ impl Findings {
 
 /// Checks this host against a config.
 pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
-    let (mut findings, names) = (Findings::default(), host::interface_names(config));
+    let mut findings = Findings::default();
+    let names = host::interface_names(config);
     let links = Links::open().map_err(Error::cannot("open a netlink socket"))?;
     let all = links.all().map_err(Error::cannot("list the interfaces"))?;
     let mut bridged = true;
@@ -114,7 +115,8 @@ fn kernel(findings: &mut Findings, config: &Config, privileged: bool) {
 }
 
 fn queues(findings: &mut Findings, config: &Config, links: &Links, plan: &Plan) {
-    let (name, workers) = (&plan.ports[0].name, plan.cpus.len());
+    let name = &plan.ports[0].name;
+    let workers = plan.cpus.len();
     let queues = links.queues(name).map_or(1, |(receive, _)| receive as usize);
     let listed = config.cpus.as_ref().map_or(workers, Vec::len);
     let mend = |count: usize| format!("ethtool -L {} combined {count}", word(name));
@@ -142,7 +144,9 @@ fn queues(findings: &mut Findings, config: &Config, links: &Links, plan: &Plan) 
 }
 
 fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
-    let (name, mtu, topic) = (word(&link.name), link.mtu, |about: &str| format!("{} {about}", link.name));
+    let name = word(&link.name);
+    let mtu = link.mtu;
+    let topic = |about: &str| format!("{} {about}", link.name);
     if link.has_xdp {
         let taken = Problem {
             cause: "an XDP program is attached, and floodway displaces none".into(),
@@ -215,7 +219,8 @@ fn backends(findings: &mut Findings, config: &Config) {
 }
 
 fn spool(findings: &mut Findings, config: &Config) {
-    let (directory, most) = (&config.spool_directory, ByteSize(config.spool_size));
+    let directory = &config.spool_directory;
+    let most = ByteSize(config.spool_size);
     let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
     let disk = eaccess(nearest, AccessFlags::W_OK | AccessFlags::X_OK).and_then(|()| statfs(nearest));
     let Some(disk) = disk.ok().filter(|_| nearest.is_dir()) else {

@@ -111,7 +111,8 @@ impl Hatch {
     /// Adds to the outbox, from any thread.
     pub(crate) fn post<T>(&self, add: impl FnOnce(&mut Outbox) -> T) -> T {
         let mut outbox = lock(&self.outbox);
-        let (added, ring) = (add(&mut outbox), std::mem::take(&mut outbox.ring));
+        let added = add(&mut outbox);
+        let ring = std::mem::take(&mut outbox.ring);
         self.posted.store(true, Relaxed);
         drop(outbox);
         if ring {

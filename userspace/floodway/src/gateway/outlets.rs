@@ -47,7 +47,8 @@ impl Outlets {
     ) -> Result<Self> {
         let mut outlets = Self::default();
         for (index, (backend, outlet)) in config.settings.backends.iter().zip(&config.outlets).enumerate() {
-            let (owner, name) = (layout.owners[index][0], &backend.name);
+            let owner = layout.owners[index][0];
+            let name = &backend.name;
             let hatch = Arc::new(Hatch::new(crew.bell(owner)));
             let (in_flight, job): (u32, Job) = match outlet {
                 Outlet::Interface(_) => continue,
@@ -96,7 +97,9 @@ impl Outlets {
             crew.tell(owner, move |worker| worker.plug(None, vec![line]));
         }
         for (name, hatch, job) in self.jobs.drain(..) {
-            let (control, guard, what) = (control.clone(), ending.clone(), format!("the backend {name:?}"));
+            let control = control.clone();
+            let guard = ending.clone();
+            let what = format!("the backend {name:?}");
             self.threads.push(ending.spawn(&name, move || {
                 if !guard.guard(&what, || job(control)) {
                     hatch.set_trouble(Some("it has panicked".into()));

@@ -69,7 +69,8 @@ impl Port {
     pub(super) fn attach(&mut self, program: &Program, wanted: XdpMode) -> Result<()> {
         let attach = |mode| program.attach(self.link.index, mode).map(|attachment| (attachment, mode));
         let is_taken = |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST));
-        let (name, mtu) = (&self.plan.name, self.link.mtu);
+        let name = &self.plan.name;
+        let mtu = self.link.mtu;
         let attached = match attach(if wanted == XdpMode::Generic { Mode::Generic } else { Mode::Native }) {
             Err(error) if wanted == XdpMode::Auto && !is_taken(&error) => {
                 tracing::warn!(
@@ -111,7 +112,8 @@ impl Port {
     /// Binds a socket to every queue. `other` is a socket of another port, whose UMEM registration can be shared.
     pub(super) fn bind(&mut self, umem: &Arc<Umem>, other: Option<&Socket>, busy_poll: bool) -> Result<Vec<Socket>> {
         use af_xdp::Mode::{Copy, SharedWith, ZeroCopy};
-        let (name, sizes) = (&self.plan.name, RingSizes { receive: self.plan.ring(self.queues), transmit: IN_FLIGHT });
+        let name = &self.plan.name;
+        let sizes = RingSizes { receive: self.plan.ring(self.queues), transmit: IN_FLIGHT };
         if self.queues > MAX_QUEUES {
             return Err(Error::Failure(format!(
                 "{name:?} has {} queues, and floodway serves {MAX_QUEUES}; lower them with `ethtool -L`",

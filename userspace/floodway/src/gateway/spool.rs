@@ -23,7 +23,8 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
     let addresses: Vec<_> =
         queues.iter().map(|&(backend, priority)| (layout.owners[backend][0], backend, priority)).collect();
     let report = {
-        let (crew, addresses) = (crew.clone(), addresses.clone());
+        let crew = crew.clone();
+        let addresses = addresses.clone();
         move |queue: usize, report: Report| {
             let (owner, backend, priority) = addresses[queue];
             crew.tell(owner, move |worker| {
@@ -57,7 +58,8 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
 
 /// Ends the gateway if one of the spool's threads panics.
 pub(super) fn watch(spool: &Spool, ending: &Ending) -> Result<Watch> {
-    let (handle, failure) = (spool.handle(), ending.clone());
+    let handle = spool.handle();
+    let failure = ending.clone();
     Watch::start("spool-watch", ending, move || {
         if handle.has_panicked() {
             failure.fail("a thread of the spool panicked".into());
@@ -68,7 +70,9 @@ pub(super) fn watch(spool: &Spool, ending: &Ending) -> Result<Watch> {
 
 fn warn_of(unconfigured: &[Listing]) {
     for kept in unconfigured.iter().filter(|kept| kept.messages > 0) {
-        let (messages, priority, backend) = (kept.messages, &kept.priority, &kept.backend);
+        let messages = kept.messages;
+        let priority = &kept.priority;
+        let backend = &kept.backend;
         tracing::warn!(
             "the spool keeps {messages} {priority:?} messages for {backend:?}, which this config does not sweep; configure both again to deliver them, or use `floodway spool export`"
         );

@@ -123,17 +123,20 @@ impl Steering {
                 "{name:?} now has too few queues for {needed} workers; add queues with `ethtool -L`, or restart floodway"
             )));
         }
-        (port.queues, port.most_queues) = (receive, receive.clamp(port.most_queues, MAX_QUEUES));
+        port.queues = receive;
+        port.most_queues = receive.clamp(port.most_queues, MAX_QUEUES);
         port.bind(&self.umem, other, self.busy_poll)
     }
 
     /// Gives a port's sockets to the workers and, once they have stocked the rings, has XDP steer to them.
     fn plug(&mut self, number: usize, sockets: Vec<Socket>, crew: &Crew) -> Result<()> {
         let port = &self.ports[number];
-        let (ring, backends) = (port.plan.ring(port.queues), port.plan.backends);
+        let ring = port.plan.ring(port.queues);
+        let backends = port.plan.backends;
         let mut lines: Vec<Vec<Box<dyn Line>>> = self.layout.reserves.iter().map(|_| Vec::new()).collect();
         for (queue, socket) in (0..).zip(sockets) {
-            let (worker, queue) = (queue as usize % port.plan.workers, port.queue_number(queue));
+            let worker = queue as usize % port.plan.workers;
+            let queue = port.queue_number(queue);
             self.program.set_queue(
                 queue,
                 ring,
@@ -141,7 +144,9 @@ impl Steering {
                 (0..self.layout.owners.len()).map(|backend| self.layout.owner(backend, worker)),
             );
             self.program.set_socket(queue, socket.as_fd()).map_err(Error::cannot("give a socket to XDP"))?;
-            let (arriving, carrier, gauges) = (arriving(number), port.carrier.clone(), self.gauges().clone());
+            let arriving = arriving(number);
+            let carrier = port.carrier.clone();
+            let gauges = self.gauges().clone();
             let samples = (number == 0 && self.ports.len() > 1).then(|| self.requests.clone());
             let place = Place { port: number, queue, ring, arriving, backends, carrier, gauges, samples };
             lines[worker].push(Box::new(Wire::new(socket, place, self.umem.size() / FRAME_SIZE)));
@@ -150,8 +155,8 @@ impl Steering {
         self.publish(port);
         self.program.set_port(number, port.link.index, port.queue_number(0), port.queues as usize, backends as u32);
         let crate::stats::Interface { name, queues, xdp_mode, zero_copy, busy_polling, .. } = port.stats();
-        let (copy, busy) =
-            (if zero_copy { "zero-copy" } else { "copy mode" }, if busy_polling { ", busy polling" } else { "" });
+        let copy = if zero_copy { "zero-copy" } else { "copy mode" };
+        let busy = if busy_polling { ", busy polling" } else { "" };
         tracing::info!(
             "{name:?}: steering {queues} queue{} of {ring} frames, {} XDP, {copy}{busy}",
             if queues == 1 { "" } else { "s" },
@@ -172,7 +177,8 @@ impl Steering {
     pub(super) fn follow_links(&mut self, crew: &Crew) {
         for number in 0..self.ports.len() {
             let port = &mut self.ports[number];
-            let (name, seen) = (port.plan.name.clone(), self.links.named(&port.plan.name).ok());
+            let name = port.plan.name.clone();
+            let seen = self.links.named(&port.plan.name).ok();
             let same = |link: &Link| {
                 port.serves(link) && self.links.queues(&name).is_ok_and(|(queues, _)| queues == port.queues)
             };

@@ -45,8 +45,10 @@ impl Line for Broken {
 fn a_worker_s_panic_costs_no_other_its_backlog_nor_itself_if_it_can_go_on() -> anyhow::Result<()> {
     for keeps_panicking in [false, true] {
         let link = Link { queues: 2, ..Link::default() };
-        let (testbed, spool) = (Testbed::with_links(link, link)?, tempfile::tempdir()?);
-        let (gateway, sink) = (start(&testbed, spool.path())?, Sink::start(&testbed.backend)?);
+        let testbed = Testbed::with_links(link, link)?;
+        let spool = tempfile::tempdir()?;
+        let gateway = start(&testbed, spool.path())?;
+        let sink = Sink::start(&testbed.backend)?;
         ["514", "515"].into_iter().try_for_each(|backend| gateway.control().set_paused(Some(backend), true))?;
         let classes = [0, 1].map(|id| Class { port: 514 + u16::from(id), ..Class::new(id, "line") });
         Load { rate: Some(20_000), count: 400, ..Load::new(classes) }.run(&testbed.terminals)?;
@@ -117,7 +119,8 @@ fn a_nic_that_outruns_the_worker_leaves_it_time_to_send() -> anyhow::Result<()> 
          backend = [{{ name = 'sink', udp_ports = [514], interface = '{TO_BACKEND}', rate = 'unlimited' }}]"
     ))?;
     let gateway = testbed.gateway.enter(|| Gateway::start(Config { socket: None, ..config }))?;
-    let (mut frame, counts) = (Vec::new(), Arc::<[AtomicU64; 2]>::default());
+    let mut frame = Vec::new();
+    let counts = Arc::<[AtomicU64; 2]>::default();
     Envelope { from: "192.0.2.1:9".parse()?, to: "192.0.2.2:514".parse()?, dscp: 0 }
         .wrap(&NO_LINK, 0, b"x", &mut frame);
     let nic = FastNic { frame, batch: Vec::new(), counts: counts.clone() };

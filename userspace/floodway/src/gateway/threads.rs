@@ -37,7 +37,8 @@ impl Ending {
 
     /// Starts a thread whose panic ends the gateway.
     pub(super) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-        let (ending, what) = (self.clone(), format!("the thread {name:?}"));
+        let ending = self.clone();
+        let what = format!("the thread {name:?}");
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || _ = ending.guard(&what, work));
         thread.map_err(Error::cannot(format!("start the thread {name:?}")))
     }

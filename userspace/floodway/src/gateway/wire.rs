@@ -100,7 +100,8 @@ impl Ledger {
 
 impl Wire {
     pub(super) fn new(socket: Socket, place: Place, frames: usize) -> Self {
-        let (lent, in_flight) = (Ledger::new(frames), Ledger::new(frames));
+        let lent = Ledger::new(frames);
+        let in_flight = Ledger::new(frames);
         Self {
             to_withhold: if socket.is_zero_copy() { place.ring / 8 } else { 0 },
             last_arrival: 0,

@@ -73,7 +73,9 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(index: usize, mut core: Core, post: Post, context: Context) -> Self {
-        let (lines, exits, leaving) = (Vec::new(), Vec::new(), Vec::with_capacity(BATCH));
+        let lines = Vec::new();
+        let exits = Vec::new();
+        let leaving = Vec::with_capacity(BATCH);
         let stats = crate::stats::Worker::default();
         let gate = |backend: usize| {
             let is_own = context.bridged >> backend & 1 != 0 && core.engine(backend).is_some();
@@ -166,7 +168,8 @@ impl Worker {
 
     /// Sends at most one batch on each line.
     fn send(&mut self, now: u64) -> usize {
-        let (mut sent, mut first) = (0, None);
+        let mut sent = 0;
+        let mut first = None;
         for (at, &exit) in self.exits.iter().enumerate() {
             let room = exit.room(&mut self.lines, now);
             let bridge_gate = self.bridge_gates[exit.backend].as_mut().filter(|_| exit.direction == Direction::Receive);
@@ -181,7 +184,8 @@ impl Worker {
             if self.leaving.is_empty() {
                 continue;
             }
-            (sent, first) = (sent + self.leaving.len(), first.or(Some(at)));
+            sent = sent + self.leaving.len();
+            first = first.or(Some(at));
             if let Some(detour) = exit.detour {
                 let memory = &self.core.frames.memory;
                 self.aside.extend(self.leaving.extract_if(.., |message| NO_LINK.starts(memory.message(message))));
@@ -295,7 +299,8 @@ impl Worker {
 
     /// For each engine that has not swept everything, whether its backend would take the rest.
     pub(super) fn could_deliver_unswept(&mut self) -> Vec<bool> {
-        let (now, conditions) = (self.now(), self.conditions());
+        let now = self.now();
+        let conditions = self.conditions();
         let mut answers = Vec::new();
         for exit in self.exits.iter().filter(|exit| exit.direction == Direction::Receive) {
             let Some((engine, _)) = self.core.engine(exit.backend) else { continue };

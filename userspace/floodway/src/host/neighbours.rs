@@ -89,7 +89,8 @@ impl Neighbours {
         let mut frame = Vec::new();
         match address {
             IpAddr::V4(address) => {
-                let (kind, request) = (ArpHardwareId::ETHERNET, ArpOperation::REQUEST);
+                let kind = ArpHardwareId::ETHERNET;
+                let request = ArpOperation::REQUEST;
                 let arp =
                     ArpPacket::new(kind, EtherType::IPV4, request, &own, &ASKER.octets(), &[0; 6], &address.octets());
                 let builder =

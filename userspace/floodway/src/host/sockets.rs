@@ -30,7 +30,8 @@ impl Sockets {
         for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
             // The kernel can pick out one port, or give all.
             let socket_id = SocketId { source_port: if let [only] = ports { *only } else { 0 }, ..socket_id };
-            let (extensions, states) = (ExtensionFlags::empty(), StateFlags::all());
+            let extensions = ExtensionFlags::empty();
+            let states = StateFlags::all();
             let request = InetRequest { family, protocol: IPPROTO_UDP, extensions, states, socket_id };
             let answers = netlink::ask(&self.0, SockDiagMessage::InetRequest(request), NLM_F_DUMP)?;
             listeners.extend(answers.iter().filter_map(|answer| {

@@ -53,7 +53,8 @@ impl Tap {
         // It fails only without IPv6, and then there is no address to prevent.
         let _ = links.change(SetLink(self.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
         let mut qdisc = TcMessage::with_index(self.index() as i32);
-        (qdisc.header.handle, qdisc.header.parent) = (INGRESS, TcHandle::INGRESS);
+        qdisc.header.handle = INGRESS;
+        qdisc.header.parent = TcHandle::INGRESS;
         qdisc.attributes.push(TcAttribute::Kind("ingress".into()));
         links.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)
     }
@@ -69,11 +70,13 @@ impl Tap {
     pub(crate) fn aim(&self, links: &Links, target: &Link) -> io::Result<()> {
         // The stack decides whether a frame is for this host before the redirect, by the address of this device.
         let mut link = self.setting(LinkAttribute::Address(target.mac.into()));
-        (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        link.header.flags = LinkFlags::Up;
+        link.header.change_mask = LinkFlags::Up;
         links.change(SetLink(link), 0)?;
 
         let mut redirect = TcMirror::default();
-        (redirect.eaction, redirect.ifindex) = (TcMirrorActionType::IngressRedir, target.index);
+        redirect.eaction = TcMirrorActionType::IngressRedir;
+        redirect.ifindex = target.index;
         redirect.generic.action = TcActionType::Stolen;
         let mut action = TcAction::default();
         action.attributes = vec![
@@ -81,10 +84,13 @@ impl Tap {
             TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(redirect))]),
         ];
         let mut all = TcU32Selector::default();
-        (all.flags, all.nkeys, all.keys) = (TcU32SelectorFlags::Terminal, 1, vec![TcU32Key::default()]);
+        all.flags = TcU32SelectorFlags::Terminal;
+        all.nkeys = 1;
+        all.keys = vec![TcU32Key::default()];
         let options = [TcFilterU32Option::Selector(all), TcFilterU32Option::Action(vec![action])];
         let mut filter = TcMessage::with_index(self.index() as i32);
-        (filter.header.handle, filter.header.parent) = (FILTER, INGRESS);
+        filter.header.handle = FILTER;
+        filter.header.parent = INGRESS;
         filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
         filter.attributes =
             vec![TcAttribute::Kind(TcFilterU32::KIND.into()), TcAttribute::Options(options.map(TcOption::U32).into())];

@@ -67,10 +67,13 @@ impl UdpSocket {
     pub(crate) fn receive(&mut self, payload: &mut [u8]) -> Option<(Envelope, usize)> {
         #[repr(align(8))]
         struct Notes([u8; 128]);
-        let (mut parts, mut notes) = ([IoSliceMut::new(payload)], Notes([0; 128]));
+        let mut parts = [IoSliceMut::new(payload)];
+        let mut notes = Notes([0; 128]);
         let datagram =
             socket::recvmsg::<SockaddrStorage>(self.fd.as_raw_fd(), &mut parts, Some(&mut notes.0), MsgFlags::empty());
-        let (datagram, mut to, mut class) = (datagram.ok()?, self.address, 0);
+        let datagram = datagram.ok()?;
+        let mut to = self.address;
+        let mut class = 0;
         for note in datagram.cmsgs().ok()? {
             match note {
                 ControlMessageOwned::Ipv4PacketInfo(info) => to.set_ip(info.ipi_addr.s_addr.to_ne_bytes().into()),

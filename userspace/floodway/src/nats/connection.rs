@@ -110,7 +110,8 @@ impl Complaints {
     pub(super) fn raise(&self, trouble: &str) {
         self.warn(&format!("{trouble}; messages wait"));
         let said = &mut *self.said();
-        (said.waiting, said.latest) = (Some(Instant::now()), Some(format!("NATS {}", plain(trouble))));
+        said.waiting = Some(Instant::now());
+        said.latest = Some(format!("NATS {}", plain(trouble)));
     }
 
     /// Why messages last had to wait.

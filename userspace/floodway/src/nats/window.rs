@@ -41,7 +41,8 @@ impl Pending {
     /// The id is made of what the spool keeps, so it is the same after a restart. No two of a terminal's messages
     /// have the same arrival time.
     pub(super) fn headers(&self) -> HeaderMap {
-        let (mut headers, terminal) = (HeaderMap::new(), self.terminal.to_string());
+        let mut headers = HeaderMap::new();
+        let terminal = self.terminal.to_string();
         let arrived = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.label.arrived);
         headers.insert(NATS_MESSAGE_ID, format!("{}-{terminal}", self.label.arrived));
         headers.insert(ARRIVED, humantime::format_rfc3339_nanos(arrived).to_string());
@@ -55,7 +56,8 @@ impl Pending {
     }
 
     pub(super) fn refused(&mut self, retry: Instant) {
-        (self.state, self.troubled) = (State::Refused(retry), true);
+        self.state = State::Refused(retry);
+        self.troubled = true;
     }
 }
 
@@ -78,7 +80,8 @@ impl Window {
         let Some(packet) = Packet::verified(frame) else {
             return self.done.push((label.ticket, Err(Reason::BadChecksum)));
         };
-        let (terminal, payload) = (packet.envelope().from, Bytes::copy_from_slice(packet.payload()));
+        let terminal = packet.envelope().from;
+        let payload = Bytes::copy_from_slice(packet.payload());
         self.pending.insert(self.next, Pending { label, terminal, payload, state: State::Unsent, troubled: false });
         self.next += 1;
     }

@@ -51,7 +51,8 @@ pub fn assert_others_pass(testbed: &Testbed) -> Result<()> {
         run(&testbed.terminals.namespace, &format!("ping -c 1 -w 20 -s 3000 {to}"))?;
         let listener = testbed.backend.namespace.enter(|| TcpListener::bind((to, 514)))?;
         let mut client = testbed.terminals.namespace.enter(|| TcpStream::connect((to, 514)))?;
-        let (mut server, mut arrived) = (listener.accept()?.0, Vec::new());
+        let mut server = listener.accept()?.0;
+        let mut arrived = Vec::new();
         server.set_read_timeout(PATIENCE)?;
         let writer = std::thread::spawn(move || client.write_all(&noise(300_000)));
         server.read_to_end(&mut arrived)?;
@@ -64,13 +65,16 @@ pub fn assert_others_pass(testbed: &Testbed) -> Result<()> {
 /// Every `step`th size up to 9,000 bytes, and the largest there is, over both families. The driver keeps frames of up
 /// to `in_one_buffer` bytes whole, and only whole ones can be queued.
 pub fn assert_sizes_arrive(rig: &Rig, step: usize, in_one_buffer: usize) -> Result<()> {
-    let (before, mut least, mut most) = (rig.at_rest()?, 0, 0);
+    let before = rig.at_rest()?;
+    let mut least = 0;
+    let mut most = 0;
     let longest = MAX_MESSAGE.min(14 + rig.testbed.backend.link.mtu as usize);
     for (to, headers) in [(IpAddr::from(BACKEND.v4), 42), (BACKEND.v6.into(), 62)] {
         let sizes = (0..=9000).step_by(step).chain([longest - headers, longest - headers + 1, 65_507]);
         echo(&rig.testbed, to, sizes.clone())?;
         let up_to = |len: usize| 2 * sizes.clone().filter(|size| size + headers <= len).count() as u64;
-        (least, most) = (least + up_to(longest.min(in_one_buffer)), most + up_to(longest));
+        least = least + up_to(longest.min(in_one_buffer));
+        most = most + up_to(longest);
     }
     let after = rig.at_rest()?;
     let queued = after.sum(|flow| flow.delivered) - before.sum(|flow| flow.delivered);

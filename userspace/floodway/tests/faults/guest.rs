@@ -52,7 +52,8 @@ fn assert_sheds(rig: &mut Rig) -> Result<()> {
     let Testbed { terminals, backend, .. } = &rig.testbed;
     let sender = Tap::open(&terminals.namespace, terminals.interface)?;
     let mut receiver = Tap::open(&backend.namespace, backend.interface)?;
-    let (alarm, bulk) = (frame(&[], b"ALARM in a full frame"), frame(&[], b"bulk in a full frame"));
+    let alarm = frame(&[], b"ALARM in a full frame");
+    let bulk = frame(&[], b"bulk in a full frame");
     let before = rig.at_rest()?;
     rig.gateway.process.signal(Signal::SIGSTOP)?;
     (0..300).try_for_each(|number| sender.send(if number % 30 == 29 { &alarm } else { &bulk }))?;
@@ -73,7 +74,8 @@ fn assert_sweeps(rig: &Rig) -> Result<()> {
     let sink = Sink::start(&rig.testbed.backend)?;
     rig.gateway.run(&["pause"])?;
     // In steps that the ring holds, however slow the guest is.
-    let (sender, before) = (&rig.testbed.terminals, rig.gateway.account()?.receive("logs").offered);
+    let sender = &rig.testbed.terminals;
+    let before = rig.gateway.account()?.receive("logs").offered;
     for step in 1..=4 {
         Load { count: 150, batch: 1, ..Load::new([class(LOGS, 1)]) }.run(sender)?;
         rig.gateway.account_when(|account| account.receive("logs").offered == before + 150 * step)?;

@@ -10,7 +10,8 @@ use floodway_testbed::*;
 fn amid_load(rig: &Rig, requests: bool, seconds: u64, fault: impl FnOnce() -> Result<()>) -> Result<u64> {
     let Testbed { terminals, backend, .. } = &rig.testbed;
     let (from, to) = if requests { (terminals, backend) } else { (backend, terminals) };
-    let (before, sink) = (rig.at_rest()?, Sink::start(to)?);
+    let before = rig.at_rest()?;
+    let sink = Sink::start(to)?;
     let load = mix(10_000 * seconds, 10_000).start(from)?;
     sink.wait_for(1000)?;
     fault()?;

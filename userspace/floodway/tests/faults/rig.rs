@@ -89,7 +89,8 @@ pub fn details(testbed: &Testbed, port: &str) -> Result<Value> {
 pub fn port_settings(testbed: &Testbed) -> Result<String> {
     let mut settings = String::new();
     for port in [TO_TERMINALS, TO_BACKEND] {
-        let (details, sys) = (details(testbed, port)?, format!("/sys/class/net/{port}"));
+        let details = details(testbed, port)?;
+        let sys = format!("/sys/class/net/{port}");
         settings += &format!("{} {} {}\n", details["xdp"], details["promiscuity"], details["mtu"]);
         settings += &run(&testbed.gateway, &format!("cat {sys}/napi_defer_hard_irqs {sys}/gro_flush_timeout"))?;
         settings.extend(

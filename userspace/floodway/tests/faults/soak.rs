@@ -31,7 +31,8 @@ fn inflict(rig: &Rig, faults: &[(Fault, usize)], lasting: u64) -> Result<()> {
         pause(lasting);
         return Ok(());
     };
-    let (name, meanwhile) = ([TO_TERMINALS, TO_BACKEND][port], || inflict(rig, rest, lasting));
+    let name = [TO_TERMINALS, TO_BACKEND][port];
+    let meanwhile = || inflict(rig, rest, lasting);
     let link = |namespace: &Namespace, interface, [broken, mended]: [&str; 2]| {
         namespace.ip(&format!("link set {interface} {broken}"))?;
         meanwhile()?;
@@ -84,10 +85,12 @@ fn footprint(rig: &Rig) -> Result<(u64, usize)> {
 }
 
 fn round(rig: &Rig, rng: &mut Rng) -> Result<()> {
-    let (faults, lasting) = (draw(rng), rng.u64(..700));
+    let faults = draw(rng);
+    let lasting = rng.u64(..700);
     println!("{faults:?} for {lasting} ms");
     let Testbed { terminals, backend, .. } = &rig.testbed;
-    let (before, sinks) = (rig.at_rest()?, [Sink::start(backend)?, Sink::start(terminals)?]);
+    let before = rig.at_rest()?;
+    let sinks = [Sink::start(backend)?, Sink::start(terminals)?];
     let classes = [URGENT, LOGS, BULK].map(|id| Class {
         terminals: 20,
         size: rng.usize(20..1200),
@@ -123,16 +126,20 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<()> {
 
 #[test]
 fn random_faults_under_load_leak_nothing() -> Result<()> {
-    let (seconds, seed) = (setting("FLOODWAY_SOAK_SECONDS", 15)?, setting("FLOODWAY_SEED", 1)?);
+    let seconds = setting("FLOODWAY_SOAK_SECONDS", 15)?;
+    let seed = setting("FLOODWAY_SEED", 1)?;
     let rig = Setup { rates: ["20000/s", "unlimited"], ring: 4096, ..Setup::default() }.start(with_spare_queues()?)?;
-    let (mut rng, start, mut footprints) = (Rng::with_seed(seed), Instant::now(), Vec::new());
+    let mut rng = Rng::with_seed(seed);
+    let start = Instant::now();
+    let mut footprints = Vec::new();
     while footprints.len() < 4 || start.elapsed() < Duration::from_secs(seconds) {
         round(&rig, &mut rng).with_context(|| rig.gateway.process.log())?;
         footprints.push(footprint(&rig)?);
     }
     rig.assert_steers(2000)?;
 
-    let (halfway, last) = (footprints[footprints.len() / 2], footprints[footprints.len() - 1]);
+    let halfway = footprints[footprints.len() / 2];
+    let last = footprints[footprints.len() - 1];
     let account = rig.at_rest()?;
     let [offered, delivered, dropped] =
         [|flow: Flow| flow.offered, |flow: Flow| flow.delivered, |flow: Flow| flow.dropped]

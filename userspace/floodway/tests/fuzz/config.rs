@@ -56,7 +56,8 @@ fn any_config_is_refused_plainly_or_compiles_to_its_rules() -> Result<()> {
             }
         };
         Router::new(&config.settings);
-        let (rules, table) = (config.rules.list(), config.rules.compile());
+        let rules = config.rules.list();
+        let table = config.rules.compile();
         assert!(!table.cells(2).0.is_empty());
         // Alone, a rule shares no shape, hash or list with another.
         let alone: Vec<_> = rules.chunks(1).map(|rule| Table::new(rule, 0)).collect();

@@ -75,10 +75,12 @@ fn any_request_gets_one_answer_and_the_account_holds() -> Result<()> {
 fn clients_that_trickle_flood_or_never_read_hold_up_no_message_and_lock_no_one_out() -> Result<()> {
     // So many that their list does not fit in a socket's buffer.
     let (testbed, gateway) = start(5000)?;
-    let (sink, load) = (Sink::start(&testbed.backend)?, trickle_of_messages(&testbed)?);
+    let sink = Sink::start(&testbed.backend)?;
+    let load = trickle_of_messages(&testbed)?;
     let connect_many = || (0..5).map(|_| connect(&gateway)).collect::<Result<Vec<_>>>();
 
-    let (mut slow, mut deaf) = (connect_many()?, connect_many()?);
+    let mut slow = connect_many()?;
+    let mut deaf = connect_many()?;
     deaf.iter_mut().try_for_each(|stream| stream.write_all(b"\"rules\"\n"))?;
     let tricklers = Task::spawn(None, move |stop| {
         while !slow.is_empty() && !stop.load(Relaxed) {

@@ -12,10 +12,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for payload in [&b""[..], b"ALARM", b"<13>1 status\r\nResource-Priority: wps.0 \x80\x00\x20"] {
         let ethernet = || PacketBuilder::ethernet2([2; 6], [4; 6]);
-        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        let mut v4 = Vec::new();
+        let mut v6 = Vec::new();
         ethernet().ipv4([192, 0, 2, 1], [192, 0, 2, 200], 64).udp(514, 514).write(&mut v4, payload).expect("it fits");
         ethernet().ipv6([0x20; 16], [0x21; 16], 64).udp(514, 514).write(&mut v6, payload).expect("it fits");
-        let (mut options, mut extended) = (v4.clone(), v6.clone());
+        let mut options = v4.clone();
+        let mut extended = v6.clone();
         options.splice(34..34, [1; 4]);
         (options[14], options[17]) = (0x46, options[17] + 4);
         extended.splice(54..54, [60, 0, 1, 4, 0, 0, 0, 0, 17, 0, 1, 4, 0, 0, 0, 0]);
@@ -32,7 +34,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[test]
 fn any_frame_is_read_as_another_parser_reads_it() -> Result<()> {
     let config = Config::parse(EVERY_KEY)?;
-    let (router, table) = (Router::new(&config.settings), config.rules.compile());
+    let router = Router::new(&config.settings);
+    let table = config.rules.compile();
     let words: [&[u8]; 12] = [
         &[0],
         &[8],

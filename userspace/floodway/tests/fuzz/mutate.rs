@@ -49,7 +49,10 @@ pub fn fuzz(seeds: Vec<Vec<u8>>, words: &[&[u8]], mut target: impl FnMut(&[u8]) 
     for seed in &seeds {
         ensure!(accepts(seed)?, "a seed is refused: {}", seed.escape_ascii());
     }
-    let (kept, mut corpus, mut tried, mut accepted) = (seeds.len(), seeds, 0, 0);
+    let kept = seeds.len();
+    let mut corpus = seeds;
+    let mut tried = 0;
+    let mut accepted = 0;
     while tried < LEAST || Instant::now() < deadline {
         let among = if rng.bool() { kept } else { corpus.len() };
         let mut input = corpus[rng.usize(..among)].clone();

@@ -34,8 +34,9 @@ fn ping_and_tcp(testbed: &Testbed) -> Result<()> {
             .terminals
             .namespace
             .enter(|| TcpStream::connect_timeout(&(address, 514).into(), Duration::from_secs(10)))?;
-        let (mut server, mut received, sent) =
-            (listener.accept()?.0, Vec::new(), Vec::from_iter((0..1 << 20).map(|at| (at % 251) as u8)));
+        let mut server = listener.accept()?.0;
+        let mut received = Vec::new();
+        let sent = Vec::from_iter((0..1 << 20).map(|at| (at % 251) as u8));
         server.set_read_timeout(Some(Duration::from_secs(10)))?;
         std::thread::scope(|scope| {
             scope.spawn(|| client.write_all(&sent).and_then(|()| client.shutdown(std::net::Shutdown::Write)).unwrap());
@@ -48,7 +49,8 @@ fn ping_and_tcp(testbed: &Testbed) -> Result<()> {
 
 #[test]
 fn logger_reaches_rsyslog_over_both_families() -> Result<()> {
-    let (testbed, folder) = (Testbed::new()?, tempfile::tempdir()?);
+    let testbed = Testbed::new()?;
+    let folder = tempfile::tempdir()?;
     let severe =
         "[[rule]]\nname = 'severe'\npriority = 'urgent'\nmatch = [{ offset = 1, decimal = '0..=3', mask = 7 }]";
     let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", severe))?;
@@ -89,9 +91,10 @@ fn logger_reaches_rsyslog_over_both_families() -> Result<()> {
 fn replies_come_back_through_the_transmit_chains_and_other_traffic_passes() -> Result<()> {
     let testbed = Testbed::new()?;
     let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
-    let (client, server) =
-        (socket(&testbed.terminals.namespace, "[::]:0")?, socket(&testbed.backend.namespace, "[::]:514")?);
-    let (other, host) = (socket(&testbed.backend.namespace, "[::]:515")?, socket(&testbed.gateway, "[::]:514")?);
+    let client = socket(&testbed.terminals.namespace, "[::]:0")?;
+    let server = socket(&testbed.backend.namespace, "[::]:514")?;
+    let other = socket(&testbed.backend.namespace, "[::]:515")?;
+    let host = socket(&testbed.gateway, "[::]:514")?;
     for address in BOTH {
         for payload in [&b""[..], b"ALARM", &[7; 1401]] {
             echo(&client, &server, address, payload)?;
@@ -122,8 +125,8 @@ fn senders_outside_from_pass_unranked() -> Result<()> {
 #[test]
 fn traffic_flows_on_and_no_program_is_left_however_it_ends() -> Result<()> {
     let testbed = Testbed::new()?;
-    let (client, server) =
-        (socket(&testbed.terminals.namespace, "[::]:0")?, socket(&testbed.backend.namespace, "[::]:514")?);
+    let client = socket(&testbed.terminals.namespace, "[::]:0")?;
+    let server = socket(&testbed.backend.namespace, "[::]:514")?;
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGKILL] {
         let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
         assert!(is_attached(&testbed)?);

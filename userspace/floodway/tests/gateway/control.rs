@@ -50,7 +50,8 @@ fn a_thousand_edits_under_load_lose_nothing_and_none_is_seen_by_half() -> Result
 #[test]
 fn edits_take_their_place_and_are_saved_with_the_file_s_comments() -> Result<()> {
     let rig = Rig::new(&config("1000/s", ""))?;
-    let (gateway, path) = (&rig.gateway, rig.gateway.config_path());
+    let gateway = &rig.gateway;
+    let path = rig.gateway.config_path();
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o640))?;
     gateway.run(&["rule", "add", "first", "urgent", "{ offset = 0, text = 'quiet' }", "--save"])?;
     gateway.run(&[

@@ -17,10 +17,8 @@ fn doctor(testbed: &Testbed, wrapper: &[&str], config: &str) -> Result<(i32, Vec
 
 #[test]
 fn the_doctor_s_commands_mend_what_it_finds() -> Result<()> {
-    let (testbed, good) = (
-        Testbed::with_links(Link { queues: 4, mtu: 1500 }, Link { queues: 1, mtu: 1500 })?,
-        config("1000/s", "[workers]\ncpus = [0, 1]"),
-    );
+    let testbed = Testbed::with_links(Link { queues: 4, mtu: 1500 }, Link { queues: 1, mtu: 1500 })?;
+    let good = config("1000/s", "[workers]\ncpus = [0, 1]");
     let shell = |script: &str| output_of(testbed.gateway.command("sh").args(["-c", script]));
     assert_eq!(doctor(&testbed, &[], &good)?, (0, vec![]));
     for (fault, status) in [
@@ -104,8 +102,10 @@ fn only_the_needed_capabilities_are_kept_and_workers_keep_none() -> Result<()> {
 #[test]
 fn a_config_in_another_user_s_private_folder_can_still_be_saved_and_reloaded() -> Result<()> {
     use std::os::unix::fs::{MetadataExt, chown};
-    let (testbed, folder) = (Testbed::new()?, tempfile::tempdir()?);
-    let (path, socket) = (folder.path().join("floodway.toml"), folder.path().join("socket"));
+    let testbed = Testbed::new()?;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("floodway.toml");
+    let socket = folder.path().join("socket");
     std::fs::write(&path, format!("{}\n[control]\nsocket = {socket:?}", config("1000/s", "")))?;
     std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
     [folder.path(), &path].into_iter().try_for_each(|path| chown(path, Some(4321), Some(4321)))?;

@@ -25,7 +25,8 @@ fn refuses(testbed: &Testbed, wrapper: &[&str], config: &str, status: i32, words
 
 #[test]
 fn a_wrong_config_or_missing_privileges() -> Result<()> {
-    let (testbed, good) = (Testbed::new()?, config("1000/s", ""));
+    let testbed = Testbed::new()?;
+    let good = config("1000/s", "");
     refuses(&testbed, &[], &config("1000", ""), 78, ["floodway.toml:10:8", "\"50000/s\""])?;
     refuses(&testbed, &[], &good.replace(TO_BACKEND, "eth9"), 1, ["no interface named \"eth9\"", TO_BACKEND])?;
     refuses(
@@ -47,7 +48,8 @@ fn a_wrong_config_or_missing_privileges() -> Result<()> {
 
 #[test]
 fn a_bridge_that_is_not_plain() -> Result<()> {
-    let (testbed, good) = (Testbed::new()?, config("1000/s", ""));
+    let testbed = Testbed::new()?;
+    let good = config("1000/s", "");
     let ip = |arguments: &str| testbed.gateway.ip(arguments);
     ip(&format!("link set {BRIDGE} type bridge stp_state 1"))?;
     refuses(&testbed, &[], &good, 1, ["has STP on", "stp_state 0"])?;

@@ -129,13 +129,16 @@ fn sigterm_repeats_and_loses_nothing_whatever_the_next_config() -> Result<()> {
 
 #[test]
 fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<()> {
-    let (spool, mut random) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?, fastrand::Rng::with_seed(5));
+    let spool = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let mut random = fastrand::Rng::with_seed(5);
     let text = sweeping(spool.path(), "20k/s").replace("[sweep]", "[sweep]\ninterval = '5ms'\nlimit = 256\nkeep = 16");
     let testbed = Testbed::new()?;
     let tap = testbed.backend.namespace.enter(|| UdpSocket::bind("0.0.0.0:514"))?;
     setsockopt(&tap, RcvBufForce, &(64 << 20))?;
     tap.set_read_timeout(Some(Duration::from_millis(20)))?;
-    let (mut seen, mut owed, mut kills_with_backlog) = (HashSet::new(), HashSet::new(), 0);
+    let mut seen = HashSet::new();
+    let mut owed = HashSet::new();
+    let mut kills_with_backlog = 0;
     for kill in 0..=200 {
         let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text)?;
         let mut shown = Default::default();
@@ -154,7 +157,9 @@ fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<(
 
         // A message's stamp tells it from all others.
         let stamp = |message: &[u8]| message[message.len() - STAMP_SIZE..].to_vec();
-        let (mut buffer, mut arrived, mut repeated) = ([0; SIZE], HashSet::new(), 0);
+        let mut buffer = [0; SIZE];
+        let mut arrived = HashSet::new();
+        let mut repeated = 0;
         while tap.recv(&mut buffer).is_ok() {
             assert!(arrived.insert(stamp(&buffer)), "kill {kill}: a message came twice in one run");
             repeated += u64::from(!seen.insert(stamp(&buffer)));

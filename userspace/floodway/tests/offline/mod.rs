@@ -25,7 +25,8 @@ pub fn preset(name: &str) -> Result<String> {
 }
 
 pub fn udp(from: ([u8; 4], u16), to: ([u8; 4], u16), payload: &[u8]) -> Vec<u8> {
-    let (headers, mut frame) = (PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]), Vec::new());
+    let headers = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
+    let mut frame = Vec::new();
     headers.ipv4(from.0, to.0, 64).udp(from.1, to.1).write(&mut frame, payload).expect("the payload fits");
     frame
 }
@@ -59,7 +60,8 @@ pub fn read_pcap(path: &Path) -> Result<Frames> {
 
 /// A folder with the files `config` and `capture`, and `floodway replay` of those, to be run in it.
 pub fn prepare(config: &str, capture: &[u8]) -> Result<(TempDir, Command)> {
-    let (folder, mut command) = (TempDir::new()?, floodway());
+    let folder = TempDir::new()?;
+    let mut command = floodway();
     std::fs::write(folder.path().join("config"), config)?;
     std::fs::write(folder.path().join("capture"), capture)?;
     command.current_dir(&folder).env("TMPDIR", folder.path()).args(["replay", "config", "capture"]);

@@ -37,7 +37,8 @@ fn messages_for_the_host_reach_it_after_the_bridge_s_mac_has_changed() -> Result
 
 #[test]
 fn messages_for_a_macvlan_on_the_bridge_reach_it() -> Result<()> {
-    let (rig, container) = (Rig::bridged("50000/s")?, Namespace::new()?);
+    let rig = Rig::bridged("50000/s")?;
+    let container = Namespace::new()?;
     rig.ip(&format!(
         "link add inner link {BRIDGE} address {} netns {} type macvlan",
         THIRD.mac_text(),
@@ -49,7 +50,8 @@ fn messages_for_a_macvlan_on_the_bridge_reach_it() -> Result<()> {
 
 #[test]
 fn messages_for_a_port_that_is_added_later_reach_it() -> Result<()> {
-    let (rig, third) = (Rig::bridged("50000/s")?, Namespace::new()?);
+    let rig = Rig::bridged("50000/s")?;
+    let third = Namespace::new()?;
     let peer = format!("name far index 1000 address {} netns {}", THIRD.mac_text(), third.path());
     rig.ip(&format!("link add name near up master {BRIDGE} type veth peer {peer}"))?;
     shell(&third, &format!("ip address add {}/24 dev far; ip link set far up", THIRD.v4))?;

@@ -80,7 +80,8 @@ fn messages_that_expire_or_are_refused_by_a_link_are_logged() -> Result<()> {
     let _listener = rig.listen(514)?;
     rig.send(1, BACKEND, 2000)?;
     let account = rig.gateway.account_at_rest(2000)?;
-    let (delivered, expired) = (account.receive("bulk").delivered, account.dropped("bulk", "expired"));
+    let delivered = account.receive("bulk").delivered;
+    let expired = account.dropped("bulk", "expired");
     rig.wait_for(1, delivered)?;
     rig.wait_for_log(&format!("\"bulk\" messages are no longer dropped (expired), after {expired}"))?;
     // A veth refuses what its peer has no room for.
@@ -111,7 +112,8 @@ fn a_source_s_served_is_what_the_service_gets_from_it() -> Result<()> {
 
 #[test]
 fn the_doctor_offers_no_command_that_would_cut_a_router_off() -> Result<()> {
-    let (testbed, folder) = (Testbed::without_bridge()?, tempfile::tempdir()?);
+    let testbed = Testbed::without_bridge()?;
+    let folder = tempfile::tempdir()?;
     let path = folder.path().join("floodway.toml");
     std::fs::write(&path, config(&bridged("1000/s"), None, ""))?;
     let report = String::from_utf8(testbed.gateway.command(FLOODWAY).arg("doctor").arg(path).output()?.stdout)?;
@@ -131,7 +133,8 @@ struct Node {
 
 impl Node {
     fn start(testbed: &Testbed, number: u8, priority: u8) -> Result<Self> {
-        let (namespace, folder) = (Namespace::new()?, tempfile::tempdir()?);
+        let namespace = Namespace::new()?;
+        let folder = tempfile::tempdir()?;
         let host = Host { mac: [2, 0, 0, 0, 0, number], ..VIRTUAL };
         let peer = format!("name {TO_TERMINALS} index 1000 address {} netns {}", host.mac_text(), namespace.path());
         testbed.gateway.ip(&format!("link add name node{number} up master {BRIDGE} type veth peer {peer}"))?;
@@ -187,8 +190,10 @@ impl Node {
 #[test]
 fn keepalived_moves_the_address_from_a_dead_collector_whose_backlog_arrives_when_both_are_back() -> Result<()> {
     let testbed = lossless(Testbed::new()?)?;
-    let (first, second) = (Node::start(&testbed, 11, 150)?, Node::start(&testbed, 12, 100)?);
-    let (collector, _standby) = (first.listen()?, second.listen()?);
+    let first = Node::start(&testbed, 11, 150)?;
+    let second = Node::start(&testbed, 12, 100)?;
+    let collector = first.listen()?;
+    let _standby = second.listen()?;
     wait_until("the first to have the address", || first.has_address() && !second.has_address())?;
     load([class(1)], first.host, 2000, 100).run(&testbed.terminals)?;
     first.service.wait_for(1, 100)?;

@@ -93,7 +93,8 @@ impl Rig {
 
     /// `config` takes a path for the spool.
     pub fn start(testbed: Testbed, config: impl FnOnce(&Path) -> String) -> Result<Self> {
-        let (testbed, folder) = (lossless(testbed)?, TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?);
+        let testbed = lossless(testbed)?;
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
         let spool = folder.path().join("spool");
         let config = config(&spool);
         let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config)?;

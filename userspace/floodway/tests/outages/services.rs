@@ -67,9 +67,11 @@ impl Case {
 
     fn send_fragments(&self, testbed: &Testbed) -> Result<Task<()>> {
         let socket = testbed.terminals.namespace.enter(|| UdpSocket::bind((TERMINAL.v4, 0)))?;
-        let (rate, most) = (self.fragmented, self.fragmented * (self.seconds + 2));
+        let rate = self.fragmented;
+        let most = self.fragmented * (self.seconds + 2);
         Ok(Task::spawn(None, move |stop| {
-            let (start, mut sent) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut sent = 0;
             while sent < most && !stop.load(std::sync::atomic::Ordering::Relaxed) {
                 if sent < start.elapsed().as_millis() as u64 * rate / 1000 {
                     socket.send_to(&[b'x'; 8000], (GATEWAY.v4, 514))?;
@@ -142,7 +144,8 @@ fn draw(rng: &mut Rng) -> Case {
     let mut sockets: Vec<_> = (0..4).map(socket).collect();
     sockets.truncate(rng.usize(1..=4));
     let mut port = || sockets[rng.usize(..sockets.len())].0;
-    let (urgent_port, bulk_port) = (port(), port());
+    let urgent_port = port();
+    let bulk_port = port();
     Case {
         buffer: if rng.bool() { SMALL_BUFFER } else { 2 << 20 },
         restart: (rng.u8(..3) == 0).then(|| (rng.u64(100..500), rng.u64(10..300))),

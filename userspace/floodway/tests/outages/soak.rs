@@ -61,7 +61,8 @@ fn inflict(rig: &Rig, faults: &[Fault], lasting: u64, rng: &mut Rng) -> Result<(
 fn round(rig: &Rig, rng: &mut Rng) -> Result<u64> {
     let mut faults = FAULTS;
     rng.shuffle(&mut faults);
-    let (faults, lasting) = (&faults[..rng.usize(2..=4)], rng.u64(..1500));
+    let faults = &faults[..rng.usize(2..=4)];
+    let lasting = rng.u64(..1500);
     println!("{faults:?} for {lasting} ms");
     let mut start = |to: Host, urgent: u8, bulk: u8| {
         let classes =
@@ -77,13 +78,16 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<u64> {
 
 #[test]
 fn the_service_reads_all_that_is_counted_as_delivered_through_random_faults() -> Result<()> {
-    let (seconds, mut rng) = (setting("FLOODWAY_SOAK_SECONDS", 15)?, Rng::with_seed(setting("FLOODWAY_SEED", 1)?));
+    let seconds = setting("FLOODWAY_SOAK_SECONDS", 15)?;
+    let mut rng = Rng::with_seed(setting("FLOODWAY_SEED", 1)?);
     let rig =
         Rig::start(Testbed::without_bridge()?, |spool| config("local = true", Some(spool), "[pool]\nring = 32768"))?;
     let _listener = rig.listen(514)?;
     rig.virtual_address("add")?;
     let read = || (0..4).map(|class| rig.service.received(class)).sum::<u64>();
-    let (start, mut rounds, mut sent) = (Instant::now(), 0, 0);
+    let start = Instant::now();
+    let mut rounds = 0;
+    let mut sent = 0;
     // Messages that arrived as their address went, were kept to be sent again, and were then deleted with the spool.
     let mut surplus = 0;
     while rounds < 6 || start.elapsed() < Duration::from_secs(seconds) {
@@ -98,7 +102,8 @@ fn the_service_reads_all_that_is_counted_as_delivered_through_random_faults() ->
         assert!(read() <= delivered + surplus + BATCH as u64);
         surplus = read() - delivered;
     }
-    let (account, arrived) = (rig.gateway.account()?, rig.service.report().all());
+    let account = rig.gateway.account()?;
+    let arrived = rig.service.report().all();
     println!(
         "{rounds} rounds: {sent} sent, {} read ({surplus} beyond the account), {} dropped ({} with the spool), {} twice, {} out of order",
         read(),

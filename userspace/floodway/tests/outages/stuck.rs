@@ -45,9 +45,12 @@ fn assert_link_recovers(testbed: &Testbed, service: &Service) -> Result<()> {
 
 #[test]
 fn a_log_that_nobody_reads_holds_up_neither_messages_nor_commands() -> Result<()> {
-    let (testbed, folder, service) = (Testbed::new()?, tempfile::tempdir()?, Service::default());
+    let testbed = Testbed::new()?;
+    let folder = tempfile::tempdir()?;
+    let service = Service::default();
     let _listener = service.listen(&testbed.backend.namespace, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
-    let (path, socket) = (folder.path().join("floodway.toml"), folder.path().join("socket"));
+    let path = folder.path().join("floodway.toml");
+    let socket = folder.path().join("socket");
     std::fs::write(&path, config(&bridged("50000/s"), None, &format!("[control]\nsocket = {socket:?}")))?;
     let (_unread, mut stderr) = std::io::pipe()?;
     let mut command = testbed.gateway.command(FLOODWAY);

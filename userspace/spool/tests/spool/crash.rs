@@ -21,12 +21,15 @@ fn batch(id: u64) -> Batch {
 fn engine(directory: &Path) {
     let (mut rig, found) = Rig::open(directory, MAX_SIZE, 1);
     let mut swept: BTreeSet<_> = rig::ids(&found, 0).into_iter().collect();
-    let (mut next_id, mut writing, mut returning) = (found.backlogs[0].next_id, 0, false);
+    let mut next_id = found.backlogs[0].next_id;
+    let mut writing = 0;
+    let mut returning = false;
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         while writing < 4 && swept.len() < 40 {
             rig.handle.submit(0, Request::Write(batch(next_id))).unwrap();
-            (next_id, writing) = (next_id + 1, writing + 1);
+            next_id = next_id + 1;
+            writing = writing + 1;
         }
         if swept.len() > next_id as usize % 20 && !std::mem::replace(&mut returning, true) {
             let mut buffer = Batch::default();
@@ -61,8 +64,10 @@ fn kills_lose_nothing_synced_and_repeat_at_most_one_batch() {
     if let Some(directory) = std::env::var_os(CHILD) {
         return engine(Path::new(&directory));
     }
-    let (mut rng, directory) = (fastrand::Rng::with_seed(1), tempfile::tempdir().unwrap());
-    let (mut owed, mut last_delivered) = (BTreeSet::new(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let directory = tempfile::tempdir().unwrap();
+    let mut owed = BTreeSet::new();
+    let mut last_delivered = 0;
     for kill in 0..200 {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--nocapture", "--exact", "crash::kills_lose_nothing_synced_and_repeat_at_most_one_batch"]);
@@ -81,7 +86,8 @@ fn kills_lose_nothing_synced_and_repeat_at_most_one_batch() {
                 Some(("synced", id)) => assert!(id > last_delivered && owed.insert(id), "id {id} was used twice"),
                 Some(("delivered", id)) => {
                     assert!(id > last_delivered || (may_repeat && id == last_delivered), "kill {kill}: {id} again");
-                    (last_delivered, may_repeat) = (id, false);
+                    last_delivered = id;
+                    may_repeat = false;
                     owed.remove(&id);
                 }
                 _ => panic!("the child said: {line}"),

@@ -69,7 +69,8 @@ fn a_stalled_disk_holds_up_neither_submitting_nor_reading_nor_closing() {
 
 #[test]
 fn synced_batches_outlast_a_power_cut_and_a_dead_disk_still_gets_answers() {
-    let (disk, mut rng) = (Disk::new(), fastrand::Rng::with_seed(2));
+    let disk = Disk::new();
+    let mut rng = fastrand::Rng::with_seed(2);
     let batch = |id| rig::batch(id, 20, 2000);
     let mut owed = 0..0;
     for _cut in 0..8 {

@@ -26,9 +26,10 @@ fn rounds() -> std::ops::Range<u64> {
 }
 
 fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>, donor: &[u8]) {
-    let (at, from) = (rng.usize(..=bytes.len()), rng.usize(..donor.len()));
-    let (end, piece) =
-        (bytes.len().min(at + rng.usize(1..300)), &donor[from..donor.len().min(from + rng.usize(..900))]);
+    let at = rng.usize(..=bytes.len());
+    let from = rng.usize(..donor.len());
+    let end = bytes.len().min(at + rng.usize(1..300));
+    let piece = &donor[from..donor.len().min(from + rng.usize(..900))];
     match rng.u8(..7) {
         0 => bytes.truncate(at),
         1 => bytes[at..end].fill(rng.choice([0, 0xff]).unwrap()),
@@ -44,9 +45,11 @@ fn untouched_batches_survive_and_the_rest_are_counted() {
     let sound = sound();
     let total: u64 = (1..=BATCHES).map(|id| u64::from(batch(id).summary.messages)).sum();
     for seed in rounds() {
-        let (mut rng, mut image) = (fastrand::Rng::with_seed(seed), sound.clone());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut image = sound.clone();
         for _ in 0..rng.u8(1..6) {
-            let (bytes, donor) = (rng.choice(image.values_mut()).unwrap(), rng.choice(sound.values()).unwrap());
+            let bytes = rng.choice(image.values_mut()).unwrap();
+            let donor = rng.choice(sound.values()).unwrap();
             mutate(&mut rng, bytes, donor);
         }
         let mut untouched = Vec::new();
@@ -77,7 +80,8 @@ fn untouched_batches_survive_and_the_rest_are_counted() {
 fn wild_fields_under_good_checksums_cause_no_panic() {
     let sound = sound();
     for seed in rounds() {
-        let (mut rng, mut image) = (fastrand::Rng::with_seed(seed), sound.clone());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut image = sound.clone();
         for (path, bytes) in &mut image {
             let len = if path.ends_with("cursor") { 44 } else { HEADER as usize - 4 };
             let checked = |&at: &usize| crc32c::crc32c(&bytes[at..at + len]).to_le_bytes() == bytes[at + len..][..4];

@@ -47,7 +47,8 @@ fn compare(directory: &Path, found: &Found, models: &mut [Model]) {
     assert_eq!(found.damage, []);
     let listings = floodway_spool::list(directory).unwrap();
     for (queue, (backlog, model)) in found.backlogs.iter().zip(models).enumerate() {
-        let (mut summaries, mut messages) = (Vec::new(), Vec::new());
+        let mut summaries = Vec::new();
+        let mut messages = Vec::new();
         for batch in model.held.keys().filter_map(|&id| model.batch(id)) {
             let taken = if batch.summary.id == model.cursor.0 { model.cursor.1 } else { 0 };
             summaries.push(Summary { taken, ..batch.summary });
@@ -61,7 +62,9 @@ fn compare(directory: &Path, found: &Found, models: &mut [Model]) {
         // A queue that never had a batch on disk has no cursor to remember.
         let cursor = if listing.is_some() { model.cursor } else { (0, 0) };
         assert!((backlog.next_id, 0) >= cursor.max((1, 0)), "a new batch would be skipped");
-        (model.next_id, model.cursor, model.late) = (backlog.next_id, cursor, Vec::new());
+        model.next_id = backlog.next_id;
+        model.cursor = cursor;
+        model.late = Vec::new();
     }
 }
 
@@ -93,10 +96,12 @@ fn burst(rig: &mut Rig, rng: &mut fastrand::Rng, queue: usize, model: &mut Model
 
 #[test]
 fn the_spool_holds_what_the_model_does() {
-    let (mut refusals, mut evictions) = (0, 0);
+    let mut refusals = 0;
+    let mut evictions = 0;
     for seed in 0..12 {
         println!("seed {seed}");
-        let (mut rng, directory) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let directory = tempfile::tempdir().unwrap();
         let max_size = MIN_SIZE << (seed % 3 * 2);
         let mut models: [Model; QUEUES] = Default::default();
         for _restart in 0..6 {

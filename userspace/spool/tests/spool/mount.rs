@@ -28,7 +28,8 @@ impl Disk {
         unshare(CloneFlags::CLONE_NEWNS).expect("a mount namespace needs root");
         run("mount", &["--make-rprivate", "/"], &[]);
         let home = tempfile::tempdir().unwrap();
-        let (image, root) = (home.path().join("image"), home.path().join("root"));
+        let image = home.path().join("image");
+        let root = home.path().join("root");
         File::create(&image).unwrap().set_len(16 << 20).unwrap();
         fs::create_dir(&root).unwrap();
         run("mkfs.ext4", &["-q", "-m0", "-b4096"], &[&image]);
@@ -62,7 +63,8 @@ impl Disk {
     pub fn cut_power(&self) {
         const NO_LOG_FLUSH: u32 = 2;
         nix::ioctl_read!(shutdown, b'X', 125, u32);
-        let (root, mut flags) = (File::open(&self.root).unwrap(), NO_LOG_FLUSH);
+        let root = File::open(&self.root).unwrap();
+        let mut flags = NO_LOG_FLUSH;
         // SAFETY: the descriptor is open, and the call reads one `u32`, which outlives it.
         unsafe { shutdown(root.as_raw_fd(), &mut flags) }.unwrap();
     }

@@ -122,7 +122,8 @@ fn no_permission_to_write_beside_a_backlog() {
 #[test]
 fn an_unreadable_folder_and_a_file_are_errors() {
     let home = home_of_nobody();
-    let (closed, file) = (home.path().join("closed"), home.path().join("file"));
+    let closed = home.path().join("closed");
+    let file = home.path().join("file");
     fs::create_dir_all(closed.join("inner")).unwrap();
     set_mode(&closed, 0o700);
     fs::write(&file, []).unwrap();

@@ -96,7 +96,8 @@ pub fn edit(path: &Path) -> fs::File {
 }
 
 pub fn flip(path: &Path, at: u64) {
-    let (file, mut byte) = (edit(path), [0]);
+    let file = edit(path);
+    let mut byte = [0];
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[!byte[0]], at).unwrap();
 }

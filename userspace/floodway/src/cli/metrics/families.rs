@@ -73,7 +73,8 @@ const INTERFACES: [Family<Interface>; 4] = [
 
 /// `spool` is its size and the limit to that, in bytes.
 pub fn page(stats: Stats, spool: Option<(u64, u64)>) -> Result<String> {
-    let (mut registry, mut page) = (Registry::with_prefix("floodway"), String::new());
+    let mut registry = Registry::with_prefix("floodway");
+    let mut page = String::new();
     registry.register_collector(Box::new(Snapshot { stats, spool }));
     prometheus_text::encode(&mut page, &registry).map_err(Error::cannot("write the metrics"))?;
     Ok(page)
@@ -122,7 +123,8 @@ impl Page<'_> {
         self.family("messages_dropped", Counter, "Messages that were dropped.", drops)?;
         let mut family = self.0.encode_descriptor("wait_seconds", "Time spent in the gateway.", None, Histogram)?;
         flows.iter().try_for_each(|(labels, Flow { wait, .. })| {
-            let (sum, count) = (wait.sum_us / 1e6, wait.buckets.values().sum());
+            let sum = wait.sum_us / 1e6;
+            let count = wait.buckets.values().sum();
             family.encode_family(labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets(wait), None)
         })
     }
@@ -139,9 +141,12 @@ fn buckets(wait: &Wait) -> Vec<(f64, u64)> {
 
 impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (Self { stats, spool }, mut page) = (self, Page(encoder));
+        let Self { stats, spool } = self;
+        let mut page = Page(encoder);
         let backends: Vec<_> = stats.backends.iter().map(|it| (with(&[], "backend", &it.name), it)).collect();
-        let (mut flows, mut ranks, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let mut flows = Vec::new();
+        let mut ranks = Vec::new();
+        let mut sources = Vec::new();
         for (labels, backend) in &backends {
             for (rank, priority) in backend.priorities.iter().enumerate() {
                 let labels = with(labels, "priority", &priority.name);

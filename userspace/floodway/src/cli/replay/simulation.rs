@@ -62,7 +62,8 @@ impl<'a> Simulation<'a> {
         let frame = self.core.frames.take().expect("the layout keeps frames for arrivals");
         self.batch.push(self.core.frames.memory.write(frame, bytes));
         self.core.receive(direction, &mut self.batch, self.now);
-        (self.arrived, self.last_event) = (self.arrived + 1, self.now);
+        self.arrived = self.arrived + 1;
+        self.last_event = self.now;
         Ok(())
     }
 
@@ -93,7 +94,8 @@ impl<'a> Simulation<'a> {
 
     /// When there is next something to do, if any message waits.
     fn next_event(&mut self) -> Option<u64> {
-        let (mut due, mut swept) = (None::<u64>, false);
+        let mut due = None::<u64>;
+        let mut swept = false;
         self.core.each_engine(|engine, _| {
             due = Direction::BOTH.into_iter().filter_map(|direction| engine.due(direction)).chain(due).min();
             swept |= engine.swept_priorities() != 0;

@@ -71,7 +71,9 @@ impl Open {
     }
 
     fn pass_on_evictions(&mut self, engine: &mut Engine) -> bool {
-        let (addresses, backend, mut any) = (&self.addresses, engine.backend(), false);
+        let addresses = &self.addresses;
+        let backend = engine.backend();
+        let mut any = false;
         for (queue, report) in self.evictions.extract_if(.., |(queue, _)| addresses[*queue].0 == backend) {
             engine.report(addresses[queue].1, report);
             any = true;
@@ -82,8 +84,8 @@ impl Open {
 
 /// Ctrl-C would otherwise leave gigabytes behind. Call it before other threads start, so that they block signals too.
 fn remove_on_interrupt(folder: &TempDir) -> Result<()> {
-    let (signals, path) =
-        (SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]), folder.path().to_owned());
+    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    let path = folder.path().to_owned();
     signals.thread_block().map_err(Error::cannot("block signals"))?;
     std::thread::spawn(move || {
         if let Ok(signal) = signals.wait() {

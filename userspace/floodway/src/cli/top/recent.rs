@@ -57,12 +57,14 @@ impl Recent {
 pub fn quantile(before: &Wait, now: &Wait, quantile: f64) -> Option<f64> {
     let count = |wait: &Wait, bound| wait.buckets.get(&bound).copied().unwrap_or(0);
     let added = |bound| count(now, bound).saturating_sub(count(before, bound)) as f64;
-    let (mut left, mut lower) = (quantile * Wait::bounds().map(added).sum::<f64>(), 0);
+    let mut left = quantile * Wait::bounds().map(added).sum::<f64>();
+    let mut lower = 0;
     for upper in Wait::bounds() {
         if added(upper) > 0.0 && left <= added(upper) {
             return Some((lower as f64 + (upper - lower) as f64 * left / added(upper)) / 1e6);
         }
-        (left, lower) = (left - added(upper), upper);
+        left = left - added(upper);
+        lower = upper;
     }
     None
 }

@@ -114,8 +114,10 @@ impl View {
     }
 
     fn backlog(&self, recent: &Recent) -> Line<'static> {
-        let (stats, backend) = (recent.now(), self.of(recent.now()));
-        let (queued, swept) = (self.sum(stats, |flow| flow.queued), self.sum(stats, |flow| flow.swept));
+        let stats = recent.now();
+        let backend = self.of(recent.now());
+        let queued = self.sum(stats, |flow| flow.queued);
+        let swept = self.sum(stats, |flow| flow.swept);
         let mut parts = vec![format!("{} in memory", count(queued)), format!("{} on disk", count(swept))];
         if !self.transmit && queued + swept > 0.0 {
             parts.extend(backend.swept_age().map(|age| format!("the oldest {} old", time(age))));
@@ -126,7 +128,8 @@ impl View {
 
     fn flows(&self, recent: &Recent, shown: std::ops::Range<usize>, area: Rect) -> Table<'static> {
         let rows = shown.map(|at| {
-            let (before, now) = (self.flow(recent.before(), at), self.flow(recent.now(), at));
+            let before = self.flow(recent.before(), at);
+            let now = self.flow(recent.now(), at);
             let rate = |term: fn(&Flow) -> u64| recent.rate(|stats| term(self.flow(stats, at)) as f64);
             let wait = |at| quantile(&before.wait, &now.wait, at).map_or("-".into(), time);
             // Inhibit comes and goes many times a second in an overload; a snapshot may fall between.
@@ -161,7 +164,8 @@ impl View {
         let figures = format!("{} of {}", count((*idle).into()), count((*frames).into()));
         let rows = shown.map(|at| {
             let &Flow { inhibit_start, inhibit_release, inhibited, .. } = self.flow(stats, at);
-            let (start, release) = (cell(inhibit_start), cell(inhibit_release));
+            let start = cell(inhibit_start);
+            let release = cell(inhibit_release);
             let span = (release - start).checked_sub(1).map_or("│".into(), |gap| format!("├{}┤", "─".repeat(gap)));
             let figures = format!("stops {}, resumes {}", count(inhibit_start.into()), count(inhibit_release.into()));
             row(3, [priorities[at].name.clone(), " ".repeat(start) + &span, figures])

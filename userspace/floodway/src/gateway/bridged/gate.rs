@@ -81,7 +81,8 @@ impl BridgeGate {
     /// Starts a round of the worker's loop, and gives the gate if it must be asked.
     #[inline]
     pub(in crate::gateway) fn begin(&mut self, engine: &mut Engine, now: u64) -> Option<&mut dyn Gate> {
-        (self.now, self.next_look) = (now, None);
+        self.now = now;
+        self.next_look = None;
         if engine.require_gate_before(now - OLD) || engine.swept_priorities() != 0 {
             self.old_until = now + TRUST;
         }
@@ -94,7 +95,8 @@ impl BridgeGate {
 
     pub(in crate::gateway) fn note_mac(&mut self, address: IpAddr, mac: Option<Mac>, now: u64) {
         if let Some(neighbour) = self.neighbours.get_mut(&address) {
-            (neighbour.mac, neighbour.answered) = (mac, now);
+            neighbour.mac = mac;
+            neighbour.answered = now;
             if std::mem::take(&mut neighbour.is_waited_for) && now > neighbour.asked + SLOW_ANSWER {
                 self.wait_debt = self.wait_debt.max(now) + WAIT_COST;
             }
@@ -175,7 +177,8 @@ impl Gate for BridgeGate {
             self.old_until = now + TRUST;
         }
         let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
-        let (Envelope { from, to, .. }, ip) = (packet.envelope(), packet.ip());
+        let Envelope { from, to, .. } = packet.envelope();
+        let ip = packet.ip();
         let diversion = self.lanes.keep_order(to, candidate.origin);
         if diversion.is_none() && is_old && !self.readdress(candidate.frame, to.ip(), ip) {
             return Verdict::Wait;
@@ -185,7 +188,9 @@ impl Gate for BridgeGate {
                 // One that may have the wrong MAC address would get no ICMP.
                 let is_addressed = diversion.is_none() || !is_old;
                 if is_addressed && outage.should_probe(&candidate, from.ip(), diversion.is_some(), now) {
-                    let (worker, backend, frame) = (self.worker, self.backend, SmallVec::from_slice(candidate.frame));
+                    let worker = self.worker;
+                    let backend = self.backend;
+                    let frame = SmallVec::from_slice(candidate.frame);
                     self.requests.push_probe(Probe { worker, backend, terminal: from.ip(), to, what: *what, frame });
                 }
                 self.next_look = Some(now + RETRY);

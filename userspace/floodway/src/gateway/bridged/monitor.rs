@@ -140,7 +140,8 @@ impl Monitor {
     }
 
     fn follow_bridge(&mut self) -> std::io::Result<()> {
-        (self.read, self.has_changed) = (Instant::now(), false);
+        self.read = Instant::now();
+        self.has_changed = false;
         let outcome = self.fdb.follow(&self.links, &mut self.ports);
         self.may_read = Instant::now() + (self.read.elapsed() * DUTY).saturating_sub(ANSWER).max(PAUSE);
         for (port, socket) in self.ports.iter().zip(&mut self.sockets).skip(1) {

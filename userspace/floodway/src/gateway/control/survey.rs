@@ -100,7 +100,9 @@ impl Control {
         let State { config, plan, strangers, backends, .. } = &*state;
 
         let mut pool = stats::Pool { frames: plan.layout.frames(&config.settings), ..Default::default() };
-        let (mut snapshots, mut workers, mut kernel_dropped) = (Vec::<Snapshot>::new(), Vec::new(), 0);
+        let mut snapshots = Vec::<Snapshot>::new();
+        let mut workers = Vec::new();
+        let mut kernel_dropped = 0;
         for (Part { engines, tally, idle: (cached, shared), stats, .. }, cpu) in &mut parts {
             pool.idle += *cached + if workers.is_empty() { *shared } else { 0 };
             pool.in_rings += tally.lent;

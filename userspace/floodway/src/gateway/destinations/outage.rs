@@ -69,7 +69,8 @@ impl Outage {
     /// A terminal's message has not arrived. Says whether there is an outage now.
     pub(in crate::gateway) fn note_refusal(&mut self, terminal: IpAddr, timing: Timing, now: u64) -> bool {
         if now < self.suspect_until {
-            (self.suspect_until, self.ignore_until) = (0, now + IGNORE);
+            self.suspect_until = 0;
+            self.ignore_until = now + IGNORE;
         }
         if now < self.ignore_until {
             return false;
@@ -79,7 +80,10 @@ impl Outage {
         }
         let bit = hash(terminal) as usize % TERMINAL_BITS;
         self.refused[bit / 64] |= 1 << (bit % 64);
-        (self.last_held, self.last_refusal, self.timing, self.probe) = (Some(now), now, timing, None);
+        self.last_held = Some(now);
+        self.last_refusal = now;
+        self.timing = timing;
+        self.probe = None;
         true
     }
 
@@ -123,7 +127,8 @@ impl Outage {
         if self.is_on(now) && !self.was_refused(probe.terminal) {
             self.suspect_until = now + SOON;
         }
-        (self.last_held, self.arrived) = (None, Some(probe.message));
+        self.last_held = None;
+        self.arrived = Some(probe.message);
     }
 
     /// Whether this is the message whose copy has arrived. That is said once.

@@ -114,13 +114,15 @@ impl LocalGate {
 
     /// Starts a round of the worker's loop.
     pub(super) fn begin(&mut self, now: u64) {
-        (self.now, self.next_look) = (now, None);
+        self.now = now;
+        self.next_look = None;
         self.leaving.clear();
         while let Some((to, translation)) = self.host.answers.pop() {
             let Some(destination) = self.destinations.get_mut(&to) else { continue };
             destination.asked = None;
             if std::mem::replace(&mut destination.translation, translation) != translation {
-                (destination.next_look, destination.vanished) = (0, 0);
+                destination.next_look = 0;
+                destination.vanished = 0;
                 // The message that showed the way has arrived, unless it met a closed port.
                 let is_closed = |real: SocketAddr| {
                     self.sockets.route(real.ip()) == Route::Local && self.sockets.ask((real, real)).is_none()
@@ -159,7 +161,8 @@ impl LocalGate {
         let Some(destination) = self.destinations.get_mut(&to) else { return };
         let may_translate = destination.translation.is_some() || self.host.has_nat.load(Relaxed);
         if may_translate && self.now >= destination.next_question && self.host.ask_nat(from, to) {
-            (destination.asked, destination.next_question) = (Some(self.now), self.now + NAT_RECHECK);
+            destination.asked = Some(self.now);
+            destination.next_question = self.now + NAT_RECHECK;
         }
     }
 
@@ -167,7 +170,8 @@ impl LocalGate {
     pub(super) fn is_local(&mut self, to: SocketAddr) -> bool {
         let route = self.sockets.route(self.real(to).ip());
         if let Some(destination) = self.destinations.get_mut(&to) {
-            (destination.route, destination.next_look) = (Some(route), self.now + ROUTE_TRUST);
+            destination.route = Some(route);
+            destination.next_look = self.now + ROUTE_TRUST;
             destination.was_local |= route == Route::Local;
         }
         route == Route::Local
@@ -210,7 +214,8 @@ impl LocalGate {
 
     /// NAT may take messages elsewhere, which only shows once one has been written.
     fn try_nat(&mut self, candidate: &mut Candidate<'_>, from: SocketAddr, to: SocketAddr, obstacle: Obstacle) {
-        let (now, has_nat) = (self.now, self.host.has_nat.load(Relaxed));
+        let now = self.now;
+        let has_nat = self.host.has_nat.load(Relaxed);
         let destination = self.destination(to);
         if !has_nat && destination.translation.take().is_some() {
             destination.next_look = 0;
@@ -233,7 +238,9 @@ impl LocalGate {
 
     /// Writes a copy of a message that is held for an outage, if one is due.
     fn probe(&mut self, candidate: &mut Candidate<'_>, from: SocketAddr, to: SocketAddr, has_earlier: bool) {
-        let (now, flow, is_free) = (self.now, (from, self.real(to)), self.probe.is_none());
+        let now = self.now;
+        let flow = (from, self.real(to));
+        let is_free = self.probe.is_none();
         let outage = &mut self.destination(to).outage;
         if is_free && outage.is_on(now) && outage.should_probe(candidate, from.ip(), has_earlier, now) {
             self.probe = Some((to, flow, self.sockets.ask(flow).map_or(0, |level| level.unread)));
@@ -284,7 +291,8 @@ impl LocalGate {
     /// For a message whose destination has a listener.
     fn check_socket(&mut self, mut candidate: Candidate<'_>, mut leaving: Leaving, flow: Flow) -> Verdict {
         let Leaving { from, to, .. } = leaving;
-        let (now, origin) = (self.now, candidate.origin);
+        let now = self.now;
+        let origin = candidate.origin;
         let Some(socket) = self.sockets.find(flow, now) else {
             self.try_nat(&mut candidate, from, to, Obstacle::NoListener);
             return self.hold(from, to, Obstacle::NoListener, origin);
@@ -393,7 +401,8 @@ impl Gate for LocalGate {
     fn check(&mut self, mut candidate: Candidate<'_>) -> Verdict {
         let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
         let floodway_engine::Envelope { from, to, .. } = packet.envelope();
-        let (now, origin) = (self.now, candidate.origin);
+        let now = self.now;
+        let origin = candidate.origin;
         let as_if = match (self.former_lane(to), origin) {
             (Some(lane), Origin::Lane(MAIN_LANE)) => return Verdict::Divert { lane, whole_destination: false },
             (Some(lane), Origin::Lane(from)) if from == lane => Origin::Lane(MAIN_LANE),

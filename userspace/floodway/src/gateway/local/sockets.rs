@@ -123,7 +123,8 @@ impl Sockets {
     /// Reads a socket's level again. Gives the one before and the new one, or nothing if the socket has closed.
     pub(super) fn look(&mut self, cookie: u64, now: u64) -> Option<(Level, Level)> {
         let at = self.position(cookie).ok()?;
-        let (flow, before) = (self.all[at].flow, self.all[at].window.level());
+        let flow = self.all[at].flow;
+        let before = self.all[at].window.level();
         let level = self.ask(flow);
         match level.filter(|level| level.cookie == cookie) {
             Some(level) => self.all[at].update(flow, level, now),

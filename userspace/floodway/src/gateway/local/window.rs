@@ -93,7 +93,8 @@ impl Window {
     /// Takes room for a message, if there is any. The most urgent ones need not wait for unranked traffic.
     pub(super) fn admit(&mut self, len: usize, is_most_urgent: bool, now: u64) -> bool {
         let Level { unread, buffer, .. } = self.level;
-        let (charge, free) = (charge(len), buffer.saturating_sub(unread));
+        let charge = charge(len);
+        let free = buffer.saturating_sub(unread);
         // The charge is an estimate, and others may write too, so only the first message may take the last of the room.
         let fits = if self.sent == 0 { unread == 0 || charge <= free } else { self.sent + charge <= free / 4 * 3 };
         let top_ups = TOP_UPS.iter().filter(|&&wait| self.full_for(now) >= wait).count() as u64;
@@ -162,7 +163,8 @@ mod tests {
     /// `reads` and `unranked` give the messages of each step.
     fn flood(size: u64, reads: impl Fn(u64) -> u64, unranked: impl Fn(u64) -> u64) -> Outcome {
         let mut socket = Socket { size, ..Socket::default() };
-        let (mut window, mut outcome) = (Window::new(socket.level()), Outcome::default());
+        let mut window = Window::new(socket.level());
+        let mut outcome = Outcome::default();
         for step in 0..STEPS {
             if step == STEPS / 2 {
                 outcome = Outcome::default();
