@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::load::stand::{Place, Stand};
+use crate::load;
+use crate::load::runner::LoadRunner;
+use crate::load::target::TargetOptions;
+use crate::options::{MachineOptions, parse_duration};
 use crate::peers::Peer;
-use crate::report::Output;
-use crate::traffic::{Kind, Traffic};
-use crate::{Machine, length, load};
+use crate::report::ReportOptions;
+use crate::traffic::{MessageKind, TrafficOptions};
 
 /// The floods, as multiples of the backend's rate.
 const STEPS: [f64; 4] = [0.5, 2.0, 5.0, 10.0];
@@ -24,32 +26,33 @@ pub struct Options {
     #[arg(long, default_value = "20000", value_parser = clap::value_parser!(u32).range(100..=100_000))]
     backend_rate: u32,
     /// The length of each flood
-    #[arg(long, default_value = "2s", value_parser = length)]
+    #[arg(long, default_value = "2s", value_parser = parse_duration)]
     duration: Duration,
     #[command(flatten)]
-    output: Output,
+    output: ReportOptions,
 }
 
 pub fn run(&Options { backend_rate, duration, ref output }: &Options) -> Result<()> {
     // Just below the backend's rate, so that its socket's queue, where nothing overtakes, stays empty.
     let pace = u64::from(backend_rate) * 95 / 100;
-    let place = Place {
+    let target = TargetOptions {
         through: vec![Peer::Bridge, Peer::Floodway],
         pace: NonZeroU64::new(pace),
         backend_rate: NonZeroU64::new(backend_rate.into()),
-        ..Place::default()
+        ..TargetOptions::default()
     };
-    let traffic = Traffic::of(MIX.map(|(name, key, weight)| Kind::new(name, weight, key)));
-    let mut stand = Stand::new(&place, &traffic, &Machine::default(), duration)?;
-    stand.charts = output.prepare()?;
+    let traffic = TrafficOptions::of(MIX.map(|(name, key, weight)| MessageKind::new(name, weight, key)));
+    let mut runner = LoadRunner::new(&target, &traffic, &MachineOptions::default(), duration)?;
+    runner.charts = output.prepare()?;
 
     println!("A backend reads {backend_rate} messages a second. Terminals send it up to ten times that.");
-    let ways = ["without floodway, across a plain bridge".into(), format!("with floodway, paced at {pace} a second")];
+    let descriptions =
+        ["without floodway, across a plain bridge".into(), format!("with floodway, paced at {pace} a second")];
     let mut all = Vec::new();
-    for (route, way) in stand.routes.iter().zip(ways) {
+    for (path, description) in runner.paths.iter().zip(descriptions) {
         println!();
-        let series = load::sweep(&stand, route, backend_rate.into(), &STEPS)?;
-        println!("\nThe last flood {way}:\n");
+        let series = load::sweep(&runner, path, backend_rate.into(), &STEPS)?;
+        println!("\nThe last flood {description}:\n");
         series.print_featured();
         all.insert(0, series);
     }

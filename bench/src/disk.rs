@@ -12,13 +12,13 @@ const DEFAULT: &str = "/var/tmp";
 static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Default, clap::Args)]
-pub struct Disk {
+pub struct DiskOptions {
     /// Where to make spools, each in a new folder that is removed afterwards [default: /var/tmp]
     #[arg(long, value_name = "DIRECTORY")]
     pub spool_directory: Option<PathBuf>,
 }
 
-impl Disk {
+impl DiskOptions {
     pub fn folder(&self) -> Result<TempDir> {
         let parent = self.spool_directory.as_deref().unwrap_or(Path::new(DEFAULT));
         let folder = TempDir::with_prefix_in("floodway-bench-", parent)

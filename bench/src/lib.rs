@@ -1,6 +1,7 @@
 //! Load tests for floodway, and comparisons with its peers.
 
 pub mod compare;
+pub mod cpus;
 pub mod demo;
 pub mod disk;
 pub mod engine;
@@ -10,8 +11,7 @@ mod messages;
 mod options;
 pub mod peers;
 mod report;
+mod results;
 mod spool;
 pub mod time;
 mod traffic;
-
-use options::{Machine, amount, length};

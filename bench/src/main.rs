@@ -1,3 +1,5 @@
+//! The `floodway-bench` command: its subcommands, and what runs each.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -11,11 +13,11 @@ enum Command {
     /// Flood a slow backend in private network namespaces, first without floodway and then with it
     Demo(demo::Options),
     /// Send one load, and report loss and latency by priority
-    Load(load::Single),
+    Load(load::LoadOptions),
     /// Find the highest rate without loss, in the style of RFC 2544
-    Search(load::Search),
+    Search(load::SearchOptions),
     /// Offer growing multiples of what the gateway can deliver
-    Overload(load::Overload),
+    Overload(load::OverloadOptions),
     /// Count the frames of the kernel's pktgen, and their loss and latency
     Sink(load::pktgen::Options),
     /// Measure the engine in memory, from parsing to completion

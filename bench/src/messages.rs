@@ -19,13 +19,13 @@ pub fn mix(preset: &str) -> Vec<(Vec<u8>, &'static str)> {
 }
 
 /// How many, the payload and its priority.
-type Kinds = Vec<(usize, Vec<u8>, &'static str)>;
+type WeightedMessages = Vec<(usize, Vec<u8>, &'static str)>;
 
 fn be16(number: usize) -> [u8; 2] {
     u16::try_from(number).expect("it fits in a datagram").to_be_bytes()
 }
 
-fn syslog() -> Kinds {
+fn syslog() -> WeightedMessages {
     const TEXTS: [&str; 4] = [
         "Mar  1 12:00:07 core2 kernel: eth3: link is up at 10 Gbit/s, full duplex",
         "Mar  1 12:00:07 web14 sshd[20817]: Accepted publickey for deploy from 198.51.100.23 port 50122 ssh2",
@@ -45,7 +45,7 @@ fn syslog() -> Kinds {
     kinds
 }
 
-fn sip() -> Kinds {
+fn sip() -> WeightedMessages {
     const DESK: &str = "sip:desk@example.com";
     const SDP: &str = "v=0\r\no=phone41 8001 8001 IN IP4 192.0.2.41\r\ns=call\r\nc=IN IP4 192.0.2.41\r\nt=0 0\r\n\
         m=audio 30000 RTP/AVP 9 8 0 101\r\na=rtpmap:9 G722/8000\r\na=rtpmap:8 PCMA/8000\r\na=rtpmap:0 PCMU/8000\r\n\
@@ -85,7 +85,7 @@ fn sip() -> Kinds {
     ]
 }
 
-fn radius() -> Kinds {
+fn radius() -> WeightedMessages {
     let attribute = |kind: u8, value: &[u8]| [&[kind, value.len() as u8 + 2], value].concat();
     let message = |code: u8, attributes: &[Vec<u8>]| {
         let attributes = attributes.concat();
@@ -120,7 +120,7 @@ fn radius() -> Kinds {
     ]
 }
 
-fn dns() -> Kinds {
+fn dns() -> WeightedMessages {
     const EDNS: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];
     // Both name the question's name. The second, of class ANY, deletes its addresses.
     const ADDRESS: [u8; 16] = [0xc0, 12, 0, 1, 0, 1, 0, 0, 1, 44, 0, 4, 192, 0, 2, 80];
@@ -149,7 +149,7 @@ fn mobile(flags: u8, kind: u8, session: &[u8], priority: u8, elements: &[u8]) ->
         .concat()
 }
 
-fn gtpv2c() -> Kinds {
+fn gtpv2c() -> WeightedMessages {
     let element = |kind: u8, value: &[u8]| [&[kind][..], &be16(value.len()), &[0], value].concat();
     let bearer_id = element(73, &[5]);
     let tunnel = element(87, &[0x8a, 0, 0, 4, 0x9c, 192, 0, 2, 41]);
@@ -184,7 +184,7 @@ fn gtpv2c() -> Kinds {
     ]
 }
 
-fn pfcp() -> Kinds {
+fn pfcp() -> WeightedMessages {
     let element = |kind: usize, value: &[u8]| [&be16(kind)[..], &be16(value.len()), value].concat();
     let group = |kind: usize, members: &[Vec<u8>]| element(kind, &members.concat());
     let node = element(60, &[0, 192, 0, 2, 41]);
@@ -214,7 +214,7 @@ fn pfcp() -> Kinds {
     ]
 }
 
-fn coap() -> Kinds {
+fn coap() -> WeightedMessages {
     const READINGS: &[u8] =
         b"\xff[{\"bn\":\"urn:dev:mac:02000000049c:\",\"n\":\"temperature\",\"u\":\"Cel\",\"v\":21.5},\
         {\"n\":\"battery\",\"u\":\"%EL\",\"v\":87}]";

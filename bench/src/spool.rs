@@ -7,11 +7,11 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use floodway_engine::batch::{BATCH_BYTES, Batch, Record, Report, Request};
-use floodway_spool::{Found, Queue, Spool};
+use floodway_engine::batch::{BATCH_BYTES, Batch, Record, SpoolReport, SpoolRequest};
+use floodway_spool::{Queue, RecoveredSpool, Spool};
 use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
 
-use crate::disk::Disk;
+use crate::disk::DiskOptions;
 use crate::figures::timed;
 use crate::traffic::{HEADERS_SIZE, LOG_SIZE};
 
@@ -19,13 +19,13 @@ const RECORD: usize = HEADERS_SIZE + LOG_SIZE;
 const BUFFERS: u64 = 64;
 const READS_AHEAD: u64 = 2;
 
-struct Run {
+struct SpoolDriver {
     spool: Spool,
-    reports: Receiver<Report>,
+    reports: Receiver<SpoolReport>,
 }
 
-impl Run {
-    fn open(directory: &Path, batches: u64) -> Result<(Self, Found)> {
+impl SpoolDriver {
+    fn open(directory: &Path, batches: u64) -> Result<(Self, RecoveredSpool)> {
         let queues = [Queue { backend: "speed".into(), priority: "bulk".into(), rank: 0 }];
         let (sender, reports) = channel();
         let max_size = batches * (BATCH_BYTES as u64 + 1024);
@@ -38,7 +38,7 @@ impl Run {
         Ok(())
     }
 
-    fn submit(&self, request: Request) -> Result<()> {
+    fn submit(&self, request: SpoolRequest) -> Result<()> {
         self.spool.handle().submit(0, request).map_err(|_| anyhow!("the spool's inbox is full"))
     }
 
@@ -48,7 +48,7 @@ impl Run {
         let mut messages = 0;
         fastrand::fill(&mut bytes);
         let synced = || match self.reports.recv()? {
-            Report::Synced(batch) => Ok(batch),
+            SpoolReport::Synced(batch) => Ok(batch),
             _ => bail!("a batch was refused; is the disk full?"),
         };
         for id in 1..=batches {
@@ -58,7 +58,7 @@ impl Run {
                 batch.push(Record { arrived: messages, bytes: &bytes });
                 messages += 1;
             }
-            self.submit(Request::Write(batch))?;
+            self.submit(SpoolRequest::Write(batch))?;
         }
         (0..BUFFERS.min(batches)).try_for_each(|_| synced().map(drop))?;
         Ok(messages)
@@ -68,7 +68,7 @@ impl Run {
     fn read(&self, batches: u64) -> Result<u64> {
         let read = |id, mut batch: Batch| {
             batch.reset(id);
-            if id <= batches { self.submit(Request::Read(batch)) } else { Ok(()) }
+            if id <= batches { self.submit(SpoolRequest::Read(batch)) } else { Ok(()) }
         };
         (1..=READS_AHEAD).try_for_each(|id| read(id, Batch::with_room()))?;
         let mut ready = std::collections::VecDeque::new();
@@ -77,8 +77,8 @@ impl Run {
         let mut messages = 0;
         while advancing || next <= batches {
             match self.reports.recv()? {
-                Report::Read(batch) => ready.push_back(batch),
-                Report::Advanced { .. } => advancing = false,
+                SpoolReport::Read(batch) => ready.push_back(batch),
+                SpoolReport::Advanced { .. } => advancing = false,
                 _ => bail!("a batch was unreadable"),
             }
             if let Some(batch) = ready.pop_front_if(|_| !advancing) {
@@ -86,9 +86,9 @@ impl Run {
                     ensure!(record.arrived == messages, "message {messages} is out of order");
                     messages += 1;
                 }
-                self.submit(Request::Advance { id: next + 1, taken: 0 })?;
+                self.submit(SpoolRequest::Advance { id: next + 1, taken: 0 })?;
                 read(next + READS_AHEAD, batch)?;
-                next = next + 1;
+                next += 1;
                 advancing = true;
             }
         }
@@ -97,9 +97,9 @@ impl Run {
 }
 
 /// Drops the files under a path from the page cache.
-fn chill(path: &Path) -> Result<()> {
+fn drop_from_cache(path: &Path) -> Result<()> {
     if path.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| chill(&entry?.path()));
+        return fs::read_dir(path)?.try_for_each(|entry| drop_from_cache(&entry?.path()));
     }
     Ok(posix_fadvise(File::open(path)?, 0, 0, POSIX_FADV_DONTNEED)?)
 }
@@ -114,48 +114,54 @@ fn disk_speed(path: &Path, mib: u64) -> Result<[f64; 2]> {
     };
     // In a virtual machine, the first use of the page cache's memory can cost more than the disk.
     let write = write()?.1.min(write()?.1);
-    chill(path)?;
+    drop_from_cache(path)?;
     let mut file = File::open(path)?;
     let ((), read) = timed(|| Ok((0..mib).try_for_each(|_| file.read_exact(&mut block))?))?;
     fs::remove_file(path)?;
     Ok([write, read].map(|seconds| (mib << 20) as f64 / seconds))
 }
 
-/// One round. Pairs are for writing and for reading.
-pub struct Speed {
+/// In one direction, writing or reading.
+pub struct Throughput {
+    pub messages_per_second: f64,
+    pub bytes_per_second: f64,
+    /// That of a plain file.
+    pub disk_bytes_per_second: f64,
+}
+
+/// One round.
+pub struct SpoolSpeed {
     pub messages: u64,
-    pub messages_per_second: [f64; 2],
-    pub bytes_per_second: [f64; 2],
-    pub disk_bytes_per_second: [f64; 2],
+    pub writing: Throughput,
+    pub reading: Throughput,
 }
 
 /// Writes `mib` MiB and reads them back from a cold cache, as a plain file and then as a spool.
-pub fn speed(disk: &Disk, mib: u64) -> Result<Speed> {
+pub fn speed(disk: &DiskOptions, mib: u64) -> Result<SpoolSpeed> {
     let folder = disk.folder()?;
-    let disk_bytes_per_second = disk_speed(&folder.path().join("plain"), mib)?;
+    let [disk_write, disk_read] = disk_speed(&folder.path().join("plain"), mib)?;
     let directory = folder.path().join("spool");
     let batches = batches_in(mib);
     let (messages, write) = fill(&directory, batches)?;
-    let (run, _) = open_cold(&directory, batches)?;
-    let (returned, read) = timed(|| run.read(batches))?;
+    let (driver, _) = open_cold(&directory, batches)?;
+    let (returned, read) = timed(|| driver.read(batches))?;
     ensure!(returned == messages, "{returned} of {messages} messages came back");
-    run.close()?;
-    let per_second = |amount: u64| [write, read].map(|seconds| amount as f64 / seconds);
-    Ok(Speed {
-        messages,
-        messages_per_second: per_second(messages),
-        bytes_per_second: per_second(mib << 20),
+    driver.close()?;
+    let throughput = |seconds: f64, disk_bytes_per_second| Throughput {
+        messages_per_second: messages as f64 / seconds,
+        bytes_per_second: (mib << 20) as f64 / seconds,
         disk_bytes_per_second,
-    })
+    };
+    Ok(SpoolSpeed { messages, writing: throughput(write, disk_write), reading: throughput(read, disk_read) })
 }
 
 /// The seconds that each of `runs` openings of one spool of `mib` MiB takes, from a cold cache.
-pub fn start_up(disk: &Disk, mib: u64, runs: usize) -> Result<Vec<f64>> {
+pub fn start_up(disk: &DiskOptions, mib: u64, runs: usize) -> Result<Vec<f64>> {
     let folder = disk.folder()?;
     let directory = folder.path().join("spool");
     let batches = batches_in(mib);
     fill(&directory, batches)?;
-    let open = |_| open_cold(&directory, batches).and_then(|(run, seconds)| run.close().map(|()| seconds));
+    let open = |_| open_cold(&directory, batches).and_then(|(driver, seconds)| driver.close().map(|()| seconds));
     (0..runs).map(open).collect()
 }
 
@@ -165,14 +171,14 @@ fn batches_in(mib: u64) -> u64 {
 
 /// Returns the messages, and the seconds until all were synced.
 fn fill(directory: &Path, batches: u64) -> Result<(u64, f64)> {
-    let (run, _) = Run::open(directory, batches)?;
-    let written = timed(|| run.write(batches))?;
-    run.close().map(|()| written)
+    let (driver, _) = SpoolDriver::open(directory, batches)?;
+    let written = timed(|| driver.write(batches))?;
+    driver.close().map(|()| written)
 }
 
-fn open_cold(directory: &Path, batches: u64) -> Result<(Run, f64)> {
-    chill(directory)?;
-    let ((run, found), seconds) = timed(|| Run::open(directory, batches))?;
+fn open_cold(directory: &Path, batches: u64) -> Result<(SpoolDriver, f64)> {
+    drop_from_cache(directory)?;
+    let ((driver, found), seconds) = timed(|| SpoolDriver::open(directory, batches))?;
     ensure!(found.backlogs[0].batches.len() as u64 == batches, "batches are missing from the spool");
-    Ok((run, seconds))
+    Ok((driver, seconds))
 }

@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use floodway_engine::rules::MAX_RULES;
-use floodway_testbed::{Class, Gateway, Load, Sink, TO_BACKEND, Testbed};
+use floodway_testbed::{GatewayProcess, Load, Sink, TO_BACKEND, Testbed, TrafficClass};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-use crate::Machine;
+use crate::cpus::Cpus;
 use crate::figures::{Figure, print_figures, timed};
-use crate::peers::floodway::{Floodway, Rules};
-use crate::peers::{Cpus, Setting};
+use crate::options::MachineOptions;
+use crate::peers::ForwarderConfig;
+use crate::peers::floodway::{Floodway, RuleSource};
 use crate::traffic::{ONE_KEY, SWEEPING, URGENT, logs};
 
 // In messages a second: the backend's pace, the messages whose latency is measured, and a flood.
@@ -30,7 +31,7 @@ const SMALL_POOL: u32 = 2048;
 pub struct Options {
     /// What to measure
     #[arg(long, value_delimiter = ',', default_value = "commands,idle,backlog,neighbour,memory,watching")]
-    only: Vec<Subject>,
+    only: Vec<Measurement>,
     /// How long a run watches latency, CPU use or a returning backlog
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -41,11 +42,11 @@ pub struct Options {
     #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pools: u32,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineOptions,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Subject {
+enum Measurement {
     /// Rule edits and `stats` among 8,192 rules, from the command's start to its end
     Commands,
     /// The CPU use of a gateway without traffic
@@ -60,8 +61,19 @@ enum Subject {
     Watching,
 }
 
-/// A name, a unit and a value.
-type Sample = (String, &'static str, f64);
+/// One value of a figure.
+#[derive(Clone)]
+struct Sample {
+    name: String,
+    unit: &'static str,
+    value: f64,
+}
+
+impl Sample {
+    fn new(name: impl Into<String>, unit: &'static str, value: f64) -> Self {
+        Self { name: name.into(), unit, value }
+    }
+}
 
 pub fn run(options: &Options) -> Result<()> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(60);
@@ -70,35 +82,35 @@ pub fn run(options: &Options) -> Result<()> {
     let mut samples = Vec::new();
     for round in 1..=options.runs.get() {
         eprintln!("round {round} of {}", options.runs);
-        for subject in &options.only {
-            let run = Run { options, cpus, testbed: Testbed::new()? };
-            let measured = match subject {
-                Subject::Commands => run.commands(),
-                Subject::Idle => run.idle(),
-                Subject::Backlog => run.backlog(),
-                Subject::Neighbour => run.neighbour(),
-                Subject::Memory => run.memory(),
-                Subject::Watching => run.watching(),
+        for measurement in &options.only {
+            let run = TimingRun { options, cpus, testbed: Testbed::new()? };
+            let measured = match measurement {
+                Measurement::Commands => run.commands(),
+                Measurement::Idle => run.idle(),
+                Measurement::Backlog => run.backlog(),
+                Measurement::Neighbour => run.neighbour(),
+                Measurement::Memory => run.memory(),
+                Measurement::Watching => run.watching(),
             };
-            samples.extend(measured.with_context(|| format!("cannot measure {subject:?}"))?);
+            samples.extend(measured.with_context(|| format!("cannot measure {measurement:?}"))?);
         }
     }
     let mut figures = Vec::new();
-    while let Some((name, unit, _)) = samples.first().cloned() {
-        let values = samples.extract_if(.., |sample| sample.0 == name).map(|sample| sample.2);
+    while let Some(Sample { name, unit, .. }) = samples.first().cloned() {
+        let values = samples.extract_if(.., |sample| sample.name == name).map(|sample| sample.value);
         figures.push(Figure::new(&name, unit, values));
     }
     print_figures(&figures, options.machine.json);
     Ok(())
 }
 
-struct Run<'a> {
+struct TimingRun<'a> {
     options: &'a Options,
     cpus: Cpus,
     testbed: Testbed,
 }
 
-impl Run<'_> {
+impl TimingRun<'_> {
     fn commands(&self) -> Result<Vec<Sample>> {
         let mut config = String::from("priority = [{ name = 'urgent' }, { name = 'bulk' }]\n");
         for rule in 0..MAX_RULES {
@@ -118,7 +130,7 @@ impl Run<'_> {
             ];
             for (name, arguments) in commands {
                 let (_, seconds) = timed(|| floodway.gateway.run(arguments))?;
-                samples.push((format!("{name}, among {MAX_RULES} rules"), "ms", seconds * 1e3));
+                samples.push(Sample::new(format!("{name}, among {MAX_RULES} rules"), "ms", seconds * 1e3));
             }
         }
         Ok(samples)
@@ -134,7 +146,7 @@ impl Run<'_> {
             std::thread::sleep(self.options.duration);
             Ok(Duration::from(clock.now()? - before))
         })?;
-        Ok(vec![("CPU use when idle".into(), "% of a core", 100.0 * used.as_secs_f64() / seconds)])
+        Ok(vec![Sample::new("CPU use when idle", "% of a core", 100.0 * used.as_secs_f64() / seconds)])
     }
 
     fn backlog(&self) -> Result<Vec<Sample>> {
@@ -159,8 +171,8 @@ impl Run<'_> {
         };
         let floodway = self.start(ONE_KEY, backends)?;
         // Of the flood's own priority, so that only the backends' separation protects it.
-        let probe = Class::new(URGENT, "status");
-        let flood = Class { port: 515, weight: (FLOOD / PROBES) as u32, ..logs() };
+        let probe = TrafficClass::new(URGENT, "status");
+        let flood = TrafficClass { port: 515, weight: (FLOOD / PROBES) as u32, ..logs() };
         let mut samples = self.latency("backend, quiet neighbour", std::slice::from_ref(&probe))?;
         floodway.gateway.run(&["pause", "--backend", "neighbour"])?;
         samples.extend(self.latency("backend, paused and flooded neighbour", &[probe, flood])?);
@@ -180,24 +192,25 @@ impl Run<'_> {
             bulk.offered >= swept && bulk.delivered > 0
         })?;
         Ok(vec![
-            (format!("backlog behind a pool of {SMALL_POOL} frames"), "messages", swept as f64),
-            ("peak memory with that backlog".into(), "MiB", before),
-            ("peak memory after a restart on it".into(), "MiB", peak_memory(&floodway.gateway)?),
+            Sample::new(format!("backlog behind a pool of {SMALL_POOL} frames"), "messages", swept as f64),
+            Sample::new("peak memory with that backlog", "MiB", before),
+            Sample::new("peak memory after a restart on it", "MiB", peak_memory(&floodway.gateway)?),
         ])
     }
 
     fn start(&self, rules: &str, overrides: toml::Table) -> Result<Floodway> {
-        let setting = Setting::new(self.cpus.forwarder, Rules::Config(rules.into()));
-        let setting = Setting { pace: Some(PACE), disk: self.options.machine.disk.clone(), ..setting };
-        Floodway::start_with(&self.testbed, &setting, overrides)
+        let forwarder_config = ForwarderConfig::new(self.cpus.forwarder, RuleSource::Config(rules.into()));
+        let forwarder_config =
+            ForwarderConfig { pace: Some(PACE), disk: self.options.machine.disk.clone(), ..forwarder_config };
+        Floodway::start_with(&self.testbed, &forwarder_config, overrides)
     }
 
-    fn load(&self, classes: &[Class], rate: u64) -> Load {
+    fn load(&self, classes: &[TrafficClass], rate: u64) -> Load {
         Load { rate: Some(rate), cpu: Some(self.cpus.load), ..Load::new(classes) }
     }
 
     /// Pauses the backend, and sends until `count` messages are on disk, making up for any that were lost.
-    fn fill(&self, gateway: &Gateway, count: u64) -> Result<u64> {
+    fn fill(&self, gateway: &GatewayProcess, count: u64) -> Result<u64> {
         gateway.run(&["pause"])?;
         let mut held = 0;
         while held < count {
@@ -210,7 +223,7 @@ impl Run<'_> {
     }
 
     /// Sends each class at its weight times the probes' rate, and reports on the probes.
-    fn latency(&self, name: &str, classes: &[Class]) -> Result<Vec<Sample>> {
+    fn latency(&self, name: &str, classes: &[TrafficClass]) -> Result<Vec<Sample>> {
         let sink = Sink::start_on(&self.testbed.backend, Some(self.cpus.load))?;
         let rate = PROBES * classes.iter().map(|class| u64::from(class.weight)).sum::<u64>();
         let sent = Load { duration: self.options.duration, ..self.load(classes, rate) }.run(&self.testbed.terminals)?;
@@ -220,19 +233,19 @@ impl Run<'_> {
         ensure!(probes.received > 0, "nothing arrived");
         let at = |quantile| probes.latency_at(quantile).as_secs_f64() * 1e6;
         Ok(vec![
-            (format!("{name}: p50"), "µs", at(0.5)),
-            (format!("{name}: p99"), "µs", at(0.99)),
-            (format!("{name}: lost"), "messages", (sent.class(URGENT) - probes.received) as f64),
+            Sample::new(format!("{name}: p50"), "µs", at(0.5)),
+            Sample::new(format!("{name}: p99"), "µs", at(0.99)),
+            Sample::new(format!("{name}: lost"), "messages", (sent.class(URGENT) - probes.received) as f64),
         ])
     }
 }
 
-fn probe() -> Class {
-    Class::new(URGENT, "ALARM")
+fn probe() -> TrafficClass {
+    TrafficClass::new(URGENT, "ALARM")
 }
 
 /// The most that has been resident, in MiB.
-fn peak_memory(gateway: &Gateway) -> Result<f64> {
+fn peak_memory(gateway: &GatewayProcess) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", gateway.process.id()))?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
     Ok(kib.context("the process has no peak memory")?.parse::<f64>()? / 1024.0)

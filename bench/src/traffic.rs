@@ -1,4 +1,7 @@
-//! What a load consists of, and the rules that tell its messages apart.
+//! What a load consists of, as the command line gives it.
+
+mod mix;
+mod payloads;
 
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr};
@@ -7,9 +10,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use floodway_testbed::Class;
+use floodway_testbed::TrafficClass;
 
-use crate::peers::floodway::Rules;
+use crate::peers::floodway::RuleSource;
+use mix::MessageMix;
+use payloads::{invite, syslog};
 
 pub const URGENT: u8 = 0;
 pub const BULK: u8 = 1;
@@ -38,16 +43,16 @@ rule = [{ name = "alarm", priority = "urgent", match = [{ offset = 0, text = "AL
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Messages")]
-pub struct Traffic {
+pub struct TrafficOptions {
     /// A kind of message; repeat it, most urgent first [default: urgent:1:text=ALARM and bulk:99:text=status]
     ///
     /// PAYLOAD is text=TEXT, hex=DIGITS or file=PATH, and port=N: or dscp=N: may go before it. Spaces and a stamp of 10
     /// bytes are added at its end. Kinds with one name are counted together.
     #[arg(long, value_name = "NAME:WEIGHT:PAYLOAD")]
-    mix: Vec<Kind>,
+    mix: Vec<MessageKind>,
     /// Pad frames to this many bytes, with the 4 of the FCS: 64 to 1518, or imix [default: 64]
     #[arg(long)]
-    size: Option<Sizes>,
+    size: Option<FrameSizes>,
     /// Addresses that take turns to send [default: 64, or 1 from an ordinary socket]
     #[arg(long)]
     pub terminals: Option<NonZeroU32>,
@@ -71,9 +76,9 @@ enum Preset {
 }
 
 #[derive(Clone)]
-struct Sizes(Vec<(usize, u32)>);
+struct FrameSizes(Vec<(usize, u32)>);
 
-impl FromStr for Sizes {
+impl FromStr for FrameSizes {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -86,7 +91,7 @@ impl FromStr for Sizes {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
+pub struct MessageKind {
     name: String,
     weight: u32,
     port: Option<u16>,
@@ -94,13 +99,13 @@ pub struct Kind {
     payload: Vec<u8>,
 }
 
-impl Kind {
+impl MessageKind {
     pub fn new(name: &str, weight: u32, payload: impl Into<Vec<u8>>) -> Self {
         Self { name: name.into(), weight, port: None, dscp: None, payload: payload.into() }
     }
 }
 
-impl FromStr for Kind {
+impl FromStr for MessageKind {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -133,18 +138,12 @@ impl FromStr for Kind {
     }
 }
 
-/// The classes of a load. Their ids are places in `names`.
-pub struct Mix {
-    pub names: Vec<String>,
-    pub classes: Vec<Class>,
-}
-
-impl Traffic {
-    pub fn of(mix: impl Into<Vec<Kind>>) -> Self {
+impl TrafficOptions {
+    pub fn of(mix: impl Into<Vec<MessageKind>>) -> Self {
         Self { mix: mix.into(), ..Self::default() }
     }
 
-    fn kinds(&self) -> Vec<Kind> {
+    fn kinds(&self) -> Vec<MessageKind> {
         let [urgent, bulk] = match self.preset {
             _ if !self.mix.is_empty() => return self.mix.clone(),
             None => ["ALARM   ", "status  "].map(String::from),
@@ -153,21 +152,26 @@ impl Traffic {
         };
         // At one size they share batches, so urgent messages meet a full ring as often as the others do.
         let size = urgent.len().max(bulk.len());
-        vec![Kind::new("urgent", 1, format!("{urgent:size$}")), Kind::new("bulk", 99, format!("{bulk:size$}"))]
+        vec![
+            MessageKind::new("urgent", 1, format!("{urgent:size$}")),
+            MessageKind::new("bulk", 99, format!("{bulk:size$}")),
+        ]
     }
 
     /// `port` is for the kinds that name none.
-    pub fn mix(&self, port: Option<u16>, first_terminal: IpAddr, usual_terminals: u32) -> Result<Mix> {
+    pub fn mix(&self, port: Option<u16>, first_terminal: IpAddr, usual_terminals: u32) -> Result<MessageMix> {
         ensure!(self.mix.len() <= MAX_MIX, "--mix may be given {MAX_MIX} times at most");
         let port = port.unwrap_or(if matches!(self.preset, Some(Preset::Sip)) { 5060 } else { 514 });
         let overhead = HEADERS_SIZE + FCS_SIZE + if first_terminal.is_ipv4() { 0 } else { 20 };
         let sizes = self.size.as_ref().map_or(&[(64, 1)][..], |sizes| &sizes.0);
-        let mut mix = Mix { names: Vec::new(), classes: Vec::new() };
+        let mut mix = MessageMix { names: Vec::new(), classes: Vec::new() };
         for kind in self.kinds() {
             let id = mix.names.iter().position(|name| *name == kind.name).unwrap_or(mix.names.len());
-            mix.names.extend((id == mix.names.len()).then_some(kind.name));
-            let class = Class::new(id as u8, kind.payload);
-            mix.classes.extend(sizes.iter().map(|&(size, weight)| Class {
+            if id == mix.names.len() {
+                mix.names.push(kind.name);
+            }
+            let class = TrafficClass::new(id as u8, kind.payload);
+            mix.classes.extend(sizes.iter().map(|&(size, weight)| TrafficClass {
                 weight: weight * kind.weight,
                 size: class.size.max(size.saturating_sub(overhead)),
                 port: kind.port.unwrap_or(port),
@@ -184,57 +188,26 @@ impl Traffic {
         self.config.is_some()
     }
 
-    pub fn rules(&self, mix: &Mix) -> Result<Rules> {
+    pub fn rules(&self, mix: &MessageMix) -> Result<RuleSource> {
         Ok(match (self.preset, &self.config) {
-            (Some(Preset::Sip), _) => Rules::Preset("sip"),
-            (Some(Preset::Syslog), _) => Rules::Preset("syslog"),
+            (Some(Preset::Sip), _) => RuleSource::Preset("sip"),
+            (Some(Preset::Syslog), _) => RuleSource::Preset("syslog"),
             (None, Some(path)) => {
-                Rules::Config(String::from_utf8(read(path, 4 << 20)?).context("the config is not text")?)
+                RuleSource::Config(String::from_utf8(read(path, 4 << 20)?).context("the config is not text")?)
             }
-            (None, None) => Rules::Config(mix.rules().to_string()),
+            (None, None) => RuleSource::Config(mix.rules().to_string()),
         })
     }
 }
 
-impl Mix {
-    /// As much of the start of a class's payload as tells it from those of other names, and 8 bytes at least.
-    pub fn key(&self, class: &Class) -> Vec<u8> {
-        let padded = |class: &Class| class.prefix.clone().into_iter().chain(std::iter::repeat(b' '));
-        let length = class.prefix.len().max(8);
-        let shared = |other: &Class| padded(class).zip(padded(other)).take(length).take_while(|(a, b)| a == b).count();
-        let rivals = self.classes.iter().filter(|other| other.id != class.id);
-        padded(class).take(rivals.map(|other| shared(other) + 1).max().unwrap_or(0).clamp(8, length)).collect()
-    }
-
-    /// A priority for each name, and rules for all but the last.
-    fn rules(&self) -> toml::Table {
-        let mut rules = Vec::new();
-        let mut seen = Vec::new();
-        let varies =
-            |field: fn(&Class) -> u16| self.classes.iter().any(|class| field(class) != field(&self.classes[0]));
-        for class in self.classes.iter().filter(|class| usize::from(class.id) + 1 < self.names.len()) {
-            let key = self.key(class);
-            let priority = self.names[usize::from(class.id)].as_str();
-            // The end of a long key is where payloads differ.
-            let offset = key.len().saturating_sub(64);
-            let mut conditions = vec![toml::toml! { offset = (offset as u32) hex = (hex::encode(&key[offset..])) }];
-            conditions.extend(varies(|class| class.port).then(|| toml::toml! { port = (class.port) }));
-            conditions.extend(varies(|class| class.dscp.into()).then(|| toml::toml! { dscp = (class.dscp) }));
-            if !seen.contains(&conditions) {
-                seen.push(conditions.clone());
-                rules.push(
-                    toml::toml! { name = (format!("rule-{}", seen.len())) priority = priority match = conditions },
-                );
-            }
-        }
-        let priorities: Vec<_> = self.names.iter().map(|name| toml::toml! { name = (name.as_str()) }).collect();
-        toml::toml! { priority = priorities rule = rules }
-    }
-}
-
 /// Syslog messages of 200 bytes from 64 terminals, for whatever goes to disk.
-pub fn logs() -> Class {
-    Class { size: LOG_SIZE, first_terminal: FIRST_TERMINAL.into(), terminals: 64, ..Class::new(BULK, syslog(14)) }
+pub fn logs() -> TrafficClass {
+    TrafficClass {
+        size: LOG_SIZE,
+        first_terminal: FIRST_TERMINAL.into(),
+        terminals: 64,
+        ..TrafficClass::new(BULK, syslog(14))
+    }
 }
 
 fn read(path: &Path, most: u64) -> Result<Vec<u8>> {
@@ -245,26 +218,4 @@ fn read(path: &Path, most: u64) -> Result<Vec<u8>> {
     ensure!(size as u64 <= most, "{} has over {most} bytes", path.display());
     // An editor's byte-order mark would move every key.
     Ok(str::from_utf8(&bytes).map_or(&bytes[..], |text| text.trim_start_matches('\u{feff}').as_bytes()).into())
-}
-
-fn syslog(pri: u8) -> String {
-    format!("<{pri}>1 2026-03-01T12:00:00.000Z pump7.example.com monitor 812 - - inlet pressure is 2.4 bar")
-}
-
-fn invite(callee: &str) -> String {
-    let offer = "v=0\r\no=- 1 1 IN IP4 192.0.2.1\r\ns=-\r\nc=IN IP4 192.0.2.1\r\nt=0 0\r\n\
-                 m=audio 30000 RTP/AVP 8 101\r\na=rtpmap:8 PCMA/8000\r\na=rtpmap:101 telephone-event/8000\r\n";
-    format!(
-        "INVITE {callee} SIP/2.0\r\n\
-         Via: SIP/2.0/UDP 192.0.2.1:40000;branch=z9hG4bK5c1e09d2;rport\r\n\
-         Max-Forwards: 70\r\n\
-         From: <sip:phone41@example.com>;tag=7f3a61\r\n\
-         To: <{callee}>\r\n\
-         Call-ID: 0be4d7a2915c@192.0.2.1\r\n\
-         CSeq: 1 INVITE\r\n\
-         Contact: <sip:phone41@192.0.2.1:40000>\r\n\
-         Content-Type: application/sdp\r\n\
-         Content-Length: {}\r\n\r\n{offer}",
-        offer.len()
-    )
 }

@@ -159,11 +159,14 @@ fn an_address_is_measured_by_its_answers_or_by_standing_in_for_it() -> Result<()
     Ok(())
 }
 
-/// A message, and how many waited when it came.
-type Seen = (Vec<u8>, usize);
+struct ReceivedRequest {
+    message: Vec<u8>,
+    /// How many others waited when it came.
+    queued: usize,
+}
 
 /// Echoes after `delay`, one message every `gap`, and queues all others.
-fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Vec<Seen>>> {
+fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Vec<ReceivedRequest>>> {
     let server = host.enter(|| UdpSocket::bind("127.0.0.1:7"))?;
     server.set_nonblocking(true)?;
     Ok(Task::spawn(None, move |stop| {
@@ -172,7 +175,7 @@ fn slow_echo(host: &Namespace, delay: Duration, gap: Duration) -> Result<Task<Ve
         let mut seen = Vec::new();
         while !stop.load(Relaxed) {
             while let Ok((size, from)) = server.recv_from(&mut buffer) {
-                seen.push((buffer[..size].to_vec(), queue.len()));
+                seen.push(ReceivedRequest { message: buffer[..size].to_vec(), queued: queue.len() });
                 queue.push_back((Instant::now() + delay, buffer[..size].to_vec(), from));
             }
             if let Some((_, message, from)) = queue.pop_front_if(|(due, ..)| *due <= Instant::now()) {
@@ -192,7 +195,7 @@ fn a_late_answer_counts_and_a_byte_order_mark_is_not_sent() -> Result<()> {
     let echo = slow_echo(&host, Duration::from_millis(2500), Duration::from_millis(1))?;
     let test = "load --to 127.0.0.1:7 --rate 100 --duration 100ms --drain 20s --mix all:1:file=line";
     assert!(lossless(&series(host.command(BENCH).current_dir(&folder), test)?["runs"][0])[0] > 0);
-    assert!(echo.stop()?.iter().all(|(message, _)| message.starts_with(b"<2>fire")));
+    assert!(echo.stop()?.iter().all(|request| request.message.starts_with(b"<2>fire")));
     Ok(())
 }
 
@@ -205,7 +208,7 @@ fn a_load_does_not_start_behind_the_backlog_of_the_last() -> Result<()> {
     let [sent, lost] =
         ["sent", "lost"].map(|name| [0, 1].map(|at| count(&first["classes"][at][name])).iter().sum::<u64>());
     assert!(lost > 0, "{first}");
-    assert_eq!(echo.stop()?[sent as usize].1, 0, "messages waited when the second load began");
+    assert_eq!(echo.stop()?[sent as usize].queued, 0, "messages waited when the second load began");
     Ok(())
 }
 

@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use anyhow::Result;
+use floodway_bench::cpus::Cpus;
 use floodway_bench::peers::acl_sched::AclSched;
-use floodway_bench::peers::floodway::Rules;
-use floodway_bench::peers::{Cpus, Peer, Setting};
-use floodway_testbed::{Class, Load, Sink, TO_BACKEND, Testbed, output_of};
+use floodway_bench::peers::floodway::RuleSource;
+use floodway_bench::peers::{ForwarderConfig, Peer};
+use floodway_testbed::{Load, Sink, TO_BACKEND, Testbed, TrafficClass, output_of};
 use serde_json::Value;
 
 fn bench(arguments: &str) -> Result<String> {
@@ -15,7 +16,7 @@ fn bench(arguments: &str) -> Result<String> {
 
 #[test]
 fn peers_forward_without_the_bridge() -> Result<()> {
-    let setting = Setting::new(Cpus::choose()?.forwarder, Rules::Preset("syslog"));
+    let setting = ForwarderConfig::new(Cpus::choose()?.forwarder, RuleSource::Preset("syslog"));
     for peer in [Peer::Bare, Peer::Testpmd] {
         let testbed = Testbed::new()?;
         testbed.gateway.ip(&format!("link set {TO_BACKEND} nomaster"))?;
@@ -23,7 +24,7 @@ fn peers_forward_without_the_bridge() -> Result<()> {
         let forwarder = peer.start(&testbed, &setting)?;
         // Each wave fits in the rings, and together they go round them more than once.
         for wave in 1..=6 {
-            Load { count: 1000, ..Load::new([Class::new(0, "status")]) }.run(&testbed.terminals)?;
+            Load { count: 1000, ..Load::new([TrafficClass::new(0, "status")]) }.run(&testbed.terminals)?;
             sink.wait_for(wave * 1000)?;
         }
         forwarder.stop()?;

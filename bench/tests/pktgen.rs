@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use floodway_testbed::{Cable, Gateway, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{GatewayProcess, NicPair, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 use serde_json::Value;
 
 const BENCH: &str = env!("CARGO_BIN_EXE_floodway-bench");
@@ -35,11 +35,11 @@ fn no_script_has_a_default_target_or_takes_a_wrong_one() -> Result<()> {
 #[test]
 #[ignore = "needs the pktgen module"]
 fn what_each_script_sends_is_ranked_and_counted_and_without_the_module_they_say_so() -> Result<()> {
-    let testbed = Testbed::on_cables([Cable::Virtio, Cable::OtherVirtio], 1500)?;
+    let testbed = Testbed::on_nic_pairs([NicPair::Virtio, NicPair::OtherVirtio], 1500)?;
     let config = std::fs::read_to_string(format!("{SCRIPTS}/floodway.toml"))?;
     let config =
         config.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND) + "[pool]\nframes = 1024\nring = 1024";
-    let gateway = Gateway::start(Path::new(BENCH).with_file_name("floodway"), &testbed.gateway, &config)?;
+    let gateway = GatewayProcess::start(Path::new(BENCH).with_file_name("floodway"), &testbed.gateway, &config)?;
     let send = |script: &str, options: &str| {
         let mut command = testbed.terminals.namespace.command(format!("{SCRIPTS}/{script}"));
         output_of(command.args(TARGET.split(' ')).args(options.split(' ')))

@@ -1,8 +1,9 @@
 //! XDP's copy of a bridge's forwarding database.
 
-use crate::{Error, Gauges};
-use floodway_engine::MAX_BACKENDS;
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use crate::layout::{MAX_STATIONS, STATION_HOST, STATION_TERMINALS};
+use crate::shared_state::SharedState;
+use floodway_engine::BackendSet;
+use libbpf_rs::{Error, MapCore, MapFlags, MapHandle};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
@@ -12,13 +13,14 @@ pub enum Station {
     Host,
     Terminals,
     /// Behind the port of this set of backends.
-    Backends(u16),
+    Backends(BackendSet),
     OtherPort,
 }
 
+/// Tells XDP which bridge port each MAC address is behind.
 pub struct Stations {
     map: MapHandle,
-    gauges: Gauges,
+    shared_state: SharedState,
 }
 
 fn key(mac: [u8; 6]) -> u64 {
@@ -26,19 +28,19 @@ fn key(mac: [u8; 6]) -> u64 {
 }
 
 impl Stations {
-    /// `MAX_STATIONS` in `steer.bpf.c`.
-    pub const MAX: usize = 65_536;
+    /// The most addresses that it holds.
+    pub const MAX: usize = MAX_STATIONS;
 
-    pub(crate) fn new(map: MapHandle, gauges: Gauges) -> Self {
-        Self { map, gauges }
+    pub(crate) fn new(map: MapHandle, shared_state: SharedState) -> Self {
+        Self { map, shared_state }
     }
 
     /// A frame for this address is steered only if floodway would send it where the bridge does.
     pub fn set(&self, mac: [u8; 6], station: Station) -> Result<(), Error> {
         let value: u32 = match station {
-            Station::Host => 2 << MAX_BACKENDS,
-            Station::Terminals => 1 << MAX_BACKENDS,
-            Station::Backends(backends) => backends.into(),
+            Station::Host => STATION_HOST,
+            Station::Terminals => STATION_TERMINALS,
+            Station::Backends(backends) => backends.bits() as u32,
             Station::OtherPort => 0,
         };
         self.map.update(key(mac).as_bytes(), value.as_bytes(), MapFlags::ANY)
@@ -50,6 +52,6 @@ impl Stations {
 
     /// While the bridge has ports that are not floodway's, frames for unknown addresses are left to it.
     pub fn set_other_ports(&self, any: bool) {
-        self.gauges.shared().has_other_ports.store(any.into(), Relaxed);
+        self.shared_state.global().has_other_ports.store(any.into(), Relaxed);
     }
 }

@@ -6,16 +6,24 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
-use crate::disk::Disk;
+use crate::disk::DiskOptions;
 
-/// The arguments after `compare`, those that `--quick` adds, and whether it takes `--spool-directory`.
-const COMPARISONS: [(&str, &str, bool); 6] = [
-    ("engine", "--rules=16", false),
-    ("wire --size=64", "--duration=400ms --rate=2000", true),
-    ("wire --size=1518", "--duration=400ms --rate=2000", true),
-    ("sweep", "--duration=200ms --max-rate=5000 --spool-mib=4", true),
-    ("echo", "--duration=100ms", false),
-    ("nats", "--messages=1000", false),
+struct ComparisonCommand {
+    /// The arguments after `compare`.
+    name: &'static str,
+    /// Those that `--quick` adds.
+    quick: &'static str,
+    /// Whether it takes `--spool-directory`.
+    spools: bool,
+}
+
+const COMPARISONS: [ComparisonCommand; 6] = [
+    ComparisonCommand { name: "engine", quick: "--rules=16", spools: false },
+    ComparisonCommand { name: "wire --size=64", quick: "--duration=400ms --rate=2000", spools: true },
+    ComparisonCommand { name: "wire --size=1518", quick: "--duration=400ms --rate=2000", spools: true },
+    ComparisonCommand { name: "sweep", quick: "--duration=200ms --max-rate=5000 --spool-mib=4", spools: true },
+    ComparisonCommand { name: "echo", quick: "--duration=100ms", spools: false },
+    ComparisonCommand { name: "nats", quick: "--messages=1000", spools: false },
 ];
 
 #[derive(clap::Args)]
@@ -27,7 +35,7 @@ pub struct Options {
     #[arg(long)]
     quick: bool,
     #[command(flatten)]
-    disk: Disk,
+    disk: DiskOptions,
     /// Print one JSON object, with a key for each comparison, instead of tables
     #[arg(long)]
     json: bool,
@@ -37,7 +45,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let mut results = Map::new();
     let mut failed = Vec::new();
-    for (name, quick, spools) in COMPARISONS {
+    for ComparisonCommand { name, quick, spools } in COMPARISONS {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("compare").args(name.split(' ')).args(options.runs.map(|runs| format!("--runs={runs}")));
         command.args(quick.split(' ').filter(|_| options.quick)).args(options.json.then_some("--json"));

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use floodway::{Config, Gateway, Message};
-use floodway_testbed::{Class, GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, pin};
+use floodway_testbed::{GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, TrafficClass, pin};
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, recvmmsg, sendmmsg, setsockopt, sockopt};
 
 use super::{in_turn, print_rates};
-use crate::peers::Cpus;
+use crate::cpus::Cpus;
 
 const PORT: u16 = 514;
 const BATCH: usize = 64;
@@ -40,7 +40,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy)]
-enum Server {
+enum EchoServer {
     Handler,
     Plain,
     Local,
@@ -48,14 +48,14 @@ enum Server {
 
 pub fn run(options: &Options) -> Result<()> {
     let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
-    let rates = in_turn(&[Server::Handler, Server::Plain, Server::Local], options.runs, |server| {
+    let rates = in_turn(&[EchoServer::Handler, EchoServer::Plain, EchoServer::Local], options.runs, |server| {
         let testbed = host()?;
         let _gateway = match server {
-            Server::Handler => Some(handler(&testbed, cpus.forwarder, options.in_flight)?),
-            Server::Plain => None,
-            Server::Local => Some(local(&testbed, cpus.forwarder)?),
+            EchoServer::Handler => Some(handler(&testbed, cpus.forwarder, options.in_flight)?),
+            EchoServer::Plain => None,
+            EchoServer::Local => Some(local(&testbed, cpus.forwarder)?),
         };
-        if let Server::Handler = server {
+        if let EchoServer::Handler = server {
             return measure(&testbed, cpus.load, options.duration);
         }
         let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
@@ -140,7 +140,7 @@ fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
         cpu: Some(cpu),
         to: Some(GATEWAY),
         duration: duration + 4 * WARM_UP,
-        ..Load::new([Class::new(0, "echo")])
+        ..Load::new([TrafficClass::new(0, "echo")])
     };
     let load = load.start(&testbed.terminals)?;
     std::thread::sleep(WARM_UP);

@@ -8,14 +8,15 @@ use floodway_testbed::{output_of, pin};
 use serde::Serialize;
 
 use super::in_turn;
+use crate::cpus::Cpus;
 use crate::figures::{Spread, cell, table};
-use crate::peers::{Cpus, acl_sched::AclSched};
+use crate::peers::acl_sched::AclSched;
 
 /// Each side's speed depends on what waits, so only like is set against like.
-const WORKS: [Work; 3] = [
-    Work { name: "no standing queue", priorities: 8, backlog: 0 },
-    Work { name: "a standing queue", priorities: 8, backlog: 4096 },
-    Work { name: "every message waits for a turn", priorities: 1, backlog: 4096 },
+const WORKLOADS: [Workload; 3] = [
+    Workload { name: "no standing queue", priorities: 8, backlog: 0 },
+    Workload { name: "a standing queue", priorities: 8, backlog: 4096 },
+    Workload { name: "every message waits for a turn", priorities: 1, backlog: 4096 },
 ];
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Options {
 
 /// What both sides of a pair are given.
 #[derive(Clone, Copy, Serialize)]
-struct Work {
+struct Workload {
     name: &'static str,
     priorities: u32,
     /// Messages that always wait.
@@ -47,15 +48,15 @@ struct Work {
 }
 
 /// Messages a second, in one round.
-struct Speeds {
+struct RoundSpeeds {
     floodway: f64,
     dpdk: f64,
 }
 
 #[derive(Serialize)]
-struct Pair {
+struct WorkloadSummary {
     #[serde(flatten)]
-    work: Work,
+    workload: Workload,
     floodway_per_second: Option<Spread>,
     dpdk_per_second: Option<Spread>,
     /// floodway's speed over DPDK's.
@@ -68,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
     // Children inherit this.
     pin(cpu)?;
     let dpdk = AclSched::build()?;
-    let speeds = in_turn(&WORKS, options.runs, |&Work { priorities, backlog, .. }| {
+    let speeds = in_turn(&WORKLOADS, options.runs, |&Workload { priorities, backlog, .. }| {
         let ours = output_of(Command::new(std::env::current_exe()?).args([
             "engine",
             &format!("--rules={rules}"),
@@ -78,11 +79,11 @@ pub fn run(options: &Options) -> Result<()> {
             "--json",
         ]))?;
         let theirs = dpdk.run(cpu, rules.get(), sources.get(), priorities, backlog)?;
-        Ok(Speeds { floodway: speed(&ours)?, dpdk: speed(&theirs)? })
+        Ok(RoundSpeeds { floodway: speed(&ours)?, dpdk: speed(&theirs)? })
     })?;
 
-    let pairs = WORKS.into_iter().zip(&speeds).map(|(work, rounds)| Pair {
-        work,
+    let pairs = WORKLOADS.into_iter().zip(&speeds).map(|(workload, rounds)| WorkloadSummary {
+        workload,
         floodway_per_second: Spread::of(rounds.iter().map(|round| round.floodway)),
         dpdk_per_second: Spread::of(rounds.iter().map(|round| round.dpdk)),
         ratio: Spread::of(rounds.iter().map(|round| round.floodway / round.dpdk)),
@@ -102,13 +103,13 @@ fn speed(json: &str) -> Result<f64> {
     result["messages_per_second"].as_f64().with_context(|| format!("no speed in {json}"))
 }
 
-fn cells(pair: Pair) -> [String; 6] {
+fn cells(summary: WorkloadSummary) -> [String; 6] {
     [
-        pair.work.name.into(),
-        pair.work.priorities.to_string(),
-        pair.work.backlog.to_string(),
-        cell(pair.floodway_per_second, 1e-6, 1),
-        cell(pair.dpdk_per_second, 1e-6, 1),
-        cell(pair.ratio, 1.0, 2),
+        summary.workload.name.into(),
+        summary.workload.priorities.to_string(),
+        summary.workload.backlog.to_string(),
+        cell(summary.floodway_per_second, 1e-6, 1),
+        cell(summary.dpdk_per_second, 1e-6, 1),
+        cell(summary.ratio, 1.0, 2),
     ]
 }

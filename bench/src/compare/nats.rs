@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 use async_nats::{HeaderMap, jetstream};
 use floodway::{Config, Gateway};
-use floodway_testbed::{Class, GATEWAY, Load, Process, TO_TERMINALS, Testbed, wait_until};
+use floodway_testbed::{GATEWAY, Load, Process, TO_TERMINALS, Testbed, TrafficClass, wait_until};
 
 use super::{in_turn, print_rates};
 
@@ -32,13 +32,14 @@ pub struct Options {
     json: bool,
 }
 
-enum Publisher {
+enum PublisherKind {
     Floodway,
     Plain { headers: bool },
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let publishers = [Publisher::Floodway, Publisher::Plain { headers: true }, Publisher::Plain { headers: false }];
+    let publishers =
+        [PublisherKind::Floodway, PublisherKind::Plain { headers: true }, PublisherKind::Plain { headers: false }];
     let rates = in_turn(&publishers, options.runs, |publisher| measure(publisher, options))?;
     print_rates(
         &["floodway", "async-nats, same headers", "async-nats, no headers or id"],
@@ -49,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn measure(publisher: &Publisher, options: &Options) -> Result<f64> {
+fn measure(publisher: &PublisherKind, options: &Options) -> Result<f64> {
     let testbed = Testbed::new()?;
     let store = tempfile::TempDir::new()?;
     let mut server = Process::spawn(testbed.gateway.command("nats-server").args(["-js", "-sd"]).arg(store.path()))?;
@@ -61,8 +62,8 @@ fn measure(publisher: &Publisher, options: &Options) -> Result<f64> {
             jetstream::stream::Config { name: "log".into(), subjects: vec![SUBJECT.into()], ..Default::default() };
         let mut stream = runtime.block_on(context.create_stream(config))?;
         let elapsed = match *publisher {
-            Publisher::Floodway => floodway(&testbed, options)?,
-            Publisher::Plain { headers } => runtime.block_on(plain(&context, headers, options))?,
+            PublisherKind::Floodway => floodway(&testbed, options)?,
+            PublisherKind::Plain { headers } => runtime.block_on(plain(&context, headers, options))?,
         };
         let stored = runtime.block_on(stream.info())?.state.messages;
         ensure!(stored == u64::from(options.messages), "the stream has {stored} of {} messages", options.messages);
@@ -76,7 +77,7 @@ fn floodway(testbed: &Testbed, &Options { window, messages, .. }: &Options) -> R
     let gateway = Gateway::start(Config { socket: None, ..config.priority("all").build()? })?;
     let control = gateway.control();
     control.set_paused(None, true)?;
-    let load = Load::new([Class { size: SIZE, ..Class::new(0, "status") }]);
+    let load = Load::new([TrafficClass { size: SIZE, ..TrafficClass::new(0, "status") }]);
     Load { rate: Some(200_000), count: messages.into(), to: Some(GATEWAY), ..load }.run(&testbed.terminals)?;
     let began = Instant::now();
     control.set_paused(None, false)?;

@@ -4,18 +4,18 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use floodway_testbed::{BACKEND, Load, Sent, Sink, Testbed, wait_until};
+use floodway_testbed::{BACKEND, Load, SendReport, Sink, Testbed, wait_until};
 
 use super::in_turn;
-use crate::disk::Disk;
+use crate::disk::DiskOptions;
 use crate::figures::{Figure, print_figures};
 use crate::load::search::{self, highest_rate};
-use crate::peers::Setting;
-use crate::peers::floodway::{Floodway, Rules};
+use crate::options::{MachineOptions, parse_duration};
+use crate::peers::ForwarderConfig;
+use crate::peers::floodway::{Floodway, RuleSource};
 use crate::peers::rsyslog::Rsyslog;
-use crate::spool;
+use crate::spool::{self, SpoolSpeed, Throughput};
 use crate::traffic::{SWEEPING, logs};
-use crate::{Machine, length};
 
 /// The pace at which a backlog returns to be checked.
 const RETURN_RATE: u64 = 500_000;
@@ -23,7 +23,7 @@ const RETURN_RATE: u64 = 500_000;
 #[derive(clap::Args)]
 pub struct Options {
     /// The length of a trial. Memory flatters short ones, above all for the slower side
-    #[arg(long, default_value = "1s", value_parser = length)]
+    #[arg(long, default_value = "1s", value_parser = parse_duration)]
     duration: Duration,
     /// Trials in each search for the highest rate without loss; it goes on until one loses nothing
     #[arg(long, default_value = "5")]
@@ -41,25 +41,25 @@ pub struct Options {
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     start_up_mib: Option<u32>,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineOptions,
 }
 
 /// One load at one rate, on a fresh testbed.
-struct Trial {
-    sent: Sent,
+struct SweepTrial {
+    sent: SendReport,
     /// Messages on disk in the end.
     kept: u64,
     /// Those that were there when the load ended. The others were still in memory.
     in_time: f64,
 }
 
-impl Trial {
+impl SweepTrial {
     fn per_second(&self, messages: f64) -> f64 {
         messages / self.sent.elapsed.as_secs_f64()
     }
 }
 
-impl search::Trial for Trial {
+impl search::Trial for SweepTrial {
     fn offered(&self) -> f64 {
         self.sent.rate()
     }
@@ -83,49 +83,64 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn compare(options: &Options) -> Result<Vec<Figure>> {
     let cpus = options.machine.cpus()?;
-    let setting = Setting {
+    let forwarder_config = ForwarderConfig {
         pace: Some(RETURN_RATE),
         disk: options.machine.disk.clone(),
-        ..Setting::new(cpus.forwarder, Rules::Config(SWEEPING.into()))
+        ..ForwarderConfig::new(cpus.forwarder, RuleSource::Config(SWEEPING.into()))
     };
     let load = |rate| Load { rate, duration: options.duration, cpu: Some(cpus.load), ..Load::new([logs()]) };
-    let rounds = in_turn(&[()], options.runs, |()| {
-        let ours = search("floodway", options, |rate| floodway(&setting, load(rate)))?;
-        let theirs = search("rsyslog", options, |rate| rsyslog(&options.machine.disk, load(rate)))?;
-        Ok(([ours, theirs], spool::speed(&options.machine.disk, options.spool_mib.into())?))
-    })?
-    .remove(0);
-
-    let mut figures = Vec::new();
-    let mut add = |name: String, unit, figure: &dyn Fn(&[Trial; 2], &spool::Speed) -> f64| {
-        figures.push(Figure::new(name, unit, rounds.iter().map(|(trials, speed)| figure(trials, speed))));
+    let measure = |_: &()| {
+        Ok(SweepRound {
+            floodway: search("floodway", options, |rate| floodway(&forwarder_config, load(rate)))?,
+            rsyslog: search("rsyslog", options, |rate| rsyslog(&options.machine.disk, load(rate)))?,
+            spool: spool::speed(&options.machine.disk, options.spool_mib.into())?,
+        })
     };
-    let offered: fn(&Trial) -> f64 = |trial| trial.sent.rate();
-    let written: fn(&Trial) -> f64 = |trial| trial.per_second(trial.in_time);
-    for (side, name) in ["floodway", "rsyslog"].into_iter().enumerate() {
-        add(format!("{name}: highest rate without loss"), "k/s", &|trials, _| offered(&trials[side]) / 1e3);
-        add(format!("{name}: reaching the disk meanwhile"), "k/s", &|trials, _| written(&trials[side]) / 1e3);
-        add(format!("{name}: kept in that trial"), "messages", &|trials, _| trials[side].kept as f64);
+    Ok(figures(&in_turn(&[()], options.runs, measure)?[0]))
+}
+
+/// Each side's fastest trial without loss, and the spool's speed alone.
+struct SweepRound {
+    floodway: SweepTrial,
+    rsyslog: SweepTrial,
+    spool: SpoolSpeed,
+}
+
+fn figures(rounds: &[SweepRound]) -> Vec<Figure> {
+    let mut figures = Vec::new();
+    let mut add = |name: String, unit, figure: &dyn Fn(&SweepRound) -> f64| {
+        figures.push(Figure::new(name, unit, rounds.iter().map(figure)));
+    };
+    let offered: fn(&SweepTrial) -> f64 = |trial| trial.sent.rate();
+    let written: fn(&SweepTrial) -> f64 = |trial| trial.per_second(trial.in_time);
+    let ours: fn(&SweepRound) -> &SweepTrial = |round| &round.floodway;
+    let theirs: fn(&SweepRound) -> &SweepTrial = |round| &round.rsyslog;
+    for (name, side) in [("floodway", ours), ("rsyslog", theirs)] {
+        add(format!("{name}: highest rate without loss"), "k/s", &|round| offered(side(round)) / 1e3);
+        add(format!("{name}: reaching the disk meanwhile"), "k/s", &|round| written(side(round)) / 1e3);
+        add(format!("{name}: kept in that trial"), "messages", &|round| side(round).kept as f64);
     }
     for (name, rate) in [("without loss", offered), ("reaching the disk", written)] {
-        add(format!("floodway over rsyslog: {name}"), "times", &|[ours, theirs], _| rate(ours) / rate(theirs));
+        add(format!("floodway over rsyslog: {name}"), "times", &|round| rate(ours(round)) / rate(theirs(round)));
     }
-    add("spool alone: written and read back".into(), "messages", &|_, speed| speed.messages as f64);
-    for (way, name) in ["writing", "reading"].into_iter().enumerate() {
-        add(format!("spool {name}"), "k/s", &|_, speed| speed.messages_per_second[way] / 1e3);
-        add(format!("spool {name}, over rsyslog without loss"), "times", &|[_, theirs], speed| {
-            speed.messages_per_second[way] / offered(theirs)
+    add("spool alone: written and read back".into(), "messages", &|round| round.spool.messages as f64);
+    let writing: fn(&SweepRound) -> &Throughput = |round| &round.spool.writing;
+    let reading: fn(&SweepRound) -> &Throughput = |round| &round.spool.reading;
+    for (name, speed) in [("writing", writing), ("reading", reading)] {
+        add(format!("spool {name}"), "k/s", &|round| speed(round).messages_per_second / 1e3);
+        add(format!("spool {name}, over rsyslog without loss"), "times", &|round| {
+            speed(round).messages_per_second / offered(theirs(round))
         });
-        add(format!("plain file {name}"), "MB/s", &|_, speed| speed.disk_bytes_per_second[way] / 1e6);
-        add(format!("spool {name}, of the plain file's speed"), "%", &|_, speed| {
-            100.0 * speed.bytes_per_second[way] / speed.disk_bytes_per_second[way]
+        add(format!("plain file {name}"), "MB/s", &|round| speed(round).disk_bytes_per_second / 1e6);
+        add(format!("spool {name}, of the plain file's speed"), "%", &|round| {
+            100.0 * speed(round).bytes_per_second / speed(round).disk_bytes_per_second
         });
     }
-    Ok(figures)
+    figures
 }
 
 /// The fastest trial that lost nothing.
-fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<Trial>) -> Result<Trial> {
+fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<SweepTrial>) -> Result<SweepTrial> {
     let (mut trials, best) = highest_rate(options.max_rate, options.trials.get(), |rate| {
         let trial = trial(rate).with_context(|| format!("cannot measure {name}"))?;
         let offered = trial.sent.rate();
@@ -141,10 +156,10 @@ fn search(name: &str, options: &Options, trial: impl Fn(Option<u64>) -> Result<T
 }
 
 /// If nothing is lost, all must show as swept, and then arrive whole and in order.
-fn floodway(setting: &Setting, load: Load) -> Result<Trial> {
+fn floodway(forwarder_config: &ForwarderConfig, load: Load) -> Result<SweepTrial> {
     let testbed = Testbed::new()?;
     let cpu = load.cpu;
-    let floodway = Floodway::start(&testbed, setting)?;
+    let floodway = Floodway::start(&testbed, forwarder_config)?;
     let gateway = &floodway.gateway;
     gateway.run(&["pause"])?;
     let sent = load.run(&testbed.terminals)?;
@@ -166,11 +181,11 @@ fn floodway(setting: &Setting, load: Load) -> Result<Trial> {
         let faults = sink.finish()?.all().faults();
         ensure!(faults == 0, "{faults} messages came back damaged, twice or out of order");
     }
-    Ok(Trial { sent, kept, in_time })
+    Ok(SweepTrial { sent, kept, in_time })
 }
 
 /// Nothing stands between the terminals and rsyslog but the bridge.
-fn rsyslog(disk: &Disk, load: Load) -> Result<Trial> {
+fn rsyslog(disk: &DiskOptions, load: Load) -> Result<SweepTrial> {
     let testbed = Testbed::new()?;
     let mut rsyslog = Rsyslog::start(&testbed.backend, disk)?;
     let sent = Load { to: Some(BACKEND), ..load }.run(&testbed.terminals)?;
@@ -179,5 +194,5 @@ fn rsyslog(disk: &Disk, load: Load) -> Result<Trial> {
     ensure!(kept > 0, "no message is in its queue's files");
     // Its records are all but equal in size.
     let in_time = kept as f64 * bytes_in_time as f64 / rsyslog.bytes_on_disk()? as f64;
-    Ok(Trial { sent, kept, in_time })
+    Ok(SweepTrial { sent, kept, in_time })
 }

@@ -8,11 +8,12 @@ use serde::Serialize;
 
 use super::{in_turn, ratio};
 use crate::figures::{Spread, cell, table};
-use crate::load::run::Run;
-use crate::load::stand::{Place, Stand};
+use crate::load::runner::LoadRunner;
+use crate::load::target::TargetOptions;
+use crate::options::{MachineOptions, parse_duration, parse_rate};
 use crate::peers::Peer;
-use crate::traffic::Traffic;
-use crate::{Machine, amount, length};
+use crate::results::LoadResult;
+use crate::traffic::TrafficOptions;
 
 /// An urgent message that has not arrived this long after the load's end is lost.
 const GRACE: Duration = Duration::from_millis(250);
@@ -23,25 +24,25 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "floodway,bare,testpmd,htb,nginx")]
     peers: Vec<Peer>,
     /// Messages a second to offer [default: ten times --pace, or flat out]
-    #[arg(long, value_parser = amount)]
+    #[arg(long, value_parser = parse_rate)]
     rate: Option<NonZeroU64>,
     /// The pace of floodway and HTB in messages a second; the other peers have none [default: unlimited]
-    #[arg(long, value_parser = amount)]
+    #[arg(long, value_parser = parse_rate)]
     pace: Option<NonZeroU64>,
     /// The length of a run
-    #[arg(long, default_value = "2s", value_parser = length)]
+    #[arg(long, default_value = "2s", value_parser = parse_duration)]
     duration: Duration,
     /// Runs of each forwarder
     #[arg(long, default_value = "5")]
     runs: NonZeroUsize,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineOptions,
     #[command(flatten)]
-    traffic: Traffic,
+    traffic: TrafficOptions,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct PeerSummary {
     name: Peer,
     offered_per_second: Option<Spread>,
     delivered_per_second: Option<Spread>,
@@ -57,8 +58,8 @@ struct Row {
     runs_limited_by_generator: usize,
 }
 
-impl Row {
-    fn new(name: Peer, runs: &[Run], floodway: Option<&Vec<Run>>) -> Self {
+impl PeerSummary {
+    fn new(name: Peer, runs: &[LoadResult], floodway: Option<&Vec<LoadResult>>) -> Self {
         let urgent = || runs.iter().map(|run| &run.classes[0]);
         let latencies = || urgent().filter_map(|urgent| urgent.latency_us);
         Self {
@@ -78,13 +79,13 @@ impl Row {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let place = Place { through: options.peers.clone(), pace: options.pace, ..Place::default() };
-    let mut stand = Stand::new(&place, &options.traffic, &options.machine, options.duration)?;
-    stand.drain = GRACE;
+    let target = TargetOptions { through: options.peers.clone(), pace: options.pace, ..TargetOptions::default() };
+    let mut runner = LoadRunner::new(&target, &options.traffic, &options.machine, options.duration)?;
+    runner.drain = GRACE;
     let rate = options.rate.map(NonZeroU64::get).or(options.pace.map(|pace| pace.get().saturating_mul(10)));
-    let runs = in_turn(&stand.routes, options.runs, |route| {
-        let run = stand.run(route, rate)?;
-        let name = &route.0;
+    let runs = in_turn(&runner.paths, options.runs, |path| {
+        let run = runner.run(path, rate)?;
+        let name = &path.name;
         let faulty = run.sum(|class| class.damaged + class.duplicates);
         ensure!(faulty == 0, "{name} delivered {faulty} frames damaged or twice");
         ensure!(run.classes[0].sent > 0, "no urgent message was sent: raise --rate or --duration");
@@ -92,7 +93,8 @@ pub fn run(options: &Options) -> Result<()> {
     })?;
 
     let floodway = options.peers.iter().position(|&peer| peer == Peer::Floodway).map(|index| &runs[index]);
-    let rows: Vec<Row> = options.peers.iter().zip(&runs).map(|(&peer, runs)| Row::new(peer, runs, floodway)).collect();
+    let rows: Vec<PeerSummary> =
+        options.peers.iter().zip(&runs).map(|(&peer, runs)| PeerSummary::new(peer, runs, floodway)).collect();
     if options.machine.json {
         println!("{}", serde_json::json!({"runs": options.runs, "rate": rate, "pace": options.pace, "peers": rows}));
     } else {
@@ -101,7 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn print(rows: &[Row], runs: NonZeroUsize) {
+fn print(rows: &[PeerSummary], runs: NonZeroUsize) {
     let header =
         ["", "offered k/s", "delivered k/s", "floodway's ratio", "urgent lost %", "urgent p50 µs", "urgent p99 µs"];
     let cells = rows.iter().map(|row| {
@@ -116,7 +118,7 @@ fn print(rows: &[Row], runs: NonZeroUsize) {
         ]
     });
     println!("Median (least to most) of {runs} runs\n\n{}\n", table(header, cells));
-    for Row { name, urgent_lost, out_of_order, link_dropped, runs_limited_by_generator: limited, .. } in rows {
+    for PeerSummary { name, urgent_lost, out_of_order, link_dropped, runs_limited_by_generator: limited, .. } in rows {
         println!("{name}: in all runs, {urgent_lost} urgent messages lost and {out_of_order} messages out of order");
         if *link_dropped > 0 {
             println!("{name}: the generator's own veth dropped {link_dropped} messages, which count as lost");

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use crate::results::LoadResult;
+
 /// How far a search moves while all its trials have ended alike.
 const STRIDE: f64 = 1.3;
 /// It ends when a rate that lost messages is within this factor of one that did not.
@@ -16,7 +18,17 @@ pub trait Trial {
     fn kept(&self) -> f64;
 }
 
-/// Every trial, and the place of the fastest that lost nothing. The first is at `max_rate` or flat out, and what it kept
+impl Trial for LoadResult {
+    fn offered(&self) -> f64 {
+        self.offered_per_second
+    }
+
+    fn kept(&self) -> f64 {
+        1.0 - self.sum(|class| class.lost) as f64 / self.sum(|class| class.sent).max(1) as f64
+    }
+}
+
+/// Every trial, and the index of the fastest that lost nothing. The first is at `max_rate` or flat out, and what it kept
 /// is the first guess. There are more than `most` only while every one loses messages.
 pub fn highest_rate<T: Trial>(
     max_rate: Option<u64>,

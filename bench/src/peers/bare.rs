@@ -1,11 +1,11 @@
 //! The least that an AF_XDP forwarder can do: spin on one RX ring and send each frame on, unread and uncopied.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use af_xdp::{FRAME_SIZE, Mode, RingSizes, Socket, Umem};
+use af_xdp::{BindMode, FRAME_SIZE, RingSizes, Socket, Umem};
 use anyhow::{Context, Result};
 use floodway_testbed::{TO_BACKEND, TO_TERMINALS, Task, Testbed};
 use libbpf_rs::{Link, MapCore, MapFlags, ObjectBuilder};
@@ -30,8 +30,8 @@ impl Bare {
             let terminals = if_nametoindex(TO_TERMINALS)?;
             let backend = if_nametoindex(TO_BACKEND)?;
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };
-            let mut input = Socket::bind(&umem, terminals, 0, sizes, Mode::Copy)?;
-            let output = Socket::bind(&umem, backend, 0, sizes, Mode::SharedWith(&input))?;
+            let mut input = Socket::bind(&umem, terminals, 0, sizes, BindMode::Copy)?;
+            let output = Socket::bind(&umem, backend, 0, sizes, BindMode::SharedWith(&input))?;
             // SAFETY: this loop never reads or writes a frame.
             unsafe { input.fill((0..FRAMES).map(|frame| u64::from(frame) * FRAME_SIZE as u64)) };
             let link = redirect(terminals, &input)?;
@@ -49,7 +49,7 @@ impl Forwarder for Bare {
 fn redirect(interface: u32, socket: &Socket) -> Result<Link> {
     let object = ObjectBuilder::default().open_memory(PROGRAM)?.load()?;
     let sockets = object.maps().next().context("the XDP program has no map")?;
-    sockets.update(&0_u32.to_ne_bytes(), &socket.as_fd().as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+    sockets.update(&0_u32.to_ne_bytes(), &socket.fd()?.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
     let program = object.progs_mut().next().context("the XDP object has no program")?;
     Ok(program.attach_xdp(interface.cast_signed())?)
 }

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use floodway_testbed::{Gateway, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{GatewayProcess, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
-use super::{Forwarder, Setting};
+use super::{Forwarder, ForwarderConfig};
 
 /// Where the priorities and rules come from. Interfaces, backends, workers, control and the spool's
 /// folder there are ignored.
-pub enum Rules {
+pub enum RuleSource {
     /// A name for `floodway init`.
     Preset(&'static str),
     Config(String),
@@ -23,23 +23,23 @@ pub enum Rules {
 const OUT_OF_REACH: u64 = 100_000_000;
 
 pub struct Floodway {
-    pub gateway: Gateway,
+    pub gateway: GatewayProcess,
     config: String,
     _spool: Option<TempDir>,
 }
 
 impl Floodway {
-    pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
-        Self::start_with(testbed, setting, Table::new())
+    pub fn start(testbed: &Testbed, forwarder_config: &ForwarderConfig) -> Result<Self> {
+        Self::start_with(testbed, forwarder_config, Table::new())
     }
 
     /// The keys of `overrides` replace those of the usual config.
-    pub fn start_with(testbed: &Testbed, setting: &Setting, overrides: Table) -> Result<Self> {
+    pub fn start_with(testbed: &Testbed, forwarder_config: &ForwarderConfig, overrides: Table) -> Result<Self> {
         let binary = binary()?;
-        let (mut config, spool) = config(&binary, setting)?;
+        let (mut config, spool) = config(&binary, forwarder_config)?;
         config.extend(overrides);
         let config = config.to_string();
-        Ok(Self { gateway: Gateway::start(binary, &testbed.gateway, &config)?, config, _spool: spool })
+        Ok(Self { gateway: GatewayProcess::start(binary, &testbed.gateway, &config)?, config, _spool: spool })
     }
 
     /// Stops it with SIGTERM, and starts it again on the same spool.
@@ -47,7 +47,7 @@ impl Floodway {
         let process = &mut self.gateway.process;
         process.signal(Signal::SIGTERM)?;
         ensure!(process.wait()?.success(), "floodway did not stop cleanly:\n{}", process.log());
-        self.gateway = Gateway::start(binary()?, &testbed.gateway, &self.config)?;
+        self.gateway = GatewayProcess::start(binary()?, &testbed.gateway, &self.config)?;
         Ok(())
     }
 }
@@ -59,7 +59,7 @@ impl Forwarder for Floodway {
 
     fn stop(mut self: Box<Self>) -> Result<()> {
         self.gateway.process.ensure_running()?;
-        // So that a loss of urgent messages can be laid at the right door.
+        // Tells whether floodway or the kernel lost the urgent messages.
         let stats = self.gateway.stats()?;
         let urgent = &stats["backends"][0]["priorities"][0]["receive"]["dropped"];
         let kernel = &stats["kernel_dropped"];
@@ -79,11 +79,11 @@ fn binary() -> Result<PathBuf> {
 /// The config, and a fresh folder for its spool if it sweeps.
 fn config(
     binary: &Path,
-    &Setting { cpu, pace, ref ports, ref rules, ref disk, .. }: &Setting,
+    &ForwarderConfig { cpu, pace, ref ports, ref rules, ref disk, .. }: &ForwarderConfig,
 ) -> Result<(Table, Option<TempDir>)> {
     let rules = match rules {
-        Rules::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
-        Rules::Config(text) => text,
+        RuleSource::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
+        RuleSource::Config(text) => text,
     };
     let mut config: Table = rules.parse().context("the config is not valid TOML")?;
     let mut priorities = config.get("priority").and_then(Value::as_array).into_iter().flatten();
@@ -120,14 +120,18 @@ mod tests {
             sweep = { directory = "/var/lib/floodway" }
             priority = [{ name = "first" }, { name = "last" }]
         "#;
-        let setting = Setting { pace: Some(500), ports: vec![5060], ..Setting::new(3, Rules::Config(theirs.into())) };
+        let forwarder_config = ForwarderConfig {
+            pace: Some(500),
+            ports: vec![5060],
+            ..ForwarderConfig::new(3, RuleSource::Config(theirs.into()))
+        };
         let expected = toml::toml! {
             terminals = { interface = "to-terminals", from = ["any"] }
             backend = [{ name = "backend", interface = "to-backend", udp_ports = [5060], rate = "500/s" }]
             workers = { cpus = [3] }
             priority = [{ name = "first" }, { name = "last" }]
         };
-        assert_eq!(config(Path::new("floodway"), &setting)?.0, expected);
+        assert_eq!(config(Path::new("floodway"), &forwarder_config)?.0, expected);
         Ok(())
     }
 }

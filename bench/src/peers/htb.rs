@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use floodway_testbed::{BACKEND, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 
-use super::{Forwarder, Setting};
+use super::{Forwarder, ForwarderConfig};
 
 /// 100 Gbit/s, in bytes: HTB has no "unlimited".
 const OUT_OF_REACH: u64 = 12_500_000_000;
@@ -18,9 +18,10 @@ const PAYLOAD_OFFSET: usize = 28;
 pub struct Htb;
 
 impl Htb {
-    pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
+    pub fn start(testbed: &Testbed, forwarder_config: &ForwarderConfig) -> Result<Self> {
         // A veth does its receiving on the sender's core. RPS moves that, with the bridge and HTB, to the forwarder's.
-        let mask = format!("{:x}{}", 1_u32 << (setting.cpu % 32), ",00000000".repeat(setting.cpu / 32));
+        let mask =
+            format!("{:x}{}", 1_u32 << (forwarder_config.cpu % 32), ",00000000".repeat(forwarder_config.cpu / 32));
         let steer = format!("echo {mask} >/sys/class/net/{TO_TERMINALS}/queues/rx-0/rps_cpus");
         output_of(testbed.gateway.command("sh").args(["-c", &steer])).context("cannot turn RPS on")?;
         // Where br_netfilter is loaded, it would take every frame through the IP hooks.
@@ -30,12 +31,13 @@ impl Htb {
         let entry = format!("fdb add {} dev {TO_BACKEND} master static", BACKEND.sink().mac_text());
         output_of(testbed.gateway.command("bridge").args(entry.split(' ')))?;
 
-        let rate = setting.pace.map_or(OUT_OF_REACH, |pace| pace.saturating_mul(setting.frame_size as u64));
+        let rate =
+            forwarder_config.pace.map_or(OUT_OF_REACH, |pace| pace.saturating_mul(forwarder_config.frame_size as u64));
         // Ten milliseconds' worth, so that a late timer costs no throughput.
         let burst = (rate / 100).max(1600);
         let ceiling = format!("ceil {rate}bps burst {burst} cburst {burst} quantum 60000");
-        let mut filter = format!("match ip protocol 17 0xff match ip dport {} 0xffff", setting.only_port()?);
-        for (offset, byte) in (PAYLOAD_OFFSET..).zip(&setting.key) {
+        let mut filter = format!("match ip protocol 17 0xff match ip dport {} 0xffff", forwarder_config.only_port()?);
+        for (offset, byte) in (PAYLOAD_OFFSET..).zip(&forwarder_config.key) {
             // tc joins these into words.
             write!(filter, " match u8 {byte:#x} 0xff at {offset}")?;
         }
@@ -43,7 +45,7 @@ impl Htb {
             format!("class add dev {TO_BACKEND} parent {parent} classid {id} htb rate {rate}bps {ceiling} prio {prio}")
         };
         // A class's own rate is served before any priority, so with a pace bulk has next to none, and borrows.
-        let bulk_rate = setting.pace.map_or(rate, |_| (rate / 100).max(1000).min(rate));
+        let bulk_rate = forwarder_config.pace.map_or(rate, |_| (rate / 100).max(1000).min(rate));
         for command in [
             format!("qdisc add dev {TO_BACKEND} root handle 1: htb default 20"),
             class("1:", "1:1", rate, 0),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use floodway_testbed::{BACKEND, BRIDGE, GATEWAY, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 use tempfile::TempDir;
 
-use super::{Forwarder, Setting};
+use super::{Forwarder, ForwarderConfig};
 
 pub struct Nginx {
     process: Process,
@@ -15,11 +15,11 @@ pub struct Nginx {
 }
 
 impl Nginx {
-    pub fn start(testbed: &Testbed, setting: &Setting) -> Result<Self> {
+    pub fn start(testbed: &Testbed, forwarder_config: &ForwarderConfig) -> Result<Self> {
         let host = GATEWAY.v4;
         let backend = BACKEND.v4;
-        let cpu = setting.cpu;
-        let port = setting.only_port()?;
+        let cpu = forwarder_config.cpu;
+        let port = forwarder_config.only_port()?;
         for command in [
             format!("link delete {BRIDGE}"),
             format!("link set {TO_TERMINALS} address {}", GATEWAY.mac_text()),

@@ -8,11 +8,11 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use floodway_testbed::{End, Namespace, Process, output_of, wait_until};
+use floodway_testbed::{Endpoint, Namespace, Process, output_of, wait_until};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::disk::Disk;
+use crate::disk::DiskOptions;
 
 /// Low watermarks start the writing early, and leave the rest of the queue for riding out stalls. Nothing listens on
 /// the target's port in a private namespace.
@@ -36,7 +36,7 @@ pub struct Rsyslog {
 }
 
 impl Rsyslog {
-    pub fn start(end: &End, disk: &Disk) -> Result<Self> {
+    pub fn start(end: &Endpoint, disk: &DiskOptions) -> Result<Self> {
         let namespace = end.namespace.clone();
         let folder = disk.folder()?;
         fs::write(folder.path().join("rsyslog.conf"), CONFIG)?;

@@ -8,7 +8,7 @@ use floodway_testbed::Latencies;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use hdrhistogram::serialization::{Deserializer, V2DeflateSerializer};
 
-use super::Series;
+use super::LoadSeries;
 
 /// Those tools expect histograms in nanoseconds, and text in milliseconds.
 const NANOS_PER_MILLI: f64 = 1e6;
@@ -39,9 +39,9 @@ pub fn percentiles(latencies: &Latencies) -> Result<String> {
 }
 
 /// An .hlog file: every second of every run, tagged with the class's name.
-pub fn log(series: &Series) -> Result<Vec<u8>> {
+pub fn log(series: &LoadSeries) -> Result<Vec<u8>> {
     let intervals =
-        || series.runs.iter().flat_map(|run| run.watched.intervals.iter().map(move |interval| (run, interval)));
+        || series.runs.iter().flat_map(|run| run.observations.intervals.iter().map(move |interval| (run, interval)));
     let start = intervals().next().map_or(SystemTime::now(), |(_, interval)| interval.start);
     let mut log = Vec::new();
     let mut serializer = V2DeflateSerializer::new();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{CLASS_COLUMNS, RUN_COLUMNS, Series, charts, command_line};
+use super::{CLASS_COLUMNS, LoadSeries, RUN_COLUMNS, charts, command_line};
 
 const STYLE: &str = "
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 1160px; margin: 2em auto; padding: 0 1em }
@@ -19,7 +19,7 @@ svg { max-width: 100%; height: auto }
 .remark { border-left: 4px solid #e69f00; padding-left: .7em }
 ";
 
-pub fn render(all: &[Series]) -> Result<String> {
+pub fn render(all: &[LoadSeries]) -> Result<String> {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -40,7 +40,7 @@ pub fn render(all: &[Series]) -> Result<String> {
     Ok(page.into_string())
 }
 
-fn section(series: &Series) -> Result<Markup> {
+fn section(series: &LoadSeries) -> Result<Markup> {
     let run = series.featured();
     let at = format!("With {:.0} offered a second.", run.offered_per_second);
     Ok(html! {
@@ -48,7 +48,7 @@ fn section(series: &Series) -> Result<Markup> {
         @for remark in series.remarks() { p.remark { (remark) } }
         (table(CLASS_COLUMNS, series.class_rows()))
         (figure(charts::latency(run)?, &format!("{at} Lost messages have no latency.")))
-        @for pool in &run.watched.pools {
+        @for pool in &run.observations.pools {
             @let lines = "A priority is refused from its solid line until its dashed one.";
             (figure(charts::idle(pool)?, &format!("{at} Of {} for \"{}\". {lines}", pool.frames, pool.backend)))
         }

@@ -10,35 +10,35 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Run, Sample};
-use crate::peers::Setting;
-use crate::peers::floodway::{Floodway, Rules};
-use crate::traffic::{FIRST_TERMINAL, Traffic};
+use super::{Sample, TimingRun};
+use crate::peers::ForwarderConfig;
+use crate::peers::floodway::{Floodway, RuleSource};
+use crate::traffic::{FIRST_TERMINAL, TrafficOptions};
 
 const METRICS: &str = "127.0.0.1:9464";
 const SCRAPE: Duration = Duration::from_millis(100);
 /// Watching is switched on and off after so many scrapes' time, as the machine's speed drifts by more than it costs.
 /// That is also how often `top` asks.
-const SPELL: u32 = 5;
+const PERIOD: u32 = 5;
 
-impl Run<'_> {
+impl TimingRun<'_> {
     /// The scraper and `top` share the load's core. The gateway's own threads go where the kernel puts them.
     pub(super) fn watching(&self) -> Result<Vec<Sample>> {
         // Five priorities, as users have, but none that sweeps, so that the disk plays no part.
         let names = ["urgent", "high", "normal", "low", "bulk"].map(|name| format!("{{ name = '{name}' }}")).join(",");
         let rule = "{ name = 'alarm', priority = 'urgent', match = [{ offset = 0, text = 'ALARM' }] }";
-        let rules = Rules::Config(format!("priority = [{names}]\nrule = [{rule}]"));
+        let rules = RuleSource::Config(format!("priority = [{names}]\nrule = [{rule}]"));
         let metrics = toml::toml! { control = { metrics = METRICS } };
-        let floodway = Floodway::start_with(&self.testbed, &Setting::new(self.cpus.forwarder, rules), metrics)?;
+        let floodway = Floodway::start_with(&self.testbed, &ForwarderConfig::new(self.cpus.forwarder, rules), metrics)?;
 
         let pairs = (self.options.duration.as_secs_f64() * 10.0).ceil() as u32;
         let sink = Sink::start_on(&self.testbed.backend, Some(self.cpus.load))?;
-        let duration = SCRAPE * SPELL * (2 * pairs + 20);
+        let duration = SCRAPE * PERIOD * (2 * pairs + 20);
         let count = u32::MAX.into();
-        let classes = Traffic::default().mix(None, FIRST_TERMINAL.into(), 64)?.classes;
+        let classes = TrafficOptions::default().mix(None, FIRST_TERMINAL.into(), 64)?.classes;
         let load = Load { duration, count, cpu: Some(self.cpus.load), ..Load::new(classes) };
         let load = load.start(&self.testbed.terminals)?;
-        let spells = self.testbed.gateway.enter(|| {
+        let periods = self.testbed.gateway.enter(|| {
             floodway_testbed::pin(self.cpus.load)?;
             let terminal = openpty(&Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
             let mut top = floodway
@@ -51,11 +51,11 @@ impl Run<'_> {
             let screen = std::fs::File::from(terminal.master);
             // Reading fails when `top` has gone.
             let shown = Task::spawn(None, move |_| Ok(BufReader::new(screen).bytes().map_while(Result::ok).count()));
-            let spells = alternate(Pid::from_raw(top.id().cast_signed()), pairs);
+            let periods = alternate(Pid::from_raw(top.id().cast_signed()), pairs);
             top.kill()?;
             top.wait()?;
             ensure!(shown.wait()? > 500, "`top` drew nothing");
-            spells
+            periods
         })?;
         load.stop()?;
 
@@ -68,22 +68,20 @@ impl Run<'_> {
             counts.iter().take(end).skip(start).sum::<u64>() as f64 / (end - start) as f64
         };
         let cost = |pair: &[_]| 100.0 * (1.0 - rate(&pair[0]) / rate(&pair[1]));
-        Ok(spells
-            .chunks(2)
-            .map(|pair| ("throughput lost to ten scrapes a second and top".into(), "%", cost(pair)))
-            .collect())
+        let sample = |pair| Sample::new("throughput lost to ten scrapes a second and top", "%", cost(pair));
+        Ok(periods.chunks(2).map(sample).collect())
     }
 }
 
-/// The start and end of each spell: watched, and then not.
+/// The start and end of each period: watched, and then not.
 fn alternate(top: Pid, pairs: u32) -> Result<Vec<[SystemTime; 2]>> {
     // Until the backlog has built up.
-    std::thread::sleep(SCRAPE * SPELL);
-    let spell = |watched: bool| {
+    std::thread::sleep(SCRAPE * PERIOD);
+    let period = |watched: bool| {
         let start = SystemTime::now();
         let began = Instant::now();
         kill(top, if watched { Signal::SIGCONT } else { Signal::SIGSTOP })?;
-        for scrape in 1..=SPELL {
+        for scrape in 1..=PERIOD {
             if watched {
                 let mut stream = TcpStream::connect(METRICS)?;
                 let mut page = String::new();
@@ -95,5 +93,5 @@ fn alternate(top: Pid, pairs: u32) -> Result<Vec<[SystemTime; 2]>> {
         }
         Ok([start, SystemTime::now()])
     };
-    (0..2 * pairs).map(|number| spell(number % 2 == 0)).collect()
+    (0..2 * pairs).map(|number| period(number % 2 == 0)).collect()
 }

@@ -1,25 +1,29 @@
 //! A `floodway run` for the length of a test or benchmark.
 
+mod stats;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::namespace::Namespace;
+use crate::network::Namespace;
 use crate::process::{Process, output_of};
+
+pub use stats::{FlowCounts, StatsSnapshot};
 
 const CONFIG: &str = "floodway.toml";
 const SOCKET: &str = "control.sock";
 
-pub struct Gateway {
+pub struct GatewayProcess {
     /// For signals, the log and the exit status.
     pub process: Process,
     binary: PathBuf,
     directory: TempDir,
 }
 
-impl Gateway {
+impl GatewayProcess {
     /// Starts `binary` in `namespace` and returns once it answers. `config` must name no control socket: a private
     /// one is added. A failure to start quotes what floodway printed.
     pub fn start(binary: impl AsRef<Path>, namespace: &Namespace, config: &str) -> Result<Self> {

@@ -1,5 +1,7 @@
 //! What the generator writes at the end of each payload for the sink to read.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 /// With an 8-byte key, this fills the 18 bytes of payload that a 60-byte IPv4 frame has.
@@ -40,6 +42,22 @@ impl Stamp {
     pub fn age(&self, now: u64) -> Duration {
         let age = (now.wrapping_sub(self.scheduled) << UNSENT_BITS).cast_signed() >> UNSENT_BITS;
         Duration::from_nanos(age.max(0).cast_unsigned())
+    }
+}
+
+/// Each class's next sequence number. It outlives a load, so that one sink can follow several.
+#[derive(Clone)]
+pub(crate) struct SequenceCounters(Arc<[AtomicU32; 256]>);
+
+impl Default for SequenceCounters {
+    fn default() -> Self {
+        Self(Arc::new([const { AtomicU32::new(0) }; 256]))
+    }
+}
+
+impl SequenceCounters {
+    pub fn next(&self, class: u8) -> u64 {
+        self.0[usize::from(class)].fetch_add(1, Ordering::Relaxed).into()
     }
 }
 

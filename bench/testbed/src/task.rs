@@ -9,13 +9,13 @@ use anyhow::{Context, Result, ensure};
 use core_affinity::CoreId;
 
 /// Long enough for a loaded machine; only a failure waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Polls until `done` holds. After 20 seconds it fails with "timed out waiting for `what`".
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
     while !done() {
-        ensure!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        ensure!(start.elapsed() < TIMEOUT, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
     Ok(())

@@ -26,10 +26,10 @@ fn real_sockets_talk_at_once_over_both_families() -> Result<()> {
 fn loads_in_both_directions_arrive_whole_and_in_their_mix() -> Result<()> {
     let testbed = Testbed::new()?;
     let mix = [
-        Class::new(0, "ALARM"),
-        Class { weight: 79, ..Class::new(1, "status") },
-        Class { weight: 10, size: 1472, dscp: 46, terminals: 5, ..Class::new(2, "large") },
-        Class { weight: 10, first_terminal: TERMINAL.v6.into(), terminals: 3, ..Class::new(3, "six") },
+        TrafficClass::new(0, "ALARM"),
+        TrafficClass { weight: 79, ..TrafficClass::new(1, "status") },
+        TrafficClass { weight: 10, size: 1472, dscp: 46, terminals: 5, ..TrafficClass::new(2, "large") },
+        TrafficClass { weight: 10, first_terminal: TERMINAL.v6.into(), terminals: 3, ..TrafficClass::new(3, "six") },
     ];
     let requests = Load { count: 20_000, ..Load::new(mix) };
     let replies = Load { rate: Some(100_000), ..requests.clone() };
@@ -51,7 +51,8 @@ fn loads_in_both_directions_arrive_whole_and_in_their_mix() -> Result<()> {
 #[test]
 fn a_load_keeps_to_its_rate_and_its_duration() -> Result<()> {
     let testbed = Testbed::new()?;
-    let load = Load { rate: Some(1000), duration: Duration::from_millis(300), ..Load::new([Class::new(0, "slow")]) };
+    let load =
+        Load { rate: Some(1000), duration: Duration::from_millis(300), ..Load::new([TrafficClass::new(0, "slow")]) };
     let sent = load.run(&testbed.terminals)?;
     assert!((1..=300).contains(&sent.total()), "{}", sent.total());
     Ok(())
@@ -59,11 +60,11 @@ fn a_load_keeps_to_its_rate_and_its_duration() -> Result<()> {
 
 #[test]
 fn a_load_reaches_the_queue_that_it_is_aimed_at() -> Result<()> {
-    let testbed = Testbed::with_links(Link { queues: 4, ..Link::default() }, Link::default())?;
+    let testbed = Testbed::with_links(LinkOptions { queues: 4, ..LinkOptions::default() }, LinkOptions::default())?;
     let ethtool = |arguments: &[&str]| output_of(testbed.gateway.command("ethtool").args(arguments));
     // A veth counts by queue only while it has GRO or XDP.
     ethtool(&["--features", TO_TERMINALS, "gro", "on"])?;
-    let class = Class { terminals: 50, ..Class::new(0, "aimed") };
+    let class = TrafficClass { terminals: 50, ..TrafficClass::new(0, "aimed") };
     for queue in [0, 3] {
         Load { count: 5000, queue: Some(queue), ..Load::new([class.clone()]) }.run(&testbed.terminals)?;
     }
@@ -79,7 +80,7 @@ fn a_load_reaches_the_queue_that_it_is_aimed_at() -> Result<()> {
 fn a_slow_backend_loses_what_it_cannot_read() -> Result<()> {
     let testbed = Testbed::new()?;
     let backend = Sink::slow_backend(&testbed.backend, 514, 10_000, None)?;
-    let load = Load { count: 200_000, to: Some(BACKEND), ..Load::new([Class::new(0, "flood")]) };
+    let load = Load { count: 200_000, to: Some(BACKEND), ..Load::new([TrafficClass::new(0, "flood")]) };
     let sent = load.run(&testbed.terminals)?;
     backend.wait_for(1000)?;
     backend.wait_for_silence()?;
@@ -99,7 +100,7 @@ fn a_child_dies_with_the_thread_that_spawned_it() -> Result<()> {
 
 #[test]
 fn a_gateway_that_fails_to_start_is_quoted() -> Result<()> {
-    let error = Gateway::start("cat", &Namespace::new()?, "").err().expect("cat is no gateway");
+    let error = GatewayProcess::start("cat", &Namespace::new()?, "").err().expect("cat is no gateway");
     assert!(format!("{error:#}").contains("cat: run:"), "{error:#}");
     Ok(())
 }

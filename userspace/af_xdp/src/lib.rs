@@ -5,11 +5,13 @@
 #![allow(unsafe_code)]
 
 mod mapping;
+mod memory;
 mod ring;
 mod socket;
 mod umem;
 
-pub use socket::{Descriptor, Kick, Mode, RingSizes, Socket, Statistics};
+pub use memory::MemoryDevice;
+pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, Statistics};
 pub use umem::{FRAME_SIZE, HEADROOM, Pages, Umem};
 
 /// Turns a system call's `-1` into its error.

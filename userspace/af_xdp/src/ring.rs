@@ -3,6 +3,7 @@
 //! Both indices run freely and wrap at 2^32; only their difference and their low bits mean anything.
 
 use crate::mapping::Mapping;
+use std::io;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -122,11 +123,24 @@ impl<T: Copy> Consumer<T> {
         count
     }
 
-    pub(crate) fn newest(&self) -> Option<T> {
-        let last = self.0.consumer().load(Relaxed).wrapping_add(self.waiting().checked_sub(1)?);
+    /// The entry after the `skipped` oldest ones. It stays in the ring.
+    #[inline]
+    pub(crate) fn peek(&self, skipped: u32) -> Option<T> {
+        let index = self.0.consumer().load(Relaxed).wrapping_add(skipped);
         // SAFETY: the slot is mapped, published and not yet released.
-        Some(unsafe { self.0.slots()(last).read() })
+        (skipped < self.waiting()).then(|| unsafe { self.0.slots()(index).read() })
     }
+
+    pub(crate) fn newest(&self) -> Option<T> {
+        self.peek(self.waiting().checked_sub(1)?)
+    }
+}
+
+/// Both ends of a ring that the kernel knows nothing of.
+pub(crate) fn in_memory<T: Copy>(size: u32) -> io::Result<(Producer<T>, Consumer<T>)> {
+    let offsets = libc::xdp_ring_offset { producer: 0, consumer: 64, flags: 128, desc: 192 };
+    let mapping = Arc::new(Mapping::anonymous(bytes::<T>(&offsets, size), 0)?);
+    Ok((Producer::new(mapping.clone(), offsets, size), Consumer::new(mapping, offsets, size)))
 }
 
 #[cfg(test)]
@@ -134,12 +148,10 @@ mod tests {
     use super::*;
 
     fn ends(size: u32, start: u32) -> (Producer<u64>, Consumer<u64>) {
-        let offsets = libc::xdp_ring_offset { producer: 0, consumer: 64, flags: 128, desc: 192 };
-        let mapping = Arc::new(Mapping::anonymous(bytes::<u64>(&offsets, size), 0).unwrap());
-        let producer = Producer::new(mapping.clone(), offsets, size);
+        let (producer, consumer) = in_memory(size).unwrap();
         producer.0.producer().store(start, Relaxed);
         producer.0.consumer().store(start, Relaxed);
-        (producer, Consumer::new(mapping, offsets, size))
+        (producer, consumer)
     }
 
     #[test]
@@ -154,8 +166,8 @@ mod tests {
                 assert_eq!(producer.room(), 8 - held);
                 let pushed = push.min(8 - held);
                 producer.push((source..source + pushed).map(u64::from));
-                source = source + pushed;
-                held = held + pushed;
+                source += pushed;
+                held += pushed;
                 assert_eq!((producer.pending(), consumer.waiting()), (held, held));
                 assert_eq!(consumer.newest(), Some(u64::from(source) - 1));
                 let popped = consumer.pop(pop, |entry| {

@@ -2,6 +2,7 @@
 
 use crate::check;
 use crate::mapping::Mapping;
+use crate::memory::MemoryDevice;
 use crate::ring::{self, Consumer, Producer};
 use crate::umem::{FRAME_SIZE, Umem};
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
@@ -26,7 +27,7 @@ pub struct Descriptor {
 
 /// How a socket gets its UMEM.
 #[derive(Clone, Copy)]
-pub enum Mode<'a> {
+pub enum BindMode<'a> {
     Copy,
     /// Fails, and does not fall back, if the driver cannot do it.
     ZeroCopy,
@@ -45,7 +46,7 @@ pub struct RingSizes {
 
 /// What came of [`Socket::kick`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kick {
+pub enum KickResult {
     Done,
     /// Some descriptors are still in the ring. Kick again later; never submit them again.
     Again,
@@ -68,7 +69,8 @@ pub struct Socket {
     rx: Consumer<libc::xdp_desc>,
     tx: Producer<libc::xdp_desc>,
     completion: Consumer<u64>,
-    fd: OwnedFd,
+    /// None if its rings are only in memory.
+    fd: Option<OwnedFd>,
     zero_copy: bool,
     busy_polling: bool,
     _umem: Arc<Umem>,
@@ -76,7 +78,7 @@ pub struct Socket {
 
 impl Socket {
     /// Binds with `need_wakeup`. Needs `CAP_NET_RAW`.
-    pub fn bind(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: Mode<'_>) -> io::Result<Self> {
+    pub fn bind(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: BindMode<'_>) -> io::Result<Self> {
         let deadline = Instant::now() + RELEASE_DEADLINE;
         loop {
             match Self::bind_once(umem, ifindex, queue, sizes, mode) {
@@ -91,16 +93,16 @@ impl Socket {
         }
     }
 
-    fn bind_once(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: Mode<'_>) -> io::Result<Self> {
+    fn bind_once(umem: &Arc<Umem>, ifindex: u32, queue: u32, sizes: RingSizes, mode: BindMode<'_>) -> io::Result<Self> {
         // SAFETY: the descriptor is new, so nothing else owns it.
         let fd =
             unsafe { OwnedFd::from_raw_fd(check(libc::socket(libc::AF_XDP, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0))?) };
         let (flags, shared_fd) = match mode {
-            Mode::Copy => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP, 0),
-            Mode::ZeroCopy => (libc::XDP_ZEROCOPY | libc::XDP_USE_NEED_WAKEUP, 0),
-            Mode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.fd.as_raw_fd() as u32),
+            BindMode::Copy => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP, 0),
+            BindMode::ZeroCopy => (libc::XDP_ZEROCOPY | libc::XDP_USE_NEED_WAKEUP, 0),
+            BindMode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.fd()?.as_raw_fd() as u32),
         };
-        if !matches!(mode, Mode::SharedWith(_)) {
+        if !matches!(mode, BindMode::SharedWith(_)) {
             let addr = umem.mapping.start as u64;
             let len = umem.mapping.len as u64;
             let chunk_size = FRAME_SIZE as u32;
@@ -142,9 +144,27 @@ impl Socket {
             completion: Consumer::new(completion, at.cr, transmit),
             zero_copy: get::<u32>(&fd, SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY != 0,
             busy_polling: false,
-            fd,
+            fd: Some(fd),
             _umem: umem.clone(),
         })
+    }
+
+    /// A socket that needs no privileges and makes no system call. The device plays the kernel's part.
+    pub fn in_memory(umem: &Arc<Umem>, sizes: RingSizes) -> io::Result<(Self, MemoryDevice)> {
+        let (fill, device_fill) = ring::in_memory(sizes.receive)?;
+        let (device_rx, rx) = ring::in_memory(sizes.receive)?;
+        let (tx, device_tx) = ring::in_memory(sizes.transmit)?;
+        let (device_completion, completion) = ring::in_memory(sizes.transmit)?;
+        let device = MemoryDevice::new(umem.clone(), device_fill, device_rx, device_tx, device_completion);
+        let socket =
+            Self { fill, rx, tx, completion, fd: None, zero_copy: false, busy_polling: false, _umem: umem.clone() };
+        Ok((socket, device))
+    }
+
+    /// Fails for a socket that is [in memory](Self::in_memory).
+    #[inline]
+    pub fn fd(&self) -> io::Result<BorrowedFd<'_>> {
+        self.fd.as_ref().map(AsFd::as_fd).ok_or(io::ErrorKind::Unsupported.into())
     }
 
     /// As the kernel's `XDP_OPTIONS` reports it.
@@ -154,25 +174,26 @@ impl Socket {
 
     /// Whether the driver tied the queue to a NAPI instance, without which busy polling silently does nothing.
     pub fn can_busy_poll(&self) -> io::Result<bool> {
-        Ok(get::<u32>(&self.fd, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? != 0)
+        Ok(get::<u32>(self.fd()?, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? != 0)
     }
 
     /// From now on, [`wake`](Self::wake) runs the driver on the calling core, `budget` packets at a time.
     pub fn busy_poll(&mut self, budget: u32) -> io::Result<()> {
-        set(&self.fd, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1u32)?;
-        set(&self.fd, SOL_SOCKET, libc::SO_BUSY_POLL, 20u32)?;
-        set(&self.fd, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget)?;
+        set(self.fd()?, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1u32)?;
+        set(self.fd()?, SOL_SOCKET, libc::SO_BUSY_POLL, 20u32)?;
+        set(self.fd()?, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget)?;
         self.busy_polling = true;
         Ok(())
     }
 
     /// Whether its device has left the namespace since the last call. No socket recovers from that.
     pub fn was_unbound(&self) -> bool {
-        get::<c_int>(&self.fd, SOL_SOCKET, libc::SO_ERROR).is_ok_and(|error| error == libc::ENETDOWN)
+        let error = self.fd().and_then(|fd| get::<c_int>(fd, SOL_SOCKET, libc::SO_ERROR));
+        error.is_ok_and(|error| error == libc::ENETDOWN)
     }
 
     pub fn statistics(&self) -> io::Result<Statistics> {
-        let counts: libc::xdp_statistics = get(&self.fd, SOL_XDP, libc::XDP_STATISTICS)?;
+        let counts: libc::xdp_statistics = get(self.fd()?, SOL_XDP, libc::XDP_STATISTICS)?;
         Ok(Statistics {
             receive_dropped: counts.rx_dropped + counts.rx_ring_full,
             transmit_invalid: counts.tx_invalid_descs,
@@ -217,8 +238,9 @@ impl Socket {
         if !((self.busy_polling && expected) || self.fill.needs_wakeup()) {
             return 0;
         }
+        let Some(fd) = &self.fd else { return 0 };
         // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
-        unsafe { libc::recvfrom(self.fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+        unsafe { libc::recvfrom(fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
         self.rx.waiting()
     }
 
@@ -241,23 +263,23 @@ impl Socket {
     }
 
     /// Makes the kernel work on the TX ring, if it waits to be asked.
-    pub fn kick(&mut self) -> io::Result<Kick> {
+    pub fn kick(&mut self) -> io::Result<KickResult> {
         if self.busy_polling && self.zero_copy {
             // A busy-polling `sendto` skips the driver's wake-up, which some drivers need and `poll` still makes.
-            let mut ready = libc::pollfd { fd: self.fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+            let mut ready = libc::pollfd { fd: self.fd()?.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
             // SAFETY: the pointer is to one `pollfd`.
             unsafe { libc::poll(&raw mut ready, 1, 0) };
         } else if !self.tx.needs_wakeup() {
-            return Ok(Kick::Done);
+            return Ok(KickResult::Done);
         }
         // SAFETY: no buffer is passed.
-        let sent = unsafe { libc::sendto(self.fd.as_raw_fd(), null(), 0, libc::MSG_DONTWAIT, null(), 0) };
+        let sent = unsafe { libc::sendto(self.fd()?.as_raw_fd(), null(), 0, libc::MSG_DONTWAIT, null(), 0) };
         match check(sent as c_int) {
-            Ok(_) => Ok(Kick::Done),
+            Ok(_) => Ok(KickResult::Done),
             Err(error) => match error.raw_os_error() {
-                Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::ENETDOWN) => Ok(Kick::Again),
+                Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::ENETDOWN) => Ok(KickResult::Again),
                 // The call frees the dropped packet last, so its completion is the newest.
-                Some(libc::EBUSY) => Ok(Kick::Dropped(self.completion.newest())),
+                Some(libc::EBUSY) => Ok(KickResult::Dropped(self.completion.newest())),
                 _ => Err(error),
             },
         }
@@ -270,25 +292,21 @@ impl Socket {
     }
 }
 
-impl AsFd for Socket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
-    }
-}
-
-fn set<T>(fd: &OwnedFd, level: c_int, name: c_int, value: T) -> io::Result<()> {
+fn set<T>(fd: impl AsFd, level: c_int, name: c_int, value: T) -> io::Result<()> {
     // SAFETY: the pointer and length describe `value`.
-    check(unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, (&raw const value).cast(), size_of::<T>() as u32) })
-        .map(drop)
+    check(unsafe {
+        libc::setsockopt(fd.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), size_of::<T>() as u32)
+    })
+    .map(drop)
 }
 
 /// `T` is one of the kernel's structures of integers.
-fn get<T: Copy>(fd: &OwnedFd, level: c_int, name: c_int) -> io::Result<T> {
+fn get<T: Copy>(fd: impl AsFd, level: c_int, name: c_int) -> io::Result<T> {
     let mut value = std::mem::MaybeUninit::<T>::zeroed();
     let mut len = size_of::<T>() as u32;
     // SAFETY: the pointer and length describe `value`, for which any bytes are valid.
     unsafe {
-        check(libc::getsockopt(fd.as_raw_fd(), level, name, value.as_mut_ptr().cast(), &raw mut len))?;
+        check(libc::getsockopt(fd.as_fd().as_raw_fd(), level, name, value.as_mut_ptr().cast(), &raw mut len))?;
         Ok(value.assume_init())
     }
 }

@@ -1,5 +1,6 @@
 //! What became of every message.
 
+use crate::direction::PerDirection;
 use hdrhistogram::Histogram;
 use std::net::IpAddr;
 
@@ -42,18 +43,18 @@ impl Reason {
     ];
 
     pub fn name(self) -> &'static str {
-        [
-            "inhibited",
-            "displaced",
-            "shed",
-            "expired",
-            "discarded",
-            "send_failed",
-            "spool_full",
-            "spool_damaged",
-            "shutdown",
-            "bad_checksum",
-        ][self as usize]
+        match self {
+            Self::Inhibited => "inhibited",
+            Self::Displaced => "displaced",
+            Self::Shed => "shed",
+            Self::Expired => "expired",
+            Self::Discarded => "discarded",
+            Self::SendFailed => "send_failed",
+            Self::SpoolFull => "spool_full",
+            Self::SpoolDamaged => "spool_damaged",
+            Self::Shutdown => "shutdown",
+            Self::BadChecksum => "bad_checksum",
+        }
     }
 }
 
@@ -80,8 +81,16 @@ impl Default for Account {
     fn default() -> Self {
         // Steps of 128 ns and two digits, up to a day and more, take 32 KiB.
         let waited = Histogram::new_with_bounds(128, 1 << 46, 2).expect("the bounds are valid");
-        let dropped = Default::default();
-        Self { offered: 0, delivered: 0, queued: 0, swept: 0, dropped, inhibited: false, waited, oldest_swept: None }
+        Self {
+            offered: 0,
+            delivered: 0,
+            queued: 0,
+            swept: 0,
+            dropped: Default::default(),
+            inhibited: false,
+            waited,
+            oldest_swept: None,
+        }
     }
 }
 
@@ -102,7 +111,9 @@ impl Account {
         self.delivered += other.delivered;
         self.queued += other.queued;
         self.swept += other.swept;
-        self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, dropped)| *sum += dropped);
+        for (sum, dropped) in self.dropped.iter_mut().zip(other.dropped) {
+            *sum += dropped;
+        }
         self.inhibited |= other.inhibited;
         self.waited += &other.waited;
         self.oldest_swept = self.oldest_swept.into_iter().chain(other.oldest_swept).min();
@@ -123,7 +134,7 @@ pub struct SourceAccount {
 
 /// A source queue that holds many messages, named by the terminal of its oldest one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holder {
+pub struct TopTerminal {
     pub terminal: IpAddr,
     pub priority: usize,
     pub waiting: u32,
@@ -138,10 +149,10 @@ pub struct Snapshot {
     /// Frames that hold its messages. Floors may take it past `frames`.
     pub held: u32,
     pub paused: bool,
-    /// By priority, then direction.
-    pub accounts: Vec<[Account; 2]>,
+    /// By priority.
+    pub accounts: Vec<PerDirection<Account>>,
     /// The unnamed terminals, then each named source.
     pub sources: Vec<SourceAccount>,
     /// Fullest first.
-    pub holders: Vec<Holder>,
+    pub top_terminals: Vec<TopTerminal>,
 }

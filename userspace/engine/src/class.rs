@@ -1,34 +1,12 @@
 //! Where a message belongs: backend, direction, priority and source.
 
-pub const MAX_BACKENDS: usize = 16;
-pub const MAX_PRIORITIES: usize = 64;
-pub const MAX_SOURCES: usize = 256;
-/// Hash buckets of terminal addresses in each group.
-pub const BUCKETS: usize = 4096;
+use crate::direction::Direction;
+use crate::limits::{BUCKETS, MAX_PRIORITIES};
 
 /// The group in which messages that return from the spool take their turns.
 pub(crate) const RETURNED: usize = 0;
 /// The group of terminals that no named source covers. The named ones follow it.
 pub(crate) const UNNAMED: usize = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direction {
-    /// From a terminal to a backend.
-    Receive,
-    /// Toward a terminal.
-    Transmit,
-}
-
-impl Direction {
-    pub const BOTH: [Self; 2] = [Self::Receive, Self::Transmit];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Receive => "receive",
-            Self::Transmit => "transmit",
-        }
-    }
-}
 
 /// Messages of one class share a chain. From the top: backend (4 bits), group (9), bucket (12), direction (1)
 /// and priority (6).
@@ -84,9 +62,9 @@ impl Class {
         self.0 as usize & (MAX_PRIORITIES - 1)
     }
 
-    /// Whether the two differ at most in their buckets.
+    /// True of equal classes too.
     #[inline]
-    pub(crate) fn is_like(self, other: Self) -> bool {
+    pub(crate) fn differs_only_in_bucket(self, other: Self) -> bool {
         (self.0 ^ other.0) & !((BUCKETS as u32 - 1) << 7) == 0
     }
 
@@ -105,17 +83,4 @@ impl Class {
     pub(crate) fn bucket(self) -> usize {
         self.0 as usize >> 7 & (BUCKETS - 1)
     }
-}
-
-/// The members of a set of priorities or backends, first to last.
-#[inline]
-pub fn members(set: u64) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(set), |set| Some(set & set.wrapping_sub(1)))
-        .take_while(|&set| set != 0)
-        .map(|set| set.trailing_zeros() as usize)
-}
-
-/// The set of the positions at which `flags` is true.
-pub fn set_of(flags: impl IntoIterator<Item = bool>) -> u64 {
-    flags.into_iter().enumerate().map(|(at, flag)| u64::from(flag) << at).sum()
 }

@@ -1,49 +1,48 @@
 //! floodway's pool, chains, rules, thresholds, arbiter, pace, sweep policy and account.
 //!
 //! Nothing here does I/O, reads a clock or starts a thread. Frames and time (nanoseconds since 1970) are arguments,
-//! so the gateway, `replay`, the simulations and the benchmark all drive the same [`Worker`].
+//! so the gateway, `replay`, the simulations and the benchmark all drive the same [`Pipeline`].
+//!
+//! A module imports only from the rows below its own:
+//!
+//! | modules | job |
+//! | --- | --- |
+//! | `pipeline` | One worker's path: classify, hand off, admit, dequeue, complete. |
+//! | `engine` | One backend's policy: admission, dequeuing, sweeping, expiry and closing. |
+//! | `sweep` | Batches, and the engine's side of the spool. |
+//! | `queue`, `route`, `rules` | Where messages wait; their backend and source; their priority. |
+//! | `packet`, `pool`, `settings` | Headers and checksums; frames; the configuration. |
+//! | `account`, `class` | What became of each message, and where it belongs. |
+//! | `direction`, `limits`, `message_buffer`, `set` | Small types and constants. |
 
 mod account;
-mod arbiter;
-pub mod batch;
-mod chains;
-mod checksum;
 mod class;
-mod classify;
+mod direction;
 mod engine;
-mod envelope;
-mod frame;
-mod gate;
-mod handoff;
-mod idle;
-mod pace;
+mod limits;
+mod message_buffer;
 mod packet;
+mod pipeline;
 mod pool;
-mod prefix;
+mod queue;
 mod route;
 pub mod rules;
+mod set;
 pub mod settings;
-mod spooled;
-mod thresholds;
-mod tray;
-mod turns;
-mod worker;
+mod sweep;
 
-pub use account::{Account, Holder, Reason, Snapshot, SourceAccount};
-pub use chains::QUANTUM;
-pub use checksum::finish_checksum;
-pub use class::{BUCKETS, Direction, MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, members, set_of};
+pub use account::{Account, Reason, Snapshot, SourceAccount, TopTerminal};
+pub use direction::{Direction, PerDirection};
 pub use engine::{Engine, Loss, long_reserve};
-pub use envelope::{Envelope, LinkHeader, NO_LINK};
-pub use frame::{FRAME_SIZE, Frame, HEADROOM, MAX_MESSAGE, Memory, Message};
-pub use gate::{Candidate, Gate, LANES, LaneSet, MAIN_LANE, Origin, Verdict};
-pub use pace::Rate;
-pub use packet::{NoMessage, Packet};
-pub use pool::Frames;
-pub use route::{Passed, Router, Steer};
-pub use thresholds::{Inhibit, floor};
-pub use tray::Tray;
-pub use worker::{Layout, MAX_WORKERS, Worker};
-
-/// How many messages are received, or sent, at a time.
-pub const BATCH: usize = 64;
+pub use limits::{
+    BATCH, BUCKETS, FRAME_SIZE, HEADROOM, MAX_BACKENDS, MAX_MESSAGE, MAX_PRIORITIES, MAX_SOURCES, MAX_WORKERS,
+};
+pub use message_buffer::MessageBuffer;
+pub use packet::{Envelope, LinkHeader, NO_LINK, NoMessage, Packet, finish_checksum};
+pub use pipeline::{Layout, Pipeline};
+pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message};
+pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, QUANTUM, floor};
+pub use route::{PassReason, Router, SteerDecision};
+pub use set::{BackendSet, BitSet, LaneSet, PrioritySet, WorkerSet};
+pub use settings::{Inhibit, Rate};
+pub use sweep::batch;

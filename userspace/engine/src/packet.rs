@@ -1,10 +1,27 @@
 //! Finds the UDP datagram in an Ethernet frame. The XDP program does the same, and a test holds the two together.
 
-use crate::class::Direction;
+mod checksum;
+mod envelope;
+
+pub use checksum::finish_checksum;
+pub use envelope::{Envelope, LinkHeader, NO_LINK};
+
+use crate::direction::Direction;
+use crate::limits::MAX_EXTENSION_HEADERS;
 use std::net::IpAddr;
 
+const ETHERTYPE_IPV4: u16 = 0x0800;
+const ETHERTYPE_IPV6: u16 = 0x86dd;
+const ETHERTYPE_VLAN: u16 = 0x8100;
+const ETHERTYPE_QINQ: u16 = 0x88a8;
+
+// IP protocol numbers.
+const HOP_BY_HOP: u8 = 0;
 const UDP: u8 = 17;
-const MAX_EXTENSION_HEADERS: usize = 8;
+const ROUTING: u8 = 43;
+const FRAGMENT: u8 = 44;
+const AUTHENTICATION: u8 = 51;
+const DESTINATION_OPTIONS: u8 = 60;
 
 /// Why a frame holds no message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +66,8 @@ impl<'a> Packet<'a> {
     /// The sender of a frame, even if that is only the first part of a long message.
     #[inline]
     pub(crate) fn source_of(frame: &[u8]) -> Option<IpAddr> {
-        headers(frame).ok().map(|(ip, _, _, v6)| address(frame, ip, v6, 0))
+        let HeaderOffsets { ip, v6, .. } = find_headers(frame).ok()?;
+        Some(address(frame, ip, v6, SOURCE))
     }
 
     /// Parses the first `len` of `bytes` if they are untagged IPv4 without options, where every field has a fixed place.
@@ -62,21 +80,20 @@ impl<'a> Packet<'a> {
         {
             return None;
         }
-        Self::with_udp(bytes, len, (14, 34, 14 + usize::from(be16(plain, 16).ok()?), false)).ok()
+        let end = 14 + usize::from(be16(plain, 16).ok()?);
+        Self::with_udp(bytes, len, HeaderOffsets { ip: 14, udp: 34, end, v6: false }).ok()
     }
 
     /// Parses any frame in the first `len` of `bytes`.
     #[inline]
     pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NoMessage> {
-        Self::with_udp(bytes, len, headers(bytes.get(..len).ok_or(NoMessage::Other)?)?)
+        let frame = bytes.get(..len).ok_or(NoMessage::Other)?;
+        Self::with_udp(bytes, len, find_headers(frame)?)
     }
 
     #[inline(always)]
-    fn with_udp(
-        bytes: &'a [u8],
-        len: usize,
-        (ip, udp, end, v6): (usize, usize, usize, bool),
-    ) -> Result<Self, NoMessage> {
+    fn with_udp(bytes: &'a [u8], len: usize, offsets: HeaderOffsets) -> Result<Self, NoMessage> {
+        let HeaderOffsets { ip, udp, end, v6 } = offsets;
         match be16(bytes, udp + 4)?.checked_sub(8) {
             Some(payload_len) if udp + 8 + usize::from(payload_len) <= end && end <= len => {
                 Ok(Self { bytes, ip: ip as u8, v6, payload: udp as u32 + 8, payload_len })
@@ -125,7 +142,7 @@ impl<'a> Packet<'a> {
 
     #[inline(always)]
     pub fn backend(&self, direction: Direction) -> IpAddr {
-        address(self.bytes, self.ip(), self.v6, 1 - direction as usize)
+        address(self.bytes, self.ip(), self.v6, direction.opposite() as usize)
     }
 
     #[inline]
@@ -154,7 +171,20 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// The source (`which` is 0) or destination (1) address of an IP header that is known to be whole.
+/// Where a frame's IP and UDP headers are.
+#[derive(Clone, Copy)]
+struct HeaderOffsets {
+    ip: usize,
+    udp: usize,
+    /// The end of the IP packet, by its own header.
+    end: usize,
+    v6: bool,
+}
+
+const SOURCE: usize = 0;
+const DESTINATION: usize = 1;
+
+/// The [`SOURCE`] or [`DESTINATION`] address of an IP header that is known to be whole.
 #[inline(always)]
 fn address(frame: &[u8], ip: usize, v6: bool, which: usize) -> IpAddr {
     let whole = "the IP header was checked";
@@ -165,44 +195,60 @@ fn address(frame: &[u8], ip: usize, v6: bool, which: usize) -> IpAddr {
     }
 }
 
-/// Where IP starts, where UDP starts, where IP ends, and whether it is IPv6.
-fn headers(frame: &[u8]) -> Result<(usize, usize, usize, bool), NoMessage> {
+#[inline(always)]
+fn fragment(frame: &[u8], ip: usize, v6: bool) -> NoMessage {
+    NoMessage::Fragment { source: address(frame, ip, v6, SOURCE), destination: address(frame, ip, v6, DESTINATION) }
+}
+
+fn find_headers(frame: &[u8]) -> Result<HeaderOffsets, NoMessage> {
     let mut ip = 14;
-    while ip < 22 && matches!(be16(frame, ip - 2)?, 0x8100 | 0x88a8) {
+    // Up to two tags.
+    while ip < 22 && matches!(be16(frame, ip - 2)?, ETHERTYPE_VLAN | ETHERTYPE_QINQ) {
         ip += 4;
     }
-    let fragment =
-        |v6| NoMessage::Fragment { source: address(frame, ip, v6, 0), destination: address(frame, ip, v6, 1) };
     match be16(frame, ip - 2)? {
-        0x0800 => {
-            let header = array::<20>(frame, ip)?;
-            if !(0x45..=0x4f).contains(&header[0]) || header[9] != UDP {
-                return Err(NoMessage::Other);
-            }
-            if be16(header, 6)? & 0x3fff != 0 {
-                return Err(fragment(false));
-            }
-            Ok((ip, ip + usize::from(header[0] & 0xf) * 4, ip + usize::from(be16(header, 2)?), false))
-        }
-        0x86dd => {
-            let header = array::<40>(frame, ip).ok().filter(|header| header[0] >> 4 == 6).ok_or(NoMessage::Other)?;
-            let mut next = header[6];
-            let mut at = ip + 40;
-            for _ in 0..=MAX_EXTENSION_HEADERS {
-                let &[following, len, ..] = array::<8>(frame, at)?;
-                at += match next {
-                    UDP => return Ok((ip, at, ip + 40 + usize::from(be16(header, 4)?), true)),
-                    // Hop-by-hop options, routing, destination options.
-                    0 | 43 | 60 => (usize::from(len) + 1) * 8,
-                    // Authentication.
-                    51 => (usize::from(len) + 2) * 4,
-                    44 if following == UDP => return Err(fragment(true)),
-                    _ => break,
-                };
-                next = following;
-            }
-            Err(NoMessage::Other)
-        }
+        ETHERTYPE_IPV4 => find_ipv4_headers(frame, ip),
+        ETHERTYPE_IPV6 => find_ipv6_headers(frame, ip),
         _ => Err(NoMessage::Other),
     }
+}
+
+#[inline(always)]
+fn find_ipv4_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage> {
+    let header = array::<20>(frame, ip)?;
+    if !(0x45..=0x4f).contains(&header[0]) || header[9] != UDP {
+        return Err(NoMessage::Other);
+    }
+    // The more-fragments flag, and the fragment offset.
+    if be16(header, 6)? & 0x3fff != 0 {
+        return Err(fragment(frame, ip, false));
+    }
+    let header_len = usize::from(header[0] & 0xf) * 4;
+    let total_len = usize::from(be16(header, 2)?);
+    Ok(HeaderOffsets { ip, udp: ip + header_len, end: ip + total_len, v6: false })
+}
+
+#[inline(always)]
+fn find_ipv6_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage> {
+    let header = array::<40>(frame, ip)?;
+    if header[0] >> 4 != 6 {
+        return Err(NoMessage::Other);
+    }
+    let mut next = header[6];
+    let mut at = ip + 40;
+    for _ in 0..=MAX_EXTENSION_HEADERS {
+        let &[following, len, ..] = array::<8>(frame, at)?;
+        at += match next {
+            UDP => {
+                let end = ip + 40 + usize::from(be16(header, 4)?);
+                return Ok(HeaderOffsets { ip, udp: at, end, v6: true });
+            }
+            HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => (usize::from(len) + 1) * 8,
+            AUTHENTICATION => (usize::from(len) + 2) * 4,
+            FRAGMENT if following == UDP => return Err(fragment(frame, ip, true)),
+            _ => break,
+        };
+        next = following;
+    }
+    Err(NoMessage::Other)
 }

@@ -1,17 +1,21 @@
 //! Which backend a message is for, and which source it counts toward.
 
-use crate::class::{BUCKETS, Class, Direction, UNNAMED};
-use crate::frame::MAX_MESSAGE;
+mod prefix;
+
+use crate::class::{Class, UNNAMED};
+use crate::direction::Direction;
+use crate::limits::{BUCKETS, MAX_MESSAGE};
 use crate::packet::{NoMessage, Packet};
-use crate::prefix::PrefixMap;
+use crate::set::BackendSet;
 use crate::settings::Settings;
 use ipnet::IpNet;
+use prefix::PrefixMap;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-/// Why traffic for a backend went to the kernel unranked. The XDP program counts in this order.
+/// Why traffic for a backend went to the kernel unranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passed {
+pub enum PassReason {
     Fragment,
     Oversize,
     /// The terminal is outside `terminals.from`.
@@ -26,7 +30,7 @@ pub enum Passed {
     OtherPort,
 }
 
-impl Passed {
+impl PassReason {
     pub const ALL: [Self; 7] =
         [Self::Fragment, Self::Oversize, Self::Stranger, Self::Multicast, Self::Host, Self::NoWorker, Self::OtherPort];
 
@@ -35,19 +39,19 @@ impl Passed {
     }
 }
 
-/// What becomes of a frame at the gateway's door.
+/// What becomes of a frame that reaches the gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Steer {
+pub enum SteerDecision {
     Take {
         backend: usize,
     },
-    Pass(Passed),
+    Pass(PassReason),
     /// It has nothing to do with any backend.
     Ignore,
 }
 
 pub struct Router {
-    /// For each UDP port, the set of backends that have it.
+    /// For each UDP port, the set of backends that have it. The XDP program shares this 16-bit form.
     ports: Box<[u16; 1 << 16]>,
     /// For each address, the set of backends whose `to` covers it.
     to: PrefixMap<u16>,
@@ -55,9 +59,9 @@ pub struct Router {
     from: PrefixMap<bool>,
     groups: PrefixMap<u16>,
     /// Backends that are behind a bridge, which floods multicast by itself.
-    bridged: u16,
-    only_backend: bool,
-    only_group: bool,
+    bridged: BackendSet,
+    has_one_backend: bool,
+    has_one_group: bool,
     /// Odd multipliers, drawn from the hash key.
     keys: [u64; 3],
 }
@@ -66,28 +70,32 @@ impl Router {
     pub fn new(settings: &Settings) -> Self {
         let mut ports: Box<[u16; 1 << 16]> = vec![0; 1 << 16].try_into().expect("one for each port");
         let mut exact = HashMap::<IpNet, u16>::new();
-        let mut bridged = 0;
         for (index, backend) in settings.backends.iter().enumerate() {
-            backend.ports.iter().for_each(|&port| ports[usize::from(port)] |= 1 << index);
-            backend.to.iter().for_each(|net| *exact.entry(net.trunc()).or_default() |= 1 << index);
-            bridged |= u16::from(backend.bridged) << index;
+            for &port in &backend.ports {
+                ports[usize::from(port)] |= 1 << index;
+            }
+            for net in &backend.to {
+                *exact.entry(net.trunc()).or_default() |= 1 << index;
+            }
         }
-        let covering = |net: IpNet| std::iter::successors(Some(net), IpNet::supernet).filter_map(|net| exact.get(&net));
-        let to_prefixes: Vec<_> = exact.keys().map(|&net| (net, covering(net).fold(0, |all, set| all | set))).collect();
-        let mut random = fastrand::Rng::with_seed(settings.hash_key);
+        // A prefix also belongs to the backends of every prefix that covers it.
+        let backends_of = |net: IpNet| {
+            let covering = std::iter::successors(Some(net), IpNet::supernet);
+            covering.filter_map(|net| exact.get(&net)).fold(0, |all, backends| all | backends)
+        };
+        let to_prefixes: Vec<_> = exact.keys().map(|&net| (net, backends_of(net))).collect();
         let named = settings.sources.iter().zip(UNNAMED as u16 + 1..);
+        let groups = named.flat_map(|(source, group)| source.from.iter().map(move |&net| (net, group)));
+        let mut random = fastrand::Rng::with_seed(settings.hash_key);
         Self {
             ports,
             to: PrefixMap::new(to_prefixes.iter().copied(), 0),
             to_prefixes,
             from: PrefixMap::new(settings.from.iter().map(|&net| (net, true)), false),
-            groups: PrefixMap::new(
-                named.flat_map(|(source, group)| source.from.iter().map(move |&net| (net, group))),
-                UNNAMED as u16,
-            ),
-            bridged,
-            only_backend: settings.backends.len() == 1,
-            only_group: settings.sources.is_empty(),
+            groups: PrefixMap::new(groups, UNNAMED as u16),
+            bridged: BackendSet::from_flags(settings.backends.iter().map(|backend| backend.bridged)),
+            has_one_backend: settings.backends.len() == 1,
+            has_one_group: settings.sources.is_empty(),
             keys: std::array::from_fn(|_| random.u64(..) | 1),
         }
     }
@@ -103,22 +111,24 @@ impl Router {
     }
 
     /// What the XDP program decides, less what depends on the host: for frames that do not come through it.
-    pub fn steer(&self, frame: &[u8], direction: Direction) -> Steer {
+    pub fn steer(&self, frame: &[u8], direction: Direction) -> SteerDecision {
         let packet = match Packet::parse(frame) {
             Ok(packet) => packet,
             Err(NoMessage::Fragment { source, destination })
                 if self.to.get(if direction == Direction::Receive { destination } else { source }) != 0 =>
             {
-                return Steer::Pass(Passed::Fragment);
+                return SteerDecision::Pass(PassReason::Fragment);
             }
-            Err(_) => return Steer::Ignore,
+            Err(_) => return SteerDecision::Ignore,
         };
         match self.lookup(&packet, direction) {
-            None => Steer::Ignore,
-            Some(_) if !self.from.get(packet.terminal(direction)) => Steer::Pass(Passed::Stranger),
-            Some(backend) if frame[0] & 1 != 0 && self.bridged >> backend & 1 != 0 => Steer::Pass(Passed::Multicast),
-            Some(_) if frame.len() > MAX_MESSAGE => Steer::Pass(Passed::Oversize),
-            Some(backend) => Steer::Take { backend },
+            None => SteerDecision::Ignore,
+            Some(_) if !self.from.get(packet.terminal(direction)) => SteerDecision::Pass(PassReason::Stranger),
+            Some(backend) if frame[0] & 1 != 0 && self.bridged.contains(backend) => {
+                SteerDecision::Pass(PassReason::Multicast)
+            }
+            Some(_) if frame.len() > MAX_MESSAGE => SteerDecision::Pass(PassReason::Oversize),
+            Some(backend) => SteerDecision::Take { backend },
         }
     }
 
@@ -142,13 +152,13 @@ impl Router {
     #[inline(always)]
     pub(crate) fn class(&self, packet: &Packet<'_>, direction: Direction) -> Option<Class> {
         let terminal = packet.terminal(direction);
-        let backend = if self.only_backend { 0 } else { self.lookup(packet, direction)? };
+        let backend = if self.has_one_backend { 0 } else { self.lookup(packet, direction)? };
         Some(self.class_at(backend, direction, terminal))
     }
 
     #[inline(always)]
     pub(crate) fn class_at(&self, backend: usize, direction: Direction, terminal: IpAddr) -> Class {
-        let group = if self.only_group { UNNAMED } else { self.groups.get(terminal).into() };
+        let group = if self.has_one_group { UNNAMED } else { self.groups.get(terminal).into() };
         Class::new(backend, direction, 0, group, self.bucket(terminal))
     }
 

@@ -1,24 +1,31 @@
-//! Rules, and the one flat table that XDP and the workers both walk.
+//! Rules, and the one flat table that XDP and the workers both look messages up in.
+//!
+//! `lower` turns each [`Condition`] into checks of a message's `fields`. `keys` chooses a rule's look-up keys, and
+//! `compile` builds the `table` from them, in the records of `layout`. `cells` serialises it for XDP.
 
+mod cells;
 mod compile;
+mod fields;
 mod hidden;
-mod index;
-mod perfect;
-mod scan;
+mod keys;
+mod layout;
+mod lower;
+mod perfect_hash;
+mod required_bits;
+mod search;
 mod table;
-mod test;
 
+pub use cells::Cell;
 pub use hidden::hidden_rules;
-pub use table::{Cell, Table};
+pub use layout::MAX_KEY;
+pub use table::Table;
 
-use crate::class::Direction;
+use crate::direction::Direction;
 use ipnet::IpNet;
 use std::ops::RangeInclusive;
 
 pub const MAX_RULES: usize = 8192;
 pub const MAX_CONDITIONS: usize = 8;
-/// The longest text or run of bytes in a condition.
-pub const MAX_KEY: usize = 64;
 
 /// Gives a message its priority if all its conditions hold and no earlier rule's do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +35,7 @@ pub struct Rule {
     pub conditions: Vec<Condition>,
 }
 
+/// Holds if a message has the key or, with `not`, if it does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub key: Key,

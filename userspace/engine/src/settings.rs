@@ -1,7 +1,10 @@
 //! What an engine needs to know of the configuration. Whoever builds it has checked it.
 
-use crate::pace::Rate;
-use crate::thresholds::Inhibit;
+mod inhibit;
+
+pub use inhibit::Inhibit;
+
+use crate::direction::PerDirection;
 use ipnet::IpNet;
 use std::time::Duration;
 
@@ -33,8 +36,29 @@ pub struct Backend {
     pub spread: bool,
     /// Its share of the pool.
     pub frames: u32,
-    /// By priority, then direction, in frames of that share.
-    pub inhibit: Vec<[Inhibit; 2]>,
+    /// By priority, in frames of that share.
+    pub inhibit: Vec<PerDirection<Inhibit>>,
+    pub modes: Modes,
+}
+
+/// What only some kinds of backend need. It is fixed when the engines are made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Modes {
+    /// A message may have several frames. Whoever dequeues one reads it with `FrameCache::copy`.
+    pub long_messages: bool,
+    /// `Engine::losses` gets a copy of what is dropped from a chain, and of a refused transmission.
+    pub reports_losses: bool,
+    /// No two messages get the same arrival time, so it can name them. If one backend asks, that holds for all.
+    pub unique_arrival_times: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rate {
+    Unlimited,
+    /// Messages a second.
+    Messages(f64),
+    /// Bits a second, counting Ethernet frames without preamble, gap and FCS.
+    Bits(f64),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,35 +1,38 @@
 //! The config file, checked. `docs/config.md` describes it.
 
+mod backends;
 mod builder;
 mod condition;
+mod edit;
 mod file;
-#[cfg(feature = "nats")]
-mod nats;
-mod outlet;
+mod ingress;
 mod reload;
 mod resolve;
 mod rules;
-mod syntax;
-mod text;
-mod units;
+mod save;
+mod thresholds;
 
+pub use crate::backend::BackendKinds;
+#[cfg(feature = "nats")]
+pub use crate::backend::nats::NatsConfig;
+pub use crate::parse::text::plain;
+pub use crate::parse::units::{parse_rate, show_rate};
+pub use crate::xdp::XdpMode;
 pub use builder::Builder;
-#[cfg(feature = "nats")]
-pub(crate) use nats::Login;
-#[cfg(feature = "nats")]
-pub use nats::Nats;
-pub use outlet::{Inlet, Outlet};
+pub use edit::RuleEdit;
+pub use ingress::Ingress;
 pub use rules::Rules;
-pub(crate) use rules::Saved;
-pub use text::plain;
-pub use units::{parse_rate, show_rate};
+pub(crate) use save::EditedFile;
 
+use crate::host::Interfaces;
+use crate::plan::{PlanRequest, WorkerPlan};
+use crate::transport::UdpTransport;
 use crate::{Error, Result};
+use floodway_engine::BackendSet;
 use floodway_engine::settings::Settings;
 use floodway_spool::Queue;
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT_SOCKET: &str = "/run/floodway/control.sock";
@@ -43,10 +46,9 @@ pub struct Config {
     pub rules: Rules,
     /// Whether `settings.hash_key` was chosen, not drawn at random.
     pub fixed_hash_key: bool,
-    pub inlet: Inlet,
+    pub ingress: Ingress,
     pub xdp_mode: XdpMode,
-    /// By backend.
-    pub outlets: Vec<Outlet>,
+    pub kinds: BackendKinds,
     /// Entries in each RX ring, if chosen.
     pub ring: Option<u32>,
     pub cpus: Option<Vec<usize>>,
@@ -57,76 +59,6 @@ pub struct Config {
     pub metrics: Option<std::net::SocketAddr>,
     pub spool_directory: PathBuf,
     pub spool_size: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum XdpMode {
-    #[default]
-    Auto,
-    Native,
-    Generic,
-}
-
-/// What is wrong, and where in the text.
-#[derive(Debug)]
-struct Fault {
-    span: Range<usize>,
-    message: String,
-}
-
-impl Fault {
-    fn at<T>(value: &toml::Spanned<T>, message: impl Into<String>) -> Self {
-        Self { span: value.span(), message: message.into() }
-    }
-
-    /// Names the file and line, and quotes the line with a mark under the place.
-    fn explain(&self, origin: &str, text: &str) -> Error {
-        const CONTEXT: usize = 60;
-        let text = &hide_logins(&hide_urls(text));
-        let (before, after) = text.split_at(text.floor_char_boundary(self.span.start));
-        let number = before.split('\n').count();
-        let lead = before.rsplit('\n').next().unwrap_or_default();
-        let column = lead.chars().count();
-        let line =
-            lead.chars().skip(column.saturating_sub(CONTEXT)).chain(after.lines().next().unwrap_or_default().chars());
-        let line: String = line.take(2 * CONTEXT).collect();
-        let message = plain(hide_logins(&self.message).trim_end());
-        let line = plain(&line);
-        let indent = column.min(CONTEXT);
-        Error::Config(format!("{origin}:{number}:{}: {message}\n    {line}\n    {:indent$}^", column + 1, ""))
-    }
-}
-
-/// Stars the rest of each line that gives NATS's URLs. In a wrong one, nothing tells a password from a host.
-/// Unlike [`hide_logins`], it is not for messages, whose advice names that key.
-fn hide_urls(text: &str) -> String {
-    let hide = |line: &str| {
-        let is_key = |&at: &usize| line[..at].trim_end_matches([' ', '\t', '"', '\'']).ends_with("nats");
-        let Some(sign) = line.match_indices('=').map(|(at, _)| at).find(is_key) else { return line.into() };
-        let start = sign + 1;
-        let end = line.trim_end().len();
-        format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..])
-    };
-    text.split_inclusive('\n').map(hide).collect()
-}
-
-/// Puts stars, byte for byte, in place of what may be a login: in a URL, even a mistyped one, or under a guessed key.
-fn hide_logins(text: &str) -> String {
-    let hide = |line: &str| {
-        if let Some((key, value)) = line.split_once('=')
-            && ["pass", "token", "secret", "seed", "jwt"].iter().any(|word| key.to_lowercase().contains(word))
-        {
-            return format!("{key}={}{}", "*".repeat(value.trim_end().len()), &value[value.trim_end().len()..]);
-        }
-        let end = line.rfind('@').unwrap_or(0);
-        let value = || line[..end].find("nats").and_then(|key| Some(key + line[key..end].find('=')? + 1));
-        match line[..end].find("://").map(|scheme| scheme + 3).or_else(value) {
-            Some(start) => format!("{}{}{}", &line[..start], "*".repeat(end - start), &line[end..]),
-            None => line.into(),
-        }
-    };
-    text.split_inclusive('\n').map(hide).collect()
 }
 
 /// The text of a config file, within the size limit.
@@ -168,7 +100,8 @@ impl Config {
     }
 
     fn parse_from(origin: &str, text: &str) -> Result<Self> {
-        syntax::parse(text).and_then(|file| resolve::resolve(file, text)).map_err(|fault| fault.explain(origin, text))
+        let config = file::parse(text).and_then(|(file, kind_keys)| resolve::resolve(file, &kind_keys, text));
+        config.map_err(|error| error.explain(origin, text))
     }
 
     pub fn priority_named(&self, name: &str) -> Result<usize> {
@@ -180,15 +113,52 @@ impl Config {
         position("backend", self.settings.backends.iter().map(|backend| &backend.name), name).map_err(Error::Failure)
     }
 
-    /// The set of backends whose datagrams end in floodway.
-    pub(crate) fn terminated(&self) -> u64 {
-        floodway_engine::set_of(self.outlets.iter().map(Outlet::terminates))
+    /// The backends whose datagrams end in floodway.
+    pub(crate) fn terminated(&self) -> BackendSet {
+        BackendSet::from_flags(self.kinds.iter().map(|kind| kind.terminates()))
+    }
+
+    pub(crate) fn terminated_ports(&self) -> BTreeSet<u16> {
+        self.terminated().iter().flat_map(|backend| self.settings.backends[backend].ports.clone()).collect()
+    }
+
+    /// Binds those ports, if there are any.
+    pub(crate) fn open_udp(&self) -> Result<Option<UdpTransport>> {
+        let open = || UdpTransport::open(self.ingress.udp_binding(), self.terminated(), self.terminated_ports());
+        (!self.terminated().is_empty()).then(open).transpose()
+    }
+
+    /// Each interface once, the terminals' first.
+    pub(crate) fn interface_names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.ingress.interface());
+        for name in self.kinds.iter().filter_map(|kind| kind.interface()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        names
+    }
+
+    /// Shares this host's queues and CPUs out among workers.
+    pub(crate) fn plan(&self, interfaces: &Interfaces) -> Result<WorkerPlan> {
+        let passing = |name: &str| {
+            let is_terminals = self.ingress.interface() == Some(name);
+            BackendSet::from_flags(self.kinds.iter().map(|kind| is_terminals || kind.interface() == Some(name)))
+        };
+        let request = PlanRequest {
+            settings: &self.settings,
+            ports: self.interface_names().into_iter().map(|name| (name, passing(name))).collect(),
+            terminated: self.terminated(),
+            ring: self.ring,
+            cpus: self.cpus.as_deref(),
+        };
+        request.plan(interfaces)
     }
 
     /// The files and folders that a gateway with this config uses.
     pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let own = [self.path.as_ref(), self.socket.as_ref(), self.sweeps().then_some(&self.spool_directory)];
-        own.into_iter().flatten().chain(self.outlets.iter().flat_map(Outlet::files))
+        own.into_iter().flatten().chain(self.kinds.iter().flat_map(|kind| kind.files()))
     }
 
     pub fn sweeps(&self) -> bool {

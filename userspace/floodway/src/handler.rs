@@ -1,4 +1,4 @@
-//! An application's own code as a backend.
+//! The library's interface for an application that is a backend itself.
 
 mod message;
 mod sender;
@@ -8,8 +8,8 @@ pub use message::{Lost, Message};
 pub use sender::{SendError, Sender};
 
 use crate::Control;
-use crate::gateway::{Inbox, Label};
-use floodway_engine::{Packet, Tray};
+use crate::transport::{MessageInfo, ToBackend};
+use floodway_engine::{MessageBuffer, Packet};
 
 /// So that news of a flood's losses does not keep urgent messages waiting.
 const LOSSES_IN_A_ROW: u32 = 16;
@@ -39,23 +39,23 @@ impl<F: FnMut(Message) + Send + 'static> Handler for F {
 /// A handler's thread.
 pub(crate) fn run(mut handler: Box<dyn Handler>, sender: Sender, control: Control) {
     handler.start(control, sender.clone());
-    let hatch = sender.hatch();
-    let mut taken = Inbox::default();
-    hatch.set_open(true);
-    let handle = |handler: &mut dyn Handler, messages: &Tray<Label>| {
-        for (&label, frame) in messages.iter().take_while(|_| !hatch.is_closed()) {
+    let channel = sender.channel();
+    let mut taken = ToBackend::default();
+    channel.set_open(true);
+    let handle = |handler: &mut dyn Handler, messages: &MessageBuffer<MessageInfo>| {
+        for (&info, frame) in messages.iter().take_while(|_| !channel.is_closed()) {
             match Packet::verified(frame) {
-                Some(packet) => handler.handle(Message::new(label, &packet, sender.clone())),
-                None => hatch.post(|outbox| outbox.done.push((label.ticket, Err(Reason::BadChecksum)))),
+                Some(packet) => handler.handle(Message::new(info, &packet, sender.clone())),
+                None => channel.post(|to_worker| to_worker.done.push((info.id, Err(Reason::BadChecksum)))),
             }
         }
     };
-    while pollster::block_on(std::future::poll_fn(|context| hatch.poll_take(context, &mut taken))) {
+    while pollster::block_on(std::future::poll_fn(|context| channel.poll_take(context, &mut taken))) {
         handle(&mut *handler, &taken.messages);
         for (at, (loss, frame)) in (1..).zip(taken.losses.iter()) {
             Packet::verified(frame).into_iter().for_each(|packet| handler.lost(Lost::new(loss, &packet, &sender)));
             if at % LOSSES_IN_A_ROW == 0 {
-                hatch.take_messages(&mut taken.messages);
+                channel.take_messages(&mut taken.messages);
                 handle(&mut *handler, &taken.messages);
             }
         }

@@ -11,19 +11,38 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub mod config;
-mod error;
+// Each group imports only from those below it.
+mod doctor;
 mod gateway;
+pub mod offline;
+
 pub mod handler;
+
+mod control;
+
+pub mod config;
+
+mod backend;
+
+mod xdp;
+
+mod worker;
+
+mod transport;
+
+mod clock;
+mod error;
 mod host;
 pub mod memory;
-#[cfg(feature = "nats")]
-mod nats;
-pub mod remote;
+mod parse;
+mod plan;
 pub mod stats;
+mod thread;
 
-pub use config::Config;
+pub use config::{Config, RuleEdit};
+pub use control::{Control, Request, RuleHits};
+pub use doctor::doctor;
 pub use error::{Error, Result};
-pub use gateway::{Control, Finding, Gateway, RuleEdit, RuleHits, Verdict, doctor};
+pub use gateway::{Gateway, keep_needed_capabilities};
 pub use handler::{Handler, Message};
-pub use host::keep_needed_capabilities;
+pub use host::{Finding, Verdict};

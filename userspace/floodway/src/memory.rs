@@ -4,16 +4,16 @@
 use af_xdp::{Descriptor, Umem};
 use floodway_engine::rules::Table;
 use floodway_engine::settings::Settings;
-use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message, Worker};
+use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message};
 use std::sync::Arc;
 
-/// An engine worker whose frames are in a UMEM.
-pub type Core = Worker<View>;
+/// A worker's classifier and engines, with their frames in a UMEM.
+pub type Pipeline = floodway_engine::Pipeline<UmemView>;
 
 /// One worker's access to the frames that it owns.
-pub struct View(Arc<Umem>);
+pub struct UmemView(Arc<Umem>);
 
-impl Memory for View {
+impl Memory for UmemView {
     #[inline]
     fn frame<'a>(&'a self, frame: &'a Frame) -> &'a [u8; FRAME_SIZE] {
         // SAFETY: a frame has one handle, which is borrowed here, so neither the kernel nor another worker writes it.
@@ -27,7 +27,11 @@ impl Memory for View {
     }
 }
 
-impl View {
+impl UmemView {
+    pub(crate) fn umem(&self) -> &Arc<Umem> {
+        &self.0
+    }
+
     /// Takes back the frame that the kernel put a packet in, and starts fetching its headers.
     ///
     /// # Safety
@@ -68,21 +72,25 @@ pub fn lend(message: Message) -> Descriptor {
     Descriptor { address: address(message.frame.lend()) + u64::from(message.start), len: message.len.into() }
 }
 
-/// Makes the UMEM for a layout, and its workers. Needs no privileges.
+/// Makes the UMEM for a layout, and a pipeline for each of its workers. Needs no privileges.
 ///
 /// ```compile_fail,E0133
 /// # fn forge(config: floodway::Config, layout: floodway_engine::Layout) {
-/// floodway::memory::cores(&config.settings, &layout, &config.rules.compile().into());
+/// floodway::memory::pipelines(&config.settings, &layout, &config.rules.compile().into());
 /// # }
 /// ```
 ///
 /// # Safety
-/// These workers and their views are given only frames of their own pool. A frame of another has the same index as
+/// These pipelines and their views are given only frames of their own pool. A frame of another has the same index as
 /// one of theirs, which may be in use.
-pub unsafe fn cores(settings: &Settings, layout: &Layout, table: &Arc<Table>) -> crate::Result<(Arc<Umem>, Vec<Core>)> {
+pub unsafe fn pipelines(
+    settings: &Settings,
+    layout: &Layout,
+    table: &Arc<Table>,
+) -> crate::Result<(Arc<Umem>, Vec<Pipeline>)> {
     let frames = layout.frames(settings);
     let umem = Umem::new(frames)
         .map_err(crate::Error::cannot(format!("get memory for {frames} frames (lower `pool.frames`)")))?;
     let umem = Arc::new(umem);
-    Ok((umem.clone(), Worker::all(settings, layout, table, || View(umem.clone()))))
+    Ok((umem.clone(), Pipeline::all(settings, layout, table, || UmemView(umem.clone()))))
 }

@@ -1,14 +1,14 @@
 //! The account, as `floodway stats --json` and `floodway replay --json` print it. `docs/account.md` explains each field.
 
-use crate::config::show_rate;
+use crate::parse::units::show_rate;
 use floodway_engine::settings::Settings;
-use floodway_engine::{Account, Inhibit, Passed, Rate, Reason, Snapshot, SourceAccount};
+use floodway_engine::{Account, Inhibit, PassReason, PerDirection, Rate, Reason, Snapshot, SourceAccount};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 /// How many of the terminals that hold most are named.
-const HOLDERS: usize = 10;
+const TOP_TERMINALS: usize = 10;
 
 /// Counts by reason. A reason that never applied is left out.
 pub type Reasons = BTreeMap<String, u64>;
@@ -22,7 +22,7 @@ pub struct Stats {
     pub passed: Reasons,
     /// Lost by the kernel before anyone could classify it.
     pub kernel_dropped: u64,
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerStats>,
     pub interfaces: Vec<Interface>,
     pub pool: Pool,
 }
@@ -117,7 +117,7 @@ pub struct Terminal {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Worker {
+pub struct WorkerStats {
     pub cpu: usize,
     /// The backends that it has an engine for.
     pub backends: Vec<String>,
@@ -198,12 +198,12 @@ fn reasons(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Reasons {
 
 impl Stats {
     /// Adds up the snapshots of all engines, at `now` nanoseconds since 1970.
-    pub fn new(settings: &Settings, snapshots: &[Snapshot], passed: impl Fn(Passed) -> u64, now: u64) -> Self {
+    pub fn new(settings: &Settings, snapshots: &[Snapshot], passed: impl Fn(PassReason) -> u64, now: u64) -> Self {
         let backend = |index: usize| {
             let engines: Vec<_> = snapshots.iter().filter(|snapshot| snapshot.backend == index).collect();
             Backend::new(settings, index, &engines, now)
         };
-        let passed = reasons(Passed::ALL.map(|why| (why.name(), passed(why))));
+        let passed = reasons(PassReason::ALL.map(|why| (why.name(), passed(why))));
         Self { backends: (0..settings.backends.len()).map(backend).collect(), passed, ..Self::default() }
     }
 }
@@ -218,10 +218,10 @@ impl Backend {
         let backend = &settings.backends[index];
         let name_of = |priority: usize| settings.priorities[priority].name.clone();
         let priority = |at: usize| {
-            let [receive, transmit] = [0, 1].map(|side| {
+            let PerDirection { receive, transmit } = PerDirection::from_fn(|direction| {
                 let mut account = Account::default();
-                engines.iter().for_each(|engine| account.merge(&engine.accounts[at][side]));
-                Flow::new(&account, backend.inhibit[at][side], now)
+                engines.iter().for_each(|engine| account.merge(&engine.accounts[at][direction]));
+                Flow::new(&account, backend.inhibit[at][direction], now)
             });
             Priority { name: name_of(at), receive, transmit }
         };
@@ -245,9 +245,9 @@ impl Backend {
         let groups = [(None, 1)]
             .into_iter()
             .chain(settings.sources.iter().map(|source| (Some(source.name.clone()), source.weight)));
-        let mut holders: Vec<_> = engines.iter().flat_map(|engine| &engine.holders).collect();
-        holders.sort_by_key(|holder| std::cmp::Reverse(holder.waiting));
-        let holders = holders.into_iter().take(HOLDERS);
+        let mut top_terminals: Vec<_> = engines.iter().flat_map(|engine| &engine.top_terminals).collect();
+        top_terminals.sort_by_key(|terminal_queue| std::cmp::Reverse(terminal_queue.waiting));
+        let top_terminals = top_terminals.into_iter().take(TOP_TERMINALS);
         let priorities: Vec<Priority> = (0..settings.priorities.len()).map(priority).collect();
         let backlog: u64 = priorities.iter().map(|priority| priority.receive.queued + priority.receive.swept).sum();
         Self {
@@ -262,11 +262,11 @@ impl Backend {
             idle: engines.iter().map(|engine| engine.idle).sum(),
             priorities,
             sources: groups.enumerate().map(source).collect(),
-            top_terminals: holders
-                .map(|holder| Terminal {
-                    address: holder.terminal,
-                    priority: name_of(holder.priority),
-                    waiting: holder.waiting,
+            top_terminals: top_terminals
+                .map(|terminal_queue| Terminal {
+                    address: terminal_queue.terminal,
+                    priority: name_of(terminal_queue.priority),
+                    waiting: terminal_queue.waiting,
                 })
                 .collect(),
             drain_seconds: if let Rate::Messages(rate) = backend.rate { Some(backlog as f64 / rate) } else { None },

@@ -2,7 +2,7 @@
 
 use floodway::Config;
 use floodway_engine::{Inhibit, Rate};
-use floodway_testbed::{Gateway, TO_BACKEND, TO_TERMINALS, Testbed};
+use floodway_testbed::{GatewayProcess, TO_BACKEND, TO_TERMINALS, Testbed};
 
 const GOOD: &str = r#"[terminals]
 interface = "eth1"
@@ -250,7 +250,7 @@ fn numbers_are_shown_as_they_were_written() {
 fn edited_rules_are_listed_and_saved_as_they_can_be_read() -> anyhow::Result<()> {
     let testbed = Testbed::new()?;
     let config = GOOD.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND);
-    let gateway = Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
+    let gateway = GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
     let conditions = ["{ offset = 0, u8 = 0x40, mask = 0xe0 }", r#"{ contains = "é\U000000A0" }"#];
     gateway.run(&["rule", "add", "r", "urgent", conditions[0], conditions[1], "--save"])?;
     for (verb, name) in [("add", "other"), ("set", "r")] {
@@ -278,7 +278,7 @@ fn a_name_is_one_plain_word_of_a_subject() {
         refused(&nats(subject), 9, "is no subject");
     }
     let config = Config::parse(&both.replace("\"normal\"", "'é\"$/'")).unwrap();
-    let floodway::config::Outlet::Nats(nats) = &config.outlets[0] else { panic!("{config:?}") };
+    let Some(nats) = config.kinds.get::<floodway::config::NatsConfig>(0) else { panic!("{config:?}") };
     assert_eq!(nats.subjects[1], "log.collector.é\"$/");
 }
 
@@ -313,7 +313,7 @@ fn default_thresholds_make_way_for_chosen_ones() {
         config.settings.backends[0]
             .inhibit
             .iter()
-            .map(|pair| pair.map(|Inhibit { start, .. }| start))
+            .map(|pair| [pair.receive, pair.transmit].map(|Inhibit { start, .. }| start))
             .collect::<Vec<_>>()
     };
     assert_eq!(starts(with("[pool]\nframes = 1000")), [[200, 20], [350, 70], [500, 120]]);

@@ -5,7 +5,8 @@ use floodway::config::Builder;
 use floodway::handler::{Direction, Lost, Reason, SendError, Sender};
 use floodway::{Config, Control, Gateway, Handler, Message, RuleEdit};
 use floodway_testbed::{
-    Account, Class, GATEWAY, Load, Namespace, Process, TERMINAL, TO_TERMINALS, Testbed, output_of, wait_until,
+    GATEWAY, Load, Namespace, Process, StatsSnapshot, TERMINAL, TO_TERMINALS, Testbed, TrafficClass, output_of,
+    wait_until,
 };
 use nix::sys::signal::Signal;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -160,8 +161,8 @@ impl Rig {
         self.messages.recv_timeout(PATIENCE).expect("a message")
     }
 
-    fn account(&self) -> Account {
-        Account::new(serde_json::to_value(self.control.stats().unwrap()).unwrap()).unwrap()
+    fn account(&self) -> StatsSnapshot {
+        StatsSnapshot::new(serde_json::to_value(self.control.stats().unwrap()).unwrap()).unwrap()
     }
 
     /// Sends a request, and waits until the gateway has it.
@@ -206,7 +207,7 @@ fn a_handler_gets_a_few_messages_at_a_time_by_priority_and_can_edit_rules_and_di
     assert_eq!(rig.lost.recv_timeout(PATIENCE)?, (Direction::Receive, Reason::Discarded, b"5".to_vec()));
     assert_eq!(next.reply(&[0; 65_508]), Err(SendError::TooLong));
     drop(held);
-    let account = Account::new(serde_json::to_value(rig.gateway.stop()?)?)?;
+    let account = StatsSnapshot::new(serde_json::to_value(rig.gateway.stop()?)?)?;
     assert_eq!((account.dropped("urgent", "shutdown"), next.reply(b"late")), (1, Err(SendError::Stopped)));
     Ok(())
 }
@@ -218,7 +219,7 @@ fn under_overload_requests_are_refused_while_replies_go_out() -> Result<()> {
         let rig = Rig::start(&testbed, config())?;
         rig.send(prefix.as_bytes())?;
         let request = rig.next();
-        let flood = Load::new([Class { port: PORT, ..Class::new(0, prefix) }]);
+        let flood = Load::new([TrafficClass { port: PORT, ..TrafficClass::new(0, prefix) }]);
         let flood = Load { rate: Some(20_000), to: Some(GATEWAY), ..flood }.start(&testbed.terminals)?;
         wait_until("refusals", || rig.account().dropped(priority, "inhibited") > 1000)?;
         for len in (0..200).map(|count| count * 40) {
@@ -254,7 +255,7 @@ fn a_handler_hears_of_refused_replies_and_of_expired_and_displaced_requests() ->
     let rig = Rig::start(&testbed, config().set("priority.max_age", "3s"))?;
     rig.control.set_paused(None, true)?;
     for (prefix, count) in [("bulk", 1000), ("!urgent", 1000)] {
-        let load = Load::new([Class { port: PORT, ..Class::new(0, prefix) }]);
+        let load = Load::new([TrafficClass { port: PORT, ..TrafficClass::new(0, prefix) }]);
         Load { count, to: Some(GATEWAY), ..load }.run(&testbed.terminals)?;
     }
     let lost = (0..1000).map(|_| rig.lost.recv_timeout(PATIENCE)).collect::<Result<Vec<_>, _>>()?;
@@ -315,7 +316,7 @@ fn an_ipv6_datagram_from_an_ipv4_mapped_sender_is_a_stranger_s() -> Result<()> {
         .ipv6(TERMINAL.v4.to_ipv6_mapped().octets(), GATEWAY.v6.octets(), 64)
         .udp(9, PORT)
         .write(&mut frame, b"mapped")?;
-    floodway_testbed::Tap::open(&testbed.terminals.namespace, testbed.terminals.interface)?.send(&frame)?;
+    floodway_testbed::RawSocket::open(&testbed.terminals.namespace, testbed.terminals.interface)?.send(&frame)?;
     wait_until("the frame", || rig.account().passed("outside_from") > 0)?;
     rig.send(&[1; 8192])?;
     assert_eq!(rig.next().payload().len(), 8192);

@@ -19,7 +19,7 @@ fn host() -> Result<Testbed> {
 }
 
 /// `backend` and `rest` are further lines for the backend, and for the last priority and after it.
-fn start(testbed: &Testbed, xdp_mode: &str, backend: &str, rest: &str) -> Result<Gateway> {
+fn start(testbed: &Testbed, xdp_mode: &str, backend: &str, rest: &str) -> Result<GatewayProcess> {
     let config = format!(
         r#"terminals = {{ interface = "{TO_TERMINALS}", xdp_mode = "{xdp_mode}" }}
         pool = {{ frames = 8192 }}
@@ -35,12 +35,13 @@ fn start(testbed: &Testbed, xdp_mode: &str, backend: &str, rest: &str) -> Result
         name = "bulk"
         {rest}"#
     );
-    Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)
+    GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)
 }
 
 /// One line in a hundred is urgent.
 fn load(rate: u64, count: u64) -> Load {
-    let mix = [Class::new(URGENT, "<9>app: "), Class { weight: 99, ..Class::new(BULK, "<14>app:") }];
+    let mix =
+        [TrafficClass::new(URGENT, "<9>app: "), TrafficClass { weight: 99, ..TrafficClass::new(BULK, "<14>app:") }];
     Load { rate: Some(rate), count, to: Some(GATEWAY), ..Load::new(mix) }
 }
 
@@ -125,7 +126,7 @@ fn a_throttled_rsyslog_gets_every_urgent_line_of_a_flood_only_behind_floodway() 
     wait_until("every urgent line", || rsyslog.lines().0 == sent.class(URGENT))?;
     println!("behind floodway: {:?} urgent lines and lines in all", rsyslog.lines());
     assert_eq!(udp_count(&testbed, "RcvbufErrors")?, 0);
-    assert!(Account::new(gateway.stats()?)?.dropped("bulk", "inhibited") > sent.total() / 2);
+    assert!(StatsSnapshot::new(gateway.stats()?)?.dropped("bulk", "inhibited") > sent.total() / 2);
     wait_until("bulk lines to get through too", || rsyslog.lines().1 > 2 * sent.class(URGENT))?;
     assert!(!gateway.process.log().contains("vanish"));
     Ok(())
@@ -146,11 +147,13 @@ fn what_arrives_while_rsyslog_is_stopped_waits_on_disk() -> Result<()> {
     // What it read and did not write, it held itself.
     let held = udp_count(&testbed, "InDatagrams")? - rsyslog.lines().1;
     std::thread::sleep(Duration::from_secs(10));
-    assert!(Account::new(gateway.stats()?)?.receive("bulk").swept > 5 * rate);
+    assert!(StatsSnapshot::new(gateway.stats()?)?.receive("bulk").swept > 5 * rate);
 
     let _process = rsyslog.start(&testbed)?;
     let sent = load.wait()?.total();
-    wait_until("the backlog", || Account::new(gateway.stats().unwrap()).unwrap().sum(|flow| flow.delivered) == sent)?;
+    wait_until("the backlog", || {
+        StatsSnapshot::new(gateway.stats().unwrap()).unwrap().sum(|flow| flow.delivered) == sent
+    })?;
     wait_until("all but 20 ms of lines", || rsyslog.lines().1 + held + rate / 50 >= sent)?;
     std::thread::sleep(Duration::from_millis(200));
     println!("{} of {sent} lines were lost, of which rsyslog held {held}", sent - rsyslog.lines().1);
@@ -181,7 +184,7 @@ fn the_listener_sees_the_real_source_and_the_firewall_still_applies() -> Result<
             server.send_to(b"hi", source)?;
             assert_eq!(client.recv(&mut [0; 16])?, 2);
         }
-        assert_eq!(Account::new(gateway.stats()?)?.receive("bulk").delivered, 5);
+        assert_eq!(StatsSnapshot::new(gateway.stats()?)?.receive("bulk").delivered, 5);
         assert!(nft(&testbed, "list ruleset")?.contains("counter packets 2 "));
     }
     Ok(())
@@ -193,7 +196,7 @@ fn a_huge_buffer_gets_only_a_few_messages_that_nobody_reads() -> Result<()> {
     let gateway = start(&testbed, "native", "", "")?;
     let _unreachable = socket(&testbed.gateway, [127, 0, 0, 2], 514)?;
     load(10_000, 1000).run(&testbed.terminals)?;
-    let delivered = || Account::new(gateway.stats().unwrap()).unwrap().sum(|flow| flow.delivered);
+    let delivered = || StatsSnapshot::new(gateway.stats().unwrap()).unwrap().sum(|flow| flow.delivered);
     assert_eq!(delivered(), 0);
 
     let server = socket(&testbed.gateway, GATEWAY.v4, 514)?;

@@ -112,7 +112,7 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
     assert_eq!(balanced.len(), 10);
     assert!(balanced.iter().all(|series| series["metric"]["backend"] == NAME), "{balanced:?}");
     let delivered =
-        Account::new(serde_json::from_str(&rig.floodway(&["stats", "--json"])?)?)?.sum(|flow| flow.delivered);
+        StatsSnapshot::new(serde_json::from_str(&rig.floodway(&["stats", "--json"])?)?)?.sum(|flow| flow.delivered);
     rig.wait_for(&format!("sum(floodway_wait_seconds_bucket{{le='+Inf'}}) == {delivered}"))?;
     let median = |of| {
         format!("sum(histogram_quantile(0.5, floodway_wait_seconds_bucket{{priority='{of}', direction='receive'}}))")

@@ -89,22 +89,25 @@ fn config(terminals: &str, backend: &str, spool: &Path) -> String {
 }
 
 /// A gateway on the terminals' interface.
-fn gateway(testbed: &Testbed, urls: &str, spool: &Path) -> Result<Gateway> {
+fn gateway(testbed: &Testbed, urls: &str, spool: &Path) -> Result<GatewayProcess> {
     let terminals = format!(r#"interface = "{TO_TERMINALS}", from = "any""#);
-    Gateway::start(FLOODWAY, &testbed.gateway, &config(&terminals, &format!("nats = {urls:?}"), spool))
+    GatewayProcess::start(FLOODWAY, &testbed.gateway, &config(&terminals, &format!("nats = {urls:?}"), spool))
 }
 
 /// Every payload differs, by its stamp. One in ten is urgent.
 fn load(first_class: u8, rate: u64, seconds: u64) -> Load {
-    let mix = [Class::new(first_class, "!"), Class { weight: 9, ..Class::new(first_class + 1, "status") }];
+    let mix = [
+        TrafficClass::new(first_class, "!"),
+        TrafficClass { weight: 9, ..TrafficClass::new(first_class + 1, "status") },
+    ];
     Load { rate: Some(rate), count: rate * seconds, to: Some(GATEWAY), ..Load::new(mix) }
 }
 
-fn account(gateway: &Gateway) -> Account {
-    Account::new(gateway.stats().unwrap()).unwrap()
+fn account(gateway: &GatewayProcess) -> StatsSnapshot {
+    StatsSnapshot::new(gateway.stats().unwrap()).unwrap()
 }
 
-fn wait_for_delivery(gateway: &Gateway, count: u64) -> Result<()> {
+fn wait_for_delivery(gateway: &GatewayProcess, count: u64) -> Result<()> {
     patiently(|| wait_until("delivery", || account(gateway).sum(|flow| flow.delivered) == count))
         .with_context(|| gateway.process.log())
 }
@@ -220,6 +223,8 @@ fn two_gateways_feed_a_stream_of_three_nodes_through_the_loss_of_its_leader() ->
     for (load, gateway) in loads.into_iter().zip(&gateways) {
         wait_for_delivery(gateway, load.wait()?.total())?;
     }
+    // The cluster may put the reader's consumer on any node, a dead one too.
+    nodes.push(node(leader as u16)?);
     assert_each_once(&read_stream(&brokers, &urls[(leader + 1) % 3])?, 10_000);
     Ok(())
 }
@@ -307,7 +312,7 @@ fn logins_and_tls_work_and_secrets_are_never_shown() -> Result<()> {
         (format!("nats = 'tls://ann:hunter2%40x@127.0.0.1'\n{identity}"), "certificate"),
     ] {
         let config = config("listen = '127.0.0.1:514'", &backend, &directory.path().join("spool"));
-        let mut gateway = Gateway::start(FLOODWAY, &namespace, &config)?;
+        let mut gateway = GatewayProcess::start(FLOODWAY, &namespace, &config)?;
         gateway.process.wait_until_ready(|process| process.log().contains(outcome))?;
         let checked = output_of(gateway.command().arg("check").arg(gateway.config_path()))?;
         let shown =
@@ -329,7 +334,7 @@ fn logins_and_tls_work_and_secrets_are_never_shown() -> Result<()> {
 
 #[test]
 fn one_socket_s_messages_are_all_stored_though_two_workers_receive_them() -> Result<()> {
-    let testbed = Testbed::with_links(Link { queues: 2, ..Link::default() }, Link::default())?;
+    let testbed = Testbed::with_links(LinkOptions { queues: 2, ..LinkOptions::default() }, LinkOptions::default())?;
     let directory = TempDir::new()?;
     let qdisc = ["qdisc", "add", "dev", testbed.terminals.interface, "root", "pfifo", "limit", "1000000"];
     output_of(testbed.terminals.namespace.command("tc").args(qdisc))?;
@@ -339,7 +344,8 @@ fn one_socket_s_messages_are_all_stored_though_two_workers_receive_them() -> Res
     let backend = format!("nats = {URL:?}\n[workers]\ncpus = [0, 1]");
     let text = config(&terminals, &backend, &directory.path().join("spool"))
         .replace("frames = 8192", "frames = 65536, ring = 65536");
-    let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text.replace("in_flight = 64", "in_flight = 4096"))?;
+    let mut gateway =
+        GatewayProcess::start(FLOODWAY, &testbed.gateway, &text.replace("in_flight = 64", "in_flight = 4096"))?;
     // The broker would take the cores from the workers.
     gateway.run(&["pause"])?;
     let mut sent = 0;

@@ -203,12 +203,12 @@ fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
     let mut service = Service::start(&testbed, &tracer, FLOODWAY.as_ref(), directory.path(), &config)?;
 
     for (port, to) in [(514, None), (515, Some(GATEWAY)), (516, Some(GATEWAY))] {
-        Load { to, classes: vec![Class { port, ..Class::new(0, "<10>") }], ..lines(1_000, 20) }
+        Load { to, classes: vec![TrafficClass { port, ..TrafficClass::new(0, "<10>") }], ..lines(1_000, 20) }
             .run(&testbed.terminals)?;
     }
     daemon.set_read_timeout(Some(Duration::from_secs(20)))?;
     (0..20).try_for_each(|_| daemon.recv(&mut [0; 64]).map(drop))?;
-    let account = || Account::new(serde_json::from_str(&service.floodway(&["stats", "--json"])?)?);
+    let account = || StatsSnapshot::new(serde_json::from_str(&service.floodway(&["stats", "--json"])?)?);
     wait_until("delivery", || account().is_ok_and(|account| account.sum(|flow| flow.delivered) == 60))
         .with_context(|| service.process.log())?;
     service.floodway(&["rule", "add", "noisy", "debug", "{ from = '192.0.2.66' }", "--save"])?;

@@ -18,7 +18,7 @@ fn logger() -> std::io::Sink {
 #[test]
 fn a_panic_of_a_watching_or_spool_thread_ends_the_gateway_and_loses_nothing() -> Result<()> {
     tracing_subscriber::fmt().with_writer(logger).init();
-    for victim in ["links", "news", "spool-write"] {
+    for victim in ["links", "reporter", "spool-write"] {
         let testbed = Testbed::new()?;
         let folder = tempfile::tempdir()?;
         let spool = folder.path().join("spool");
@@ -33,7 +33,7 @@ fn a_panic_of_a_watching_or_spool_thread_ends_the_gateway_and_loses_nothing() ->
         gateway.control().set_paused(None, true)?;
         // Twice what the spool holds, which makes its writer log.
         let count = if victim == "spool-write" { 2000 } else { 200 };
-        Load { rate: Some(10_000), count, ..Load::new([Class { size: 1000, ..Class::new(0, "line") }]) }
+        Load { rate: Some(10_000), count, ..Load::new([TrafficClass { size: 1000, ..TrafficClass::new(0, "line") }]) }
             .run(&testbed.terminals)?;
         *VICTIM.lock().unwrap() = Some(victim);
         let control = gateway.control();

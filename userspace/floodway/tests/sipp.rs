@@ -3,23 +3,25 @@
 mod offline;
 
 use anyhow::Result;
-use floodway_testbed::{BACKEND, Class, End, Gateway, Load, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{
+    BACKEND, Endpoint, GatewayProcess, Load, Process, TO_BACKEND, TO_TERMINALS, Testbed, TrafficClass, output_of,
+};
 use std::time::Duration;
 
 const PACE: u64 = 100;
 const CALLS: u64 = 30;
 
 /// Without retransmissions, so that a single lost message fails its call. It stops by itself.
-fn sipp(end: &End, arguments: &str) -> Result<Process> {
+fn sipp(end: &Endpoint, arguments: &str) -> Result<Process> {
     let arguments = format!("{arguments} -i {} -nr -nostdin -timeout 60s -timeout_error", end.host.v4);
     Process::spawn(end.namespace.command("sipp").args(arguments.split_whitespace()))
 }
 
 /// The gateway, and the callee behind it.
-fn serve(testbed: &Testbed, pace: u64) -> Result<(Gateway, Process)> {
+fn serve(testbed: &Testbed, pace: u64) -> Result<(GatewayProcess, Process)> {
     let config = offline::preset("sip")?.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND);
     let config = config.replace("5000/s", &format!("{pace}/s"));
-    let gateway = Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
+    let gateway = GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
     let mut callee = sipp(&testbed.backend, "-sn uas -p 5060")?;
     let sockets = || output_of(testbed.backend.namespace.command("ss").arg("-Hlun"));
     callee.wait_until_ready(|_| sockets().is_ok_and(|sockets| sockets.contains(":5060")))?;
@@ -59,8 +61,8 @@ fn every_call_completes_in_one_hosts_flood_of_options() -> Result<()> {
     let testbed = Testbed::new()?;
     let server = BACKEND.v4;
     let (gateway, _callee) = serve(&testbed, 550)?;
-    let options = Class::new(0, "OPTIONS sip:example.com SIP/2.0\r\n");
-    let options = Class { port: 5060, first_terminal: [192, 0, 2, 66].into(), ..options };
+    let options = TrafficClass::new(0, "OPTIONS sip:example.com SIP/2.0\r\n");
+    let options = TrafficClass { port: 5060, first_terminal: [192, 0, 2, 66].into(), ..options };
     // The flood takes its part of the pace and ends at the backend's interface, so the callee sees only calls.
     let flood = Load { rate: Some(1500), count: 90_000, duration: Duration::from_secs(60), ..Load::new([options]) };
     let flood = flood.start(&testbed.terminals)?;

@@ -3,7 +3,7 @@
 mod offline;
 
 use anyhow::Result;
-use floodway_engine::batch::{Batch, Record, Report, Request};
+use floodway_engine::batch::{Batch, Record, SpoolReport, SpoolRequest};
 use floodway_spool::{Queue, Spool};
 use floodway_testbed::output_of;
 use offline::{Frames, floodway, read_pcap, request, spaced};
@@ -32,8 +32,8 @@ impl Rig {
             let mut batch = Batch::default();
             batch.reset(id);
             frames.iter().for_each(|(time, bytes)| batch.push(Record { arrived: time.as_nanos() as u64, bytes }));
-            spool.handle().submit(0, Request::Write(batch)).unwrap();
-            assert!(matches!(reports.recv()?, Report::Synced(_)));
+            spool.handle().submit(0, SpoolRequest::Write(batch)).unwrap();
+            assert!(matches!(reports.recv()?, SpoolReport::Synced(_)));
         }
         Ok(Self { _spool: spool, folder })
     }

@@ -23,7 +23,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(gateway: &Gateway, no_color: &str) -> Result<Self> {
+    fn open(gateway: &GatewayProcess, no_color: &str) -> Result<Self> {
         let directory = TempDir::new()?;
         let aimed = gateway.command();
         let socket = directory.path().join("tmux");
@@ -74,7 +74,7 @@ fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
     let directory = TempDir::new()?;
     let config = syslog(FLOODWAY, directory.path(), "5000/s")?.replace("\"debug\"\nsweep = true", "\"debug\"");
     let config = config + &format!("[[source]]\nname = '{SOURCE}'\nfrom = '192.0.2.1'\n");
-    let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config)?;
+    let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config)?;
     let coloured = Terminal::open(&gateway, "")?;
     let plain = Terminal::open(&gateway, "1")?;
     let load = lines(30_000, 900_000).start(&testbed.terminals)?;
@@ -110,7 +110,8 @@ fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
 fn it_says_when_there_is_no_terminal_and_when_the_gateway_hangs_or_goes() -> Result<()> {
     let testbed = Testbed::new()?;
     let directory = TempDir::new()?;
-    let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &syslog(FLOODWAY, directory.path(), "5000/s")?)?;
+    let mut gateway =
+        GatewayProcess::start(FLOODWAY, &testbed.gateway, &syslog(FLOODWAY, directory.path(), "5000/s")?)?;
     assert!(gateway.run(&["top"]).unwrap_err().to_string().contains("needs a terminal"));
 
     let terminal = Terminal::open(&gateway, "")?;

@@ -1,10 +1,10 @@
-//! What stops a spool from opening or closing, and the damage that does not.
+//! What stops a spool from opening or closing.
 
-use std::ops::RangeInclusive;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fmt, io};
 
-use crate::{MIN_SIZE, format::VERSION};
+use crate::MIN_SIZE;
+use crate::format::VERSION;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,34 +37,5 @@ impl Error {
             Self::Io { cause, .. } => cause,
             other => io::Error::other(other),
         }
-    }
-}
-
-/// Something wrong on disk. It displays as one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Damage {
-    /// The file, or the queue's folder when the file is gone or not known.
-    pub path: PathBuf,
-    /// The ids of the batches concerned, where they are known.
-    pub batches: Vec<RangeInclusive<u64>>,
-    pub what: String,
-}
-
-impl Damage {
-    pub(crate) fn new(path: &Path, batch: Option<u64>, what: impl ToString) -> Self {
-        Self { path: path.into(), batches: batch.map(|id| id..=id).into_iter().collect(), what: what.to_string() }
-    }
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.path.display())?;
-        for ids in &self.batches {
-            match (ids.start(), ids.end()) {
-                (first, last) if first == last => write!(f, ", batch {first}")?,
-                (first, last) => write!(f, ", batches {first} to {last}")?,
-            }
-        }
-        write!(f, ": {}", self.what)
     }
 }

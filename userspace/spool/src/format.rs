@@ -1,27 +1,27 @@
-//! The bytes of format 1.
+//! The structures on disk, in version 1 of the format.
 
-use floodway_engine::batch::{BATCH_BYTES, Batch, Summary};
+use floodway_engine::batch::{BATCH_BYTES, Batch, BatchSummary};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub const VERSION: u32 = 1;
 const MAGIC: [u8; 8] = *b"floodway";
 /// The sizes on disk, checksums included.
-pub const PREAMBLE: usize = size_of::<Checked<Preamble>>();
-pub const HEADER: usize = size_of::<Checked<Header>>();
-pub const SLOT: usize = size_of::<Checked<Cursor>>();
+pub const PREAMBLE_SIZE: usize = size_of::<Checksummed<Preamble>>();
+pub const HEADER_SIZE: usize = size_of::<Checksummed<BatchHeader>>();
+pub const CURSOR_SLOT_SIZE: usize = size_of::<Checksummed<Cursor>>();
 /// Bounds a segment's index, and so the memory that reading one takes.
-pub const SEGMENT_BATCHES: usize = 4096;
+pub const MAX_SEGMENT_BATCHES: usize = 4096;
 
 /// A value followed by its CRC-32C.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C, packed)]
-pub struct Checked<T> {
+pub struct Checksummed<T> {
     value: T,
     crc: U32,
 }
 
-impl<T: FromBytes + IntoBytes + Immutable> Checked<T> {
+impl<T: FromBytes + IntoBytes + Immutable> Checksummed<T> {
     pub fn new(value: T) -> Self {
         Self { crc: crc32c::crc32c(value.as_bytes()).into(), value }
     }
@@ -44,14 +44,14 @@ impl Preamble {
     pub const CURRENT: Self = Self { magic: MAGIC, version: U32::new(VERSION) };
 
     pub fn version(bytes: &[u8]) -> Option<u32> {
-        Checked::<Self>::parse(bytes).filter(|it| it.magic == MAGIC).map(|it| it.version.get())
+        Checksummed::<Self>::parse(bytes).filter(|it| it.magic == MAGIC).map(|it| it.version.get())
     }
 }
 
 /// Precedes a batch's body, and is repeated in the segment's index.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Header {
+pub struct BatchHeader {
     /// The segment's random number. A sender cannot know it, so no payload passes for a header.
     pub marker: U64,
     /// Where the batch starts, which tells the header from any copy of it.
@@ -66,7 +66,7 @@ pub struct Header {
     pub body_crc: U32,
 }
 
-impl Header {
+impl BatchHeader {
     pub fn new(marker: u64, offset: u64, serial: u64, Batch { summary, body }: &Batch) -> Self {
         Self {
             marker: marker.into(),
@@ -82,17 +82,17 @@ impl Header {
     }
 
     pub fn parse(bytes: &[u8], marker: u64) -> Option<Self> {
-        Checked::<Self>::parse(bytes).filter(|it| it.marker == marker && it.len.get() as usize <= BATCH_BYTES)
+        Checksummed::<Self>::parse(bytes).filter(|it| it.marker == marker && it.len.get() as usize <= BATCH_BYTES)
     }
 
     /// Where the next batch starts.
     pub fn end(&self) -> u64 {
-        self.offset.get().saturating_add(HEADER as u64 + u64::from(self.len.get()))
+        self.offset.get().saturating_add(HEADER_SIZE as u64 + u64::from(self.len.get()))
     }
 
-    pub fn summary(&self, taken: u32) -> Summary {
+    pub fn summary(&self, taken: u32) -> BatchSummary {
         let Self { id, messages, oldest, newest, .. } = self;
-        Summary { id: id.get(), messages: messages.get(), taken, oldest: oldest.get(), newest: newest.get() }
+        BatchSummary { id: id.get(), messages: messages.get(), taken, oldest: oldest.get(), newest: newest.get() }
     }
 }
 
@@ -121,13 +121,15 @@ impl Cursor {
     }
 
     /// Whether a batch has left whole.
-    pub fn passed(&self, id: u64, messages: u32) -> bool {
+    pub fn has_passed(&self, id: u64, messages: u32) -> bool {
         (self.id.get(), self.taken.get()) >= (id, messages.max(1))
     }
 
     /// Makes sure that a batch's id and serial are never given out again.
-    pub fn cover(&mut self, header: &Header) {
-        self.next_id = self.next_id.max(header.id.get().saturating_add(1).into());
-        self.next_serial = self.next_serial.max(header.serial.get().saturating_add(1).into());
+    pub fn reserve_numbers(&mut self, header: &BatchHeader) {
+        let next_id = header.id.get().saturating_add(1);
+        let next_serial = header.serial.get().saturating_add(1);
+        self.next_id = self.next_id.max(next_id.into());
+        self.next_serial = self.next_serial.max(next_serial.into());
     }
 }

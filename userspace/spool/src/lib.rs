@@ -3,25 +3,26 @@
 //! A gateway opens a [`Spool`], and its workers send it an engine's requests through a [`Handle`]. [`list`] looks
 //! into a spool from outside, whether or not a gateway holds it.
 
-mod catalog;
+// From the bottom up: `format` is the bytes, `disk` the files, `scan` finds what they hold, `shared` is the state of
+// an open spool, `threads` does its I/O, and `spool` opens and closes it.
+mod damage;
+mod disk;
 mod error;
-mod folder;
 mod format;
-mod health;
-mod hold;
-mod inventory;
-mod ledger;
-mod listing;
-mod loss;
-mod panics;
-mod reader;
-mod retake;
-mod segment;
+mod handle;
+mod mutex;
+mod recovery;
+mod scan;
+mod shared;
 mod spool;
-mod survey;
 mod threads;
-mod writer;
 
-pub use error::{Damage, Error};
-pub use listing::{Listing, Message, list};
-pub use spool::{Backlog, Found, Handle, MIN_SIZE, Queue, Spool};
+pub use damage::Damage;
+pub use error::Error;
+pub use handle::Handle;
+pub use recovery::{Backlog, RecoveredSpool};
+pub use scan::listing::{Listing, StoredMessage, list};
+pub use spool::{Queue, Spool};
+
+/// The least `max_size`: room for a few full batches.
+pub const MIN_SIZE: u64 = 1 << 20;

@@ -1,4 +1,4 @@
-//! Opening and closing a spool, and the way to its threads.
+//! Opening and closing a spool.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,30 +7,26 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_queue::ArrayQueue;
-use floodway_engine::batch::{Batch, Report, Request, Summary};
+use floodway_engine::batch::SpoolReport;
 
-use crate::catalog::Catalog;
-use crate::folder::{self, Folder, Slot};
-use crate::health::Health;
-use crate::hold::{Hold, Lock};
-use crate::inventory::Inventory;
-use crate::ledger::Ledger;
-use crate::panics::{Panics, lock};
-use crate::survey::Survey;
-use crate::threads::{self, Threads};
-use crate::writer::Tail;
-use crate::{Damage, Error, Listing};
+use crate::disk::directory::{DirectoryLock, SpoolDirectory};
+use crate::disk::files;
+use crate::disk::folder::QueueFolder;
+use crate::recovery::{self, RecoveredSpool};
+use crate::scan::spool::SpoolScan;
+use crate::shared::channels::{QueuedWrite, RequestChannels};
+use crate::shared::health::DiskHealth;
+use crate::shared::in_flight::InFlightWrites;
+use crate::shared::{SpoolQueueState, SpoolState};
+use crate::threads::{self, QueueFiles, SpoolThreads};
+use crate::{Error, Handle, MIN_SIZE};
 
-/// The least `max_size`: room for a few full batches.
-pub const MIN_SIZE: u64 = 1 << 20;
 /// How long dropping a spool waits for the disk.
-const DROP_PATIENCE: Duration = Duration::from_secs(5);
+const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a close waits for the other threads after a panic.
-const PANIC_PATIENCE: Duration = Duration::from_secs(1);
+const PANIC_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a close looks for a panic.
 const PANIC_CHECK: Duration = Duration::from_millis(50);
 
@@ -43,101 +39,10 @@ pub struct Queue {
     pub rank: usize,
 }
 
-/// What a configured queue had on disk at the start.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Backlog {
-    /// In order of id. Only the first can have messages taken.
-    pub batches: Vec<Summary>,
-    pub next_id: u64,
-    /// Undelivered messages that damage has cost since the last run. Damage within a batch shows when it is read.
-    pub lost: u64,
-}
-
-/// What was on disk at the start. None of it has been logged.
-#[derive(Default)]
-pub struct Found {
-    /// One for each configured queue.
-    pub backlogs: Vec<Backlog>,
-    pub damage: Vec<Damage>,
-    /// Queues that hold segments and are not configured. They stay as they are, and count toward `max_size`.
-    pub unconfigured: Vec<Listing>,
-}
-
-pub(crate) struct Inboxes {
-    pub writer: ArrayQueue<(usize, Batch)>,
-    pub reader: ArrayQueue<(usize, Request)>,
-    pub closed: AtomicBool,
-    pub panics: Panics,
-}
-
-/// What the spool's threads have in common.
-pub(crate) struct Shared {
-    pub queues: Vec<(Folder, Mutex<Catalog>)>,
-    pub inboxes: Arc<Inboxes>,
-    pub hold: Hold,
-    pub max_size: u64,
-    pub ledger: Ledger,
-    pub reader_done: AtomicBool,
-    pub health: Health,
-    pub report: Box<dyn Fn(usize, Report) + Send + Sync>,
-}
-
-impl Shared {
-    /// Writes a queue's cursor as it is now, without a sync. A failure is only logged.
-    pub fn save_cursor(&self, queue: usize, slot: Slot) {
-        let (folder, catalog) = &self.queues[queue];
-        let cursor = lock(catalog).snapshot();
-        let save = |held| if held { folder.save(slot, cursor).map(drop) } else { Ok(()) };
-        match self.hold.is_held().and_then(save) {
-            // Without a folder nothing is on disk. The writer saves the cursor when it makes one.
-            Err(error) if !folder::is_gone(&error) => self.health.failing(&error),
-            _ => {}
-        }
-    }
-
-    /// Whether it is the writer's turn to end. A reader that has panicked is done before the close.
-    pub fn is_closing(&self) -> bool {
-        self.inboxes.closed.load(Acquire) && self.reader_done.load(Acquire)
-    }
-}
-
-/// A worker's way to the spool.
-#[derive(Clone)]
-pub struct Handle {
-    inboxes: Arc<Inboxes>,
-    queues: usize,
-    writer: Thread,
-    reader: Thread,
-}
-
-impl Handle {
-    /// Never blocks, locks or allocates. Gives the request back if the spool is closed or too many are waiting: there
-    /// is room for 256 buffers a queue, up to 16,384 in all, and 16 advances a queue.
-    pub fn submit(&self, queue: usize, request: Request) -> Result<(), Request> {
-        assert!(queue < self.queues, "the spool has no queue {queue}");
-        if self.inboxes.closed.load(Acquire) {
-            return Err(request);
-        }
-        let (pushed, thread) = match request {
-            Request::Write(batch) => {
-                (self.inboxes.writer.push((queue, batch)).map_err(|(_, batch)| Request::Write(batch)), &self.writer)
-            }
-            other => (self.inboxes.reader.push((queue, other)).map_err(|(_, request)| request), &self.reader),
-        };
-        thread.unpark();
-        pushed
-    }
-
-    /// Whether one of the spool's threads has panicked, after which requests may go unanswered. One atomic load.
-    pub fn has_panicked(&self) -> bool {
-        self.inboxes.panics.any()
-    }
-}
-
-/// An open spool: the hold on its folder, and its threads.
+/// An open spool: the lock on its folder, and its threads.
 pub struct Spool {
     directory: PathBuf,
-    shared: Arc<Shared>,
+    shared: Arc<SpoolState>,
     handle: Handle,
     finished: Receiver<io::Result<()>>,
 }
@@ -151,51 +56,51 @@ impl Spool {
         directory: &Path,
         max_size: u64,
         queues: &[Queue],
-        report: impl Fn(usize, Report) + Send + Sync + 'static,
-    ) -> Result<(Self, Found), Error> {
+        report: impl Fn(usize, SpoolReport) + Send + Sync + 'static,
+    ) -> Result<(Self, RecoveredSpool), Error> {
         if max_size < MIN_SIZE {
             return Err(Error::TooSmall(max_size));
         }
-        let folders: Vec<_> = queues.iter().map(|it| Folder::new(directory, &it.backend, &it.priority)).collect();
-        let mut configured = HashSet::new();
-        if let Some(twice) = folders.iter().find(|&folder| !configured.insert(folder)) {
-            return Err(Error::Duplicate(twice.0.clone()));
-        }
-        let health = Health::new(directory.into());
-        let taken = Lock::take_if_possible(directory)?.inspect_err(|cause| health.failing(cause)).ok();
+        let folders = queue_folders(directory, queues)?;
+        let health = DiskHealth::new(directory.into());
+        let lock = DirectoryLock::take_if_possible(directory)?.inspect_err(|cause| health.record_failing(cause)).ok();
 
         // Everything is read before anything is written, so a spool that is refused stays as it was.
-        let present = if taken.is_some() { Folder::all(directory)? } else { Vec::new() };
-        let Inventory { mut surveys, unconfigured, room } = Inventory::among(&present, max_size, &folders)?;
-        let mut found = Found { unconfigured, ..Found::default() };
-        let catalogs = surveys.iter_mut().map(|survey| recover(survey, &mut found));
-        let mut catalogs = catalogs.collect::<Result<Vec<_>, _>>()?;
-
-        let prepare = || folder::prepare(directory).map_err(|error| health.failing(&error.into_cause())).is_ok();
-        let prepared = taken.is_some() && prepare();
-        for ((survey, catalog), backlog) in surveys.iter().zip(&mut catalogs).zip(&found.backlogs) {
-            // A cursor that fails is tried again until the close, which only a loss is worth on a read-only disk.
-            if present.contains(&survey.folder) && (prepared || backlog.lost > 0) {
-                settle(directory, survey, catalog).unwrap_or_else(|error| health.failing(&error));
-            }
+        let present = if lock.is_some() { QueueFolder::all(directory)? } else { Vec::new() };
+        let SpoolScan { queues: mut scans, unconfigured, capacity } = SpoolScan::among(&present, max_size, &folders)?;
+        let mut found = RecoveredSpool { unconfigured, ..RecoveredSpool::default() };
+        let mut catalogs = Vec::new();
+        for scan in &mut scans {
+            catalogs.push(recovery::recover(scan, &mut found)?);
         }
-        let tails = queues.iter().zip(&surveys).map(|(queue, survey)| Tail::new(queue.rank, survey)).collect();
-        let capacity = (256 * queues.len()).clamp(1024, 16_384) + 16 * queues.len();
-        let writer = ArrayQueue::new(capacity);
-        let reader = ArrayQueue::new(capacity);
-        let shared = Shared {
-            queues: surveys.into_iter().map(|it| it.folder).zip(catalogs.into_iter().map(Mutex::new)).collect(),
-            inboxes: Arc::new(Inboxes { writer, reader, closed: AtomicBool::new(false), panics: Panics::default() }),
-            hold: Hold::new(directory, taken),
+
+        let prepare =
+            || files::prepare_directory(directory).map_err(|error| health.record_failing(&error.into_cause()));
+        let prepared = lock.is_some() && prepare().is_ok();
+        let mut states = Vec::new();
+        let mut queue_files = Vec::new();
+        for (queue, (scan, mut catalog)) in scans.into_iter().zip(catalogs).enumerate() {
+            // A cursor that fails is tried again until the close, which only a loss is worth on a read-only disk.
+            let is_worth_saving = present.contains(&scan.folder) && (prepared || found.backlogs[queue].lost > 0);
+            if is_worth_saving && let Err(error) = recovery::persist(directory, &scan, &mut catalog) {
+                health.record_failing(&error);
+            }
+            queue_files.push(QueueFiles::new(queues[queue].rank, &scan));
+            states.push(SpoolQueueState { folder: scan.folder, catalog: Mutex::new(catalog) });
+        }
+
+        let shared = Arc::new(SpoolState {
+            queues: states,
+            channels: Arc::new(RequestChannels::new(queues.len())),
+            directory: SpoolDirectory::new(directory, lock),
             max_size,
-            ledger: Ledger::default(),
+            in_flight: InFlightWrites::default(),
             reader_done: AtomicBool::new(false),
             health,
             report: Box::new(report),
-        };
-        let shared = Arc::new(shared);
-        let Threads { writer, reader, finished } = threads::start(&shared, tails, room, prepared);
-        let handle = Handle { inboxes: Arc::clone(&shared.inboxes), queues: queues.len(), writer, reader };
+        });
+        let SpoolThreads { writer, reader, finished } = threads::start(&shared, queue_files, capacity, prepared);
+        let handle = Handle { channels: Arc::clone(&shared.channels), queues: queues.len(), writer, reader };
         Ok((Self { directory: directory.into(), shared, handle, finished }, found))
     }
 
@@ -213,10 +118,10 @@ impl Spool {
     /// This ends writing for good. The writer removes what it wrote of these batches as soon as it can. Later writes
     /// are refused by the writer or by the next recall. Reads and advances go on as before.
     pub fn recall(&self) {
-        let Shared { inboxes, ledger, report, .. } = &*self.shared;
-        for (queue, batch) in ledger.recall(&inboxes.writer) {
+        let SpoolState { channels, in_flight, report, .. } = &*self.shared;
+        for QueuedWrite { queue, batch } in in_flight.recall(&channels.writer) {
             // A callback that panics on one batch must not cost the others.
-            inboxes.panics.catch(|| report(queue, Report::Refused(batch)));
+            channels.first_panic.catch(|| report(queue, SpoolReport::Refused(batch)));
         }
     }
 
@@ -228,11 +133,11 @@ impl Spool {
     }
 
     fn finish(&self, deadline: Instant) -> Result<(), Error> {
-        self.handle.inboxes.closed.store(true, Release);
+        self.handle.channels.closed.store(true, Release);
         self.handle.reader.unpark();
         self.handle.writer.unpark();
         let finished = self.wait(deadline);
-        if let Some(panic) = self.shared.inboxes.panics.error(&self.directory) {
+        if let Some(panic) = self.shared.channels.first_panic.error(&self.directory) {
             return Err(panic);
         }
         match finished {
@@ -244,7 +149,7 @@ impl Spool {
     fn wait(&self, mut deadline: Instant) -> Option<io::Result<()>> {
         loop {
             if self.handle.has_panicked() {
-                deadline = deadline.min(Instant::now() + PANIC_PATIENCE);
+                deadline = deadline.min(Instant::now() + PANIC_TIMEOUT);
             }
             let left = deadline.saturating_duration_since(Instant::now());
             match self.finished.recv_timeout(left.min(PANIC_CHECK)) {
@@ -257,27 +162,18 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        if !self.handle.inboxes.closed.load(Acquire) {
-            self.finish(Instant::now() + DROP_PATIENCE).unwrap_or_else(|error| tracing::error!("{error}"));
+        if !self.handle.channels.closed.load(Acquire) {
+            self.finish(Instant::now() + DROP_TIMEOUT).unwrap_or_else(|error| tracing::error!("{error}"));
         }
     }
 }
 
-fn recover(survey: &mut Survey, found: &mut Found) -> Result<Catalog, Error> {
-    let mut catalog = Catalog::new(survey.cursor);
-    let mut batches = Vec::new();
-    let lost = survey.tally(|stored| {
-        catalog.insert(stored.segment, &stored.header);
-        batches.push(stored.summary);
-    })?;
-    found.backlogs.push(Backlog { batches, next_id: survey.cursor.next_id.get(), lost });
-    found.damage.append(&mut survey.damage);
-    Ok(catalog)
-}
-
-/// Records what was found, so that a loss is counted once, and syncs what a killed gateway left in the page cache.
-fn settle(directory: &Path, survey: &Survey, catalog: &mut Catalog) -> io::Result<()> {
-    let unsealed = survey.segments.iter().filter(|it| !it.sealed).map(|it| it.name.path(&survey.folder));
-    unsealed.chain([directory.into()]).try_for_each(|path| folder::sync(&path))?;
-    [Slot::Writer, Slot::Reader].into_iter().try_for_each(|slot| survey.folder.save(slot, catalog.snapshot()).map(drop))
+/// Fails if two queues would share a folder.
+fn queue_folders(directory: &Path, queues: &[Queue]) -> Result<Vec<QueueFolder>, Error> {
+    let folders: Vec<_> = queues.iter().map(|it| QueueFolder::new(directory, &it.backend, &it.priority)).collect();
+    let mut distinct = HashSet::new();
+    if let Some(duplicate) = folders.iter().find(|&folder| !distinct.insert(folder)) {
+        return Err(Error::Duplicate(duplicate.path.clone()));
+    }
+    Ok(folders)
 }

@@ -2,8 +2,8 @@
 
 use floodway::Config;
 use floodway_engine::settings::Settings;
-use floodway_engine::{Direction, MAX_BACKENDS, Passed, Router};
-use floodway_xdp::{Program, Verdict};
+use floodway_engine::{BackendSet, Direction, MAX_BACKENDS, PassReason, Router};
+use floodway_xdp::{Program, XdpVerdict};
 use nix::time::{ClockId, clock_gettime};
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ pub const WORKERS: [usize; 2] = [1, 2];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Shed { backend: usize, priority: usize },
-    Passed(Passed),
+    Passed(PassReason),
     Ignored,
 }
 
 /// No socket is there to take it.
-pub const LET_IN: Fate = Fate::Passed(Passed::NoWorker);
+pub const LET_IN: Fate = Fate::Passed(PassReason::NoWorker);
 
 /// One backend on [`PORTS`], for any address.
 pub fn settings(priorities: usize) -> Settings {
@@ -47,32 +47,32 @@ impl Rig {
         let program = Program::load(settings, &Router::new(settings), 1, 3).expect("loading XDP needs root");
         program.set_queue(0, RING, WORKERS[0], [WORKERS[1]; MAX_BACKENDS].into_iter());
         let shed = |backend| (0..settings.priorities.len()).map(move |priority| Fate::Shed { backend, priority });
-        let fates = (0..settings.backends.len()).flat_map(shed).chain(Passed::ALL.map(Fate::Passed));
+        let fates = (0..settings.backends.len()).flat_map(shed).chain(PassReason::ALL.map(Fate::Passed));
         let rig = Self { program, counts: fates.map(|fate| (fate, 0)).collect() };
         WORKERS.into_iter().for_each(|worker| rig.revive(worker));
         rig
     }
 
-    /// The pulse lies ahead, so that no stall of the test counts as a hang.
+    /// The heartbeat lies ahead, so that no stall of the test counts as a hang.
     pub fn revive(&self, worker: usize) {
-        self.program.gauges().pulse(worker, (monotonic() + Duration::from_secs(3600)).as_nanos() as u64);
+        self.program.shared_state().heartbeat(worker, (monotonic() + Duration::from_secs(3600)).as_nanos() as u64);
     }
 
     pub fn run(&mut self, frame: &[u8], direction: Direction) -> Fate {
         for port in 0..2 {
-            self.program.set_port(port, (port == direction as usize).into(), 0, 1, 0xffff);
+            self.program.set_port(port, (port == direction as usize).into(), 0, 1, BackendSet::from_bits(0xffff));
         }
         self.run_as_plugged(frame)
     }
 
     pub fn run_as_plugged(&mut self, frame: &[u8]) -> Fate {
         let verdict = self.program.dry_run(frame).unwrap();
-        let gauges = self.program.gauges();
+        let shared_state = self.program.shared_state();
         let mut found = Fate::Ignored;
         for (fate, before) in &mut self.counts {
             let count = match *fate {
-                Fate::Shed { backend, priority } => gauges.shed(0, backend, priority),
-                Fate::Passed(why) => gauges.passed(why),
+                Fate::Shed { backend, priority } => shared_state.shed(0, backend, priority),
+                Fate::Passed(why) => shared_state.passed(why),
                 Fate::Ignored => unreachable!(),
             };
             if count != *before {
@@ -81,7 +81,7 @@ impl Rig {
                 *before = count;
             }
         }
-        assert_eq!(verdict, if matches!(found, Fate::Shed { .. }) { Verdict::Shed } else { Verdict::Pass });
+        assert_eq!(verdict, if matches!(found, Fate::Shed { .. }) { XdpVerdict::Shed } else { XdpVerdict::Pass });
         found
     }
 }

@@ -7,10 +7,10 @@ use crate::wire::{Datagram, pick};
 use fastrand::Rng;
 use floodway::Config;
 use floodway_engine::rules::{Condition, Key, MAX_RULES, Rule, Table, hidden_rules};
-use floodway_engine::{Direction, Layout, Packet, Worker};
+use floodway_engine::{Direction, Layout, Packet, Pipeline};
 use std::sync::Arc;
 
-fn worker() -> Worker<Ram> {
+fn worker() -> Pipeline<Ram> {
     let settings = settings(64);
     ram::workers(&settings, &Layout::single(&settings, 1024), Table::new(&[], 0)).remove(0)
 }
@@ -18,7 +18,7 @@ fn worker() -> Worker<Ram> {
 /// Ranks datagrams near the given ones in every way, by XDP too if there is a rig. Gives the table and each rule's wins.
 fn compare(
     random: &mut Rng,
-    (worker, mut rig): (&mut Worker<Ram>, Option<&mut Rig>),
+    (worker, mut rig): (&mut Pipeline<Ram>, Option<&mut Rig>),
     (rules, default): (&[Rule], usize),
     (datagrams, ports): (&[Datagram], &[u16]),
     frames: usize,

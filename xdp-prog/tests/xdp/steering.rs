@@ -6,7 +6,7 @@ use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
 use floodway_engine::settings::{Backend, any_address};
-use floodway_engine::{MAX_BACKENDS, MAX_MESSAGE, Passed, Router, Steer};
+use floodway_engine::{BackendSet, MAX_BACKENDS, MAX_MESSAGE, PassReason, Router, SteerDecision};
 use floodway_xdp::Station;
 use ipnet::IpNet;
 use std::time::Duration;
@@ -53,9 +53,9 @@ fn xdp_and_the_router_steer_any_frame_alike() {
 
             let steer = router.steer(&frame, direction);
             let expected = match steer {
-                Steer::Take { backend } => Fate::Shed { backend, priority: 0 },
-                Steer::Pass(why) => Fate::Passed(why),
-                Steer::Ignore => Fate::Ignored,
+                SteerDecision::Take { backend } => Fate::Shed { backend, priority: 0 },
+                SteerDecision::Pass(why) => Fate::Passed(why),
+                SteerDecision::Ignore => Fate::Ignored,
             };
             assert_eq!(rig.run(&frame, direction), expected, "{direction:?} {frame:02x?}");
 
@@ -65,15 +65,19 @@ fn xdp_and_the_router_steer_any_frame_alike() {
             let plain = Datagram::read(&frame).and_then(|Datagram { addresses, ports, .. }| {
                 let serves = |it: &Backend| it.ports.contains(&ports[service]) && covers(&it.to, addresses[service]);
                 Some(match settings.backends.iter().position(serves)? {
-                    _ if !covers(&settings.from, addresses[terminal]) => Steer::Pass(Passed::Stranger),
+                    _ if !covers(&settings.from, addresses[terminal]) => SteerDecision::Pass(PassReason::Stranger),
                     backend if settings.backends[backend].bridged && frame[0] & 1 != 0 => {
-                        Steer::Pass(Passed::Multicast)
+                        SteerDecision::Pass(PassReason::Multicast)
                     }
-                    _ if frame.len() > MAX_MESSAGE => Steer::Pass(Passed::Oversize),
-                    backend => Steer::Take { backend },
+                    _ if frame.len() > MAX_MESSAGE => SteerDecision::Pass(PassReason::Oversize),
+                    backend => SteerDecision::Take { backend },
                 })
             });
-            assert_eq!(plain, Some(steer).filter(|it| ![Steer::Ignore, Steer::Pass(Passed::Fragment)].contains(it)));
+            assert_eq!(
+                plain,
+                Some(steer)
+                    .filter(|it| ![SteerDecision::Ignore, SteerDecision::Pass(PassReason::Fragment)].contains(it))
+            );
             if !seen.contains(&steer) {
                 seen.push(steer);
             }
@@ -114,7 +118,7 @@ fn shedding_climbs_from_the_least_urgent_priority_as_room_runs_out() {
                 hits[priority] += 1;
             }
             let_in.push(first_shed);
-            rig.program.gauges().grant(0, 1);
+            rig.program.shared_state().grant(0, 1);
         }
         assert!(let_in.is_sorted() && (0..=priorities).all(|step| let_in.contains(&step)), "{let_in:?}");
         assert_eq!((let_in[0], let_in[1], let_in[RING as usize / 2]), (0, 1, priorities));
@@ -126,8 +130,8 @@ fn shedding_climbs_from_the_least_urgent_priority_as_room_runs_out() {
 fn traffic_passes_while_its_worker_or_its_owner_has_hung() {
     let mut rig = ranking_by_key(1);
     for worker in WORKERS {
-        rig.program.gauges().pulse(worker, (monotonic() - Duration::from_millis(1100)).as_nanos() as u64);
-        assert_eq!(rig.run(&frame(0), Receive), Fate::Passed(Passed::NoWorker));
+        rig.program.shared_state().heartbeat(worker, (monotonic() - Duration::from_millis(1100)).as_nanos() as u64);
+        assert_eq!(rig.run(&frame(0), Receive), Fate::Passed(PassReason::NoWorker));
         rig.revive(worker);
         assert_eq!(rig.run(&frame(0), Receive), SHED);
     }
@@ -138,15 +142,18 @@ fn what_depends_on_the_host_passes_by_its_reason() {
     let mut rig = ranking_by_key(1);
     rig.program.set_mtu(0, Receive, 59);
     rig.program.set_mtu(0, Transmit, 60);
-    assert_eq!(Direction::BOTH.map(|direction| rig.run(&frame(0), direction)), [Fate::Passed(Passed::Oversize), SHED]);
+    assert_eq!(
+        Direction::BOTH.map(|direction| rig.run(&frame(0), direction)),
+        [Fate::Passed(PassReason::Oversize), SHED]
+    );
     rig.program.set_mtu(0, Receive, 60);
     let stations = rig.program.stations().unwrap();
-    let other_port = Fate::Passed(Passed::OtherPort);
+    let other_port = Fate::Passed(PassReason::OtherPort);
     for (station, fates) in [
-        (Station::Host, [Fate::Passed(Passed::Host); 2]),
+        (Station::Host, [Fate::Passed(PassReason::Host); 2]),
         (Station::Terminals, [other_port, SHED]),
-        (Station::Backends(1), [SHED, other_port]),
-        (Station::Backends(2), [other_port; 2]),
+        (Station::Backends(BackendSet::from_bits(1)), [SHED, other_port]),
+        (Station::Backends(BackendSet::from_bits(2)), [other_port; 2]),
         (Station::OtherPort, [other_port; 2]),
     ] {
         stations.set([4; 6], station).unwrap();
@@ -160,7 +167,7 @@ fn what_depends_on_the_host_passes_by_its_reason() {
 
     // A queue that was added later, another backend's port, and an interface that is no port.
     for (ifindex, queues, backends, fate) in [(1, 0, 1, LET_IN), (1, 1, 2, Fate::Ignored), (9, 1, 1, Fate::Ignored)] {
-        rig.program.set_port(1, ifindex, 0, queues, backends);
+        rig.program.set_port(1, ifindex, 0, queues, BackendSet::from_bits(backends));
         assert_eq!(rig.run_as_plugged(&frame(0)), fate);
     }
 }

@@ -1,109 +1,145 @@
 //! Turns rules into the table.
 
-use super::index::Filing;
-use super::perfect::Perfect;
-use super::table::{Entry, NO_RULE, Shape, Slot, Table};
-use super::test::{Field, Test, Word};
+use super::keys::{LookupKey, RuleKeys};
+use super::layout::{
+    CompiledRule, FieldCheck, HashSlot, MaskedField, NO_CANDIDATES, NO_RULE, PacketField, PerfectHash, Subtable,
+    XDP_STEP_BUDGET,
+};
+use super::table::Table;
 use super::{MAX_RULES, Rule};
+use crate::limits::MAX_MESSAGE;
 use foldhash::{HashMap, HashMapExt};
 
-/// The most steps that XDP may need for one frame. Rules that would take it further are left to the workers.
-const XDP_STEPS: usize = 1024;
+/// What a look-up in a subtable costs XDP, beside a step for each field of the key.
 const LOOKUP_STEPS: usize = 3;
 
-/// The rules filed under one shape.
 #[derive(Default)]
-struct Drawer {
-    words: Vec<Word>,
+struct SubtableBuilder {
+    key_fields: Vec<MaskedField>,
     first_rule: u16,
-    keys: HashMap<u64, Candidates>,
+    /// By key.
+    slots: HashMap<u64, SlotBuilder>,
     /// The most steps that any of its keys leads to.
-    steps: usize,
+    worst_steps: usize,
 }
 
 #[derive(Default)]
-struct Candidates {
-    unsure: Vec<u16>,
-    sure: Option<u16>,
+struct SlotBuilder {
+    candidates: Vec<u16>,
+    matched_rule: Option<u16>,
+    /// What it costs XDP to check all the candidates.
     steps: usize,
-}
-
-fn steps(test: &Test) -> usize {
-    match test.word.field {
-        // XDP tries eight places at a step.
-        Field::Contains => 1 + usize::from(test.word.offset).min(crate::MAX_MESSAGE) / 8,
-        _ => 1,
-    }
 }
 
 impl Table {
     /// Compiles rules that keep to the limits in [`rules`](crate::rules).
     pub fn new(rules: &[Rule], default_priority: usize) -> Self {
         assert!(rules.len() <= MAX_RULES);
+        // It starts with the empty list.
         let mut table = Self { candidates: vec![NO_RULE], ..Self::default() };
-        let mut drawers = Vec::<Drawer>::new();
-        let mut by_words = HashMap::new();
+        let mut subtables = Vec::<SubtableBuilder>::new();
+        let mut subtable_by_fields = HashMap::new();
         // A few rules can afford a slot for every value of a byte; thousands cannot.
-        let most_blocks = (65_536 / rules.len().max(1)).clamp(17, 256) as u64;
+        let max_blocks = (65_536 / rules.len().max(1)).clamp(17, 256) as u64;
         let mut xdp_steps = 0;
         for (number, rule) in (0..).zip(rules) {
-            let lowered: Vec<_> = rule.conditions.iter().map(|condition| condition.tests(&mut table.needles)).collect();
-            let keys = rule.conditions.iter().map(|condition| &condition.key);
-            let filing = Filing::new(keys.zip(lowered.iter().map(Vec::as_slice)), most_blocks);
-            // Searches go last, so that a cheaper test may spare them.
-            let mut tests = lowered.concat();
-            tests.sort_by_key(|test| test.word.field == Field::Contains);
-            table.entries.push(Entry {
-                first_test: table.tests.len() as u32,
-                tests: tests.len() as u16,
-                priority: rule.priority as u16,
-            });
+            let lowered: Vec<_> =
+                rule.conditions.iter().map(|condition| condition.lower(&mut table.patterns)).collect();
+            let condition_keys = rule.conditions.iter().map(|condition| &condition.key);
+            let RuleKeys { fields, keys } =
+                RuleKeys::new(condition_keys.zip(lowered.iter().map(Vec::as_slice)), max_blocks);
+            let checks = lowered.concat();
+            let rule_steps = 1 + checks.iter().map(xdp_steps_of).sum::<usize>();
+            table.add_rule(checks, rule.priority);
 
-            let at = *by_words.entry(filing.words).or_insert_with_key(|words| {
-                xdp_steps += LOOKUP_STEPS + words.len();
-                drawers.push(Drawer { words: words.clone(), first_rule: number, ..Drawer::default() });
-                drawers.len() - 1
+            let at = *subtable_by_fields.entry(fields).or_insert_with_key(|fields| {
+                xdp_steps += LOOKUP_STEPS + fields.len();
+                subtables.push(SubtableBuilder {
+                    key_fields: fields.clone(),
+                    first_rule: number,
+                    ..Default::default()
+                });
+                subtables.len() - 1
             });
-            xdp_steps += drawers[at].file(number, &filing.keys, 1 + tests.iter().map(steps).sum::<usize>());
-            table.xdp_rules += usize::from(xdp_steps <= XDP_STEPS);
-            table.tests.extend(tests);
+            xdp_steps += subtables[at].insert(number, &keys, rule_steps);
+            if xdp_steps <= XDP_STEP_BUDGET {
+                table.xdp_rules += 1;
+            }
         }
-        table.entries.push(Entry { first_test: 0, tests: 0, priority: default_priority as u16 });
-        drawers.into_iter().for_each(|drawer| table.add_shape(drawer));
+        table.rules.push(CompiledRule { first_check: 0, check_count: 0, priority: default_priority as u16 });
+        for subtable in subtables {
+            table.add_subtable(subtable);
+        }
         table
     }
 
-    fn add_shape(&mut self, drawer: Drawer) {
-        let keys: Vec<u64> = drawer.keys.keys().copied().collect();
-        let hash = Perfect::new(&keys, &mut self.pilots, self.slots.len());
-        self.slots.resize(self.slots.len() + hash.slots as usize, Slot::EMPTY);
-        for (key, Candidates { unsure, sure, .. }) in drawer.keys {
-            let list = if unsure.is_empty() { 0 } else { self.candidates.len() as u32 };
-            self.candidates.extend(unsure.iter().chain(unsure.first().and(Some(&NO_RULE))));
-            self.slots[hash.slot(key, &self.pilots)] = Slot { key, unsure: list, sure: sure.unwrap_or(NO_RULE).into() };
+    fn add_rule(&mut self, mut checks: Vec<FieldCheck>, priority: usize) {
+        // Searches go last, so that a cheaper check may spare them.
+        checks.sort_by_key(|check| check.field.kind == PacketField::Contains);
+        self.rules.push(CompiledRule {
+            first_check: self.checks.len() as u32,
+            check_count: checks.len() as u16,
+            priority: priority as u16,
+        });
+        self.checks.extend(checks);
+    }
+
+    fn add_subtable(&mut self, subtable: SubtableBuilder) {
+        let keys: Vec<u64> = subtable.slots.keys().copied().collect();
+        let hash = PerfectHash::new(&keys, &mut self.displacements, self.slots.len());
+        self.slots.resize(self.slots.len() + hash.slot_count as usize, HashSlot::EMPTY);
+        for (key, slot) in subtable.slots {
+            let candidate_list = self.add_candidate_list(&slot.candidates);
+            let matched_rule = slot.matched_rule.unwrap_or(NO_RULE).into();
+            self.slots[hash.find_among_all(key, &self.displacements)] = HashSlot { key, candidate_list, matched_rule };
         }
-        let first_word = self.words.len() as u32;
-        let words = drawer.words.len() as u16;
-        self.shapes.push(Shape { hash, first_word, words, first_rule: drawer.first_rule });
-        self.words.extend(drawer.words);
+        self.subtables.push(Subtable {
+            hash,
+            first_key_field: self.key_fields.len() as u32,
+            key_field_count: subtable.key_fields.len() as u16,
+            first_rule: subtable.first_rule,
+        });
+        self.key_fields.extend(subtable.key_fields);
+    }
+
+    /// Says where the list starts.
+    fn add_candidate_list(&mut self, rules: &[u16]) -> u32 {
+        if rules.is_empty() {
+            return NO_CANDIDATES;
+        }
+        let start = self.candidates.len() as u32;
+        self.candidates.extend(rules);
+        self.candidates.push(NO_RULE);
+        start
     }
 }
 
-impl Drawer {
-    /// Files a rule that takes `steps` to test, and says how much longer that makes the drawer's worst case.
-    fn file(&mut self, rule: u16, keys: &[(u64, bool)], steps: usize) -> usize {
-        let before = self.steps;
-        for &(key, proves) in keys {
-            match self.keys.entry(key).or_default() {
-                Candidates { sure: Some(_), .. } => {}
-                candidates if proves => candidates.sure = Some(rule),
-                candidates => {
-                    candidates.unsure.push(rule);
-                    candidates.steps += steps;
-                    self.steps = self.steps.max(candidates.steps);
-                }
+impl SubtableBuilder {
+    /// Adds a rule that takes `steps` to check, and says how much longer that makes the subtable's worst case.
+    fn insert(&mut self, rule: u16, keys: &[LookupKey], steps: usize) -> usize {
+        let before = self.worst_steps;
+        for key in keys {
+            let slot = self.slots.entry(key.value).or_default();
+            if slot.matched_rule.is_some() {
+                // An earlier rule takes every message with this key.
+                continue;
+            }
+            if key.proves_match {
+                slot.matched_rule = Some(rule);
+            } else {
+                slot.candidates.push(rule);
+                slot.steps += steps;
+                self.worst_steps = self.worst_steps.max(slot.steps);
             }
         }
-        self.steps - before
+        self.worst_steps - before
+    }
+}
+
+fn xdp_steps_of(check: &FieldCheck) -> usize {
+    match check.field.kind {
+        // XDP tries eight positions at a step.
+        PacketField::Contains => 1 + usize::from(check.field.offset).min(MAX_MESSAGE) / 8,
+        _ => 1,
     }
 }

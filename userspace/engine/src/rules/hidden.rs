@@ -1,72 +1,87 @@
 //! Finds rules that can never match, because an earlier one takes all their messages.
 
-use super::index::Known;
-use super::test::{Field, Test, Word, top};
+use super::layout::{FieldCheck, MaskedField, PacketField};
+use super::required_bits::RequiredBits;
 use super::{Condition, Key, Rule};
 use foldhash::HashMap;
 
-struct Lowered<'a> {
-    conditions: Vec<(&'a Condition, Vec<Test>)>,
-    known: Known,
+/// A rule, in the forms in which it is compared with others.
+struct LoweredRule<'a> {
+    conditions: Vec<LoweredCondition<'a>>,
+    required: RequiredBits,
 }
 
-/// Each hidden rule, with the first rule that hides it. It looks at pairs, so it misses a rule that several hide together.
+struct LoweredCondition<'a> {
+    condition: &'a Condition,
+    checks: Vec<FieldCheck>,
+}
+
+/// Each hidden rule, with the first rule that hides it.
+/// It looks at pairs, so it misses a rule that several hide together.
 pub fn hidden_rules(rules: &[Rule]) -> Vec<(usize, usize)> {
-    let lowered: Vec<Lowered<'_>> = rules.iter().map(Lowered::new).collect();
-    // A rule is filed under its most telling exact test, so that only rules that have that value are held against it.
-    let mut filed = HashMap::<Word, HashMap<u64, Vec<usize>>>::default();
-    let mut unfiled = Vec::new();
+    let lowered: Vec<LoweredRule<'_>> = rules.iter().map(LoweredRule::new).collect();
+    // A rule is indexed by its most telling exact check, so that only rules that have that value are compared with it.
+    let mut indexed = HashMap::<MaskedField, HashMap<u64, Vec<usize>>>::default();
+    let mut unindexed = Vec::new();
     let mut hidden = Vec::new();
     for (at, rule) in lowered.iter().enumerate() {
-        let alike = filed.iter().filter_map(|(&word, by_value)| by_value.get(&rule.value_of(word)?));
-        let hiders = alike
-            .chain([&unfiled])
-            .filter_map(|list| list.iter().find(|&&earlier| rule.implies_all(&lowered[earlier])));
-        if let Some(&hider) = hiders.min() {
+        let alike = indexed.iter().filter_map(|(&field, by_value)| by_value.get(&rule.value_of(field)?));
+        let hides = |earlier: &usize| rule.implies_rule(&lowered[*earlier]);
+        let hiders = alike.chain([&unindexed]).filter_map(|list| list.iter().copied().find(hides));
+        if let Some(hider) = hiders.min() {
             hidden.push((at, hider));
             continue;
         }
-        match rule.exact().max_by_key(|test| test.word.mask.count_ones()) {
-            Some(test) => filed.entry(test.word).or_default().entry(test.low).or_default().push(at),
-            None => unfiled.push(at),
+        match rule.exact_checks().max_by_key(|check| check.field.mask.count_ones()) {
+            Some(check) => indexed.entry(check.field).or_default().entry(check.low).or_default().push(at),
+            None => unindexed.push(at),
         }
     }
     hidden
 }
 
-impl<'a> Lowered<'a> {
+impl<'a> LoweredRule<'a> {
     fn new(rule: &'a Rule) -> Self {
-        let conditions =
-            rule.conditions.iter().map(|condition| (condition, condition.tests(&mut Vec::new()))).collect();
-        let mut lowered = Self { conditions, known: Known::default() };
-        let exact: Vec<Test> = lowered.exact().copied().collect();
-        exact.into_iter().for_each(|test| lowered.known.add(test.word, test.low));
+        let lower = |condition: &'a Condition| LoweredCondition { condition, checks: condition.lower(&mut Vec::new()) };
+        let conditions = rule.conditions.iter().map(lower).collect();
+        let mut lowered = Self { conditions, required: RequiredBits::default() };
+        let exact: Vec<FieldCheck> = lowered.exact_checks().copied().collect();
+        for check in exact {
+            lowered.required.add(check.field, check.low);
+        }
         lowered
     }
 
-    fn required(&self) -> impl Iterator<Item = &Test> {
-        self.conditions.iter().filter(|(condition, _)| !condition.not).flat_map(|(_, tests)| tests)
+    /// Those that are not negated.
+    fn positive_conditions(&self) -> impl Iterator<Item = &LoweredCondition<'a>> {
+        self.conditions.iter().filter(|own| !own.condition.not)
     }
 
-    fn exact(&self) -> impl Iterator<Item = &Test> {
-        self.required().filter(|test| test.low == test.high && test.word.field != Field::Contains)
+    fn positive_checks(&self) -> impl Iterator<Item = &FieldCheck> {
+        self.positive_conditions().flat_map(|own| &own.checks)
     }
 
-    fn implies_all(&self, other: &Self) -> bool {
-        other.conditions.iter().all(|(condition, tests)| match &condition.key {
-            _ if condition.not => self.conditions.iter().any(|(own, _)| own == condition),
+    fn exact_checks(&self) -> impl Iterator<Item = &FieldCheck> {
+        self.positive_checks().filter(|check| check.low == check.high && check.field.kind != PacketField::Contains)
+    }
+
+    /// Whether every message that matches this rule matches the other.
+    fn implies_rule(&self, other: &Self) -> bool {
+        other.conditions.iter().all(|LoweredCondition { condition, checks }| match &condition.key {
+            _ if condition.not => self.conditions.iter().any(|own| own.condition == *condition),
             Key::Contains { text, within, ignore_case } => self.implies_text(text, (*within).into(), *ignore_case),
-            _ => tests.iter().all(|test| self.implies(test)),
+            _ => checks.iter().all(|check| self.implies_check(check)),
         })
     }
 
     fn implies_text(&self, part: &[u8], within: usize, ignore_case: bool) -> bool {
-        let has_part = |text: &[u8], loose: bool| {
-            let same =
-                |window: &[u8]| if ignore_case { window.eq_ignore_ascii_case(part) } else { !loose && window == part };
-            text.windows(part.len()).any(same)
+        let has_part = |own_text: &[u8], own_ignores_case: bool| {
+            let same = |window: &[u8]| {
+                if ignore_case { window.eq_ignore_ascii_case(part) } else { !own_ignores_case && window == part }
+            };
+            own_text.windows(part.len()).any(same)
         };
-        self.conditions.iter().filter(|(own, _)| !own.not).any(|(own, _)| match &own.key {
+        self.positive_conditions().any(|own| match &own.condition.key {
             Key::Contains { text, within: end, ignore_case } => {
                 usize::from(*end) <= within && has_part(text, *ignore_case)
             }
@@ -77,32 +92,28 @@ impl<'a> Lowered<'a> {
         })
     }
 
-    fn implies(&self, test: &Test) -> bool {
-        let range = test.low..=test.high;
-        let within =
-            |own: &Test| own.word.mask == test.word.mask && range.contains(&own.low) && range.contains(&own.high);
-        self.value_of(test.word).is_some_and(|value| range.contains(&value))
-            || self.required().any(|own| covers(own.word, test.word) && within(own))
+    fn implies_check(&self, check: &FieldCheck) -> bool {
+        let range = check.low..=check.high;
+        let is_within = |own: &FieldCheck| {
+            own.field.mask == check.field.mask && range.contains(&own.low) && range.contains(&own.high)
+        };
+        self.value_of(check.field).is_some_and(|value| range.contains(&value))
+            || self.positive_checks().any(|own| covers(own.field, check.field) && is_within(own))
     }
 
-    /// The one value that the word has in every message that meets the rule, if there is one.
-    fn value_of(&self, word: Word) -> Option<u64> {
-        if word.field != Field::Payload {
-            return self.exact().find(|own| covers(own.word, word)).map(|own| own.low & word.mask);
+    /// The one value that the field has in every message that meets the rule, if there is one.
+    fn value_of(&self, field: MaskedField) -> Option<u64> {
+        match field.kind {
+            PacketField::Payload => self.required.payload_value(field),
+            _ => self.exact_checks().find(|own| covers(own.field, field)).map(|own| own.low & field.mask),
         }
-        // Keys at other offsets may cover these bytes between them.
-        let mut mask = 0;
-        let mut value = 0;
-        let offset = usize::from(word.offset);
-        for (at, byte) in self.known.bytes.range(offset..offset + 8) {
-            mask |= top(&[byte.0]) >> (8 * (at - offset));
-            value |= top(&[byte.1]) >> (8 * (at - offset));
-        }
-        (word.mask & !mask == 0 && self.known.need >= word.need.into()).then_some(value & word.mask)
     }
 }
 
-/// Whether a message that has the word `own` has all of `other` in it.
-fn covers(own: Word, other: Word) -> bool {
-    (own.field, own.offset) == (other.field, other.offset) && own.need >= other.need && other.mask & !own.mask == 0
+/// Whether a message that has the field `own` has all of `other` in it.
+fn covers(own: MaskedField, other: MaskedField) -> bool {
+    own.kind == other.kind
+        && own.offset == other.offset
+        && own.min_payload_len >= other.min_payload_len
+        && other.mask & !own.mask == 0
 }

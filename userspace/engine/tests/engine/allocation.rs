@@ -39,7 +39,7 @@ fn the_data_path_allocates_nothing() {
             }
         });
         assert_eq!(allocated.count_total, 0);
-        let [receive, _] = &rig.workers[0].snapshots()[0].accounts[1];
+        let receive = &rig.workers[0].snapshots()[0].accounts[1].receive;
         assert!(receive.dropped.iter().filter(|&&count| count > 0).count() >= 2, "{:?}", receive.dropped);
     }
 }

@@ -2,14 +2,14 @@
 
 use crate::rig::{MS, Note, Rig};
 use fastrand::Rng;
-use floodway_engine::batch::{Batch, Report, Request, Summary};
+use floodway_engine::batch::{Batch, BatchSummary, SpoolReport, SpoolRequest};
 use std::collections::{BTreeMap, VecDeque};
 
 /// One kind of request. Each kind keeps its order, and none waits for another.
 #[derive(Default)]
-struct Lane {
-    requests: VecDeque<(usize, Request)>,
-    reports: VecDeque<(usize, Report)>,
+struct RequestStream {
+    requests: VecDeque<(usize, SpoolRequest)>,
+    reports: VecDeque<(usize, SpoolReport)>,
 }
 
 #[derive(Default)]
@@ -17,11 +17,11 @@ pub struct Disk {
     /// By priority and id. A damaged batch has no body.
     pub stored: BTreeMap<(usize, u64), Batch>,
     /// By priority: how far delivery came, and the next free id.
-    marks: BTreeMap<usize, ((u64, u32), u64)>,
-    lanes: [Lane; 3],
+    checkpoints: BTreeMap<usize, ((u64, u32), u64)>,
+    streams: [RequestStream; 3],
     pub refusing: bool,
     /// The percentage of chances to make a move that it lets go by.
-    pub sloth: u8,
+    pub stall_percent: u8,
     random: Option<Rng>,
 }
 
@@ -30,8 +30,8 @@ impl Disk {
         Self { random: Some(Rng::with_seed(seed)), ..Self::default() }
     }
 
-    fn moves(&mut self) -> bool {
-        self.random.as_mut().is_none_or(|random| random.u8(..100) >= self.sloth)
+    fn makes_progress(&mut self) -> bool {
+        self.random.as_mut().is_none_or(|random| random.u8(..100) >= self.stall_percent)
     }
 
     /// Lets time pass, and does a worker's ticking and sweeping.
@@ -49,55 +49,55 @@ impl Disk {
 
     pub fn exchange(&mut self, rig: &mut Rig) {
         while let Some((priority, request)) = rig.engine().next_request() {
-            let lane = match request {
-                Request::Write(_) => 0,
-                Request::Read(_) => 1,
-                Request::Advance { .. } => 2,
+            let stream = match request {
+                SpoolRequest::Write(_) => 0,
+                SpoolRequest::Read(_) => 1,
+                SpoolRequest::Advance { .. } => 2,
             };
-            self.lanes[lane].requests.push_back((priority, request));
+            self.streams[stream].requests.push_back((priority, request));
         }
-        for lane in 0..3 {
-            while self.moves()
-                && let Some((priority, request)) = self.lanes[lane].requests.pop_front()
+        for stream in 0..3 {
+            while self.makes_progress()
+                && let Some((priority, request)) = self.streams[stream].requests.pop_front()
             {
                 let report = self.answer(priority, request);
-                self.lanes[lane].reports.push_back((priority, report));
+                self.streams[stream].reports.push_back((priority, report));
             }
-            while self.moves()
-                && let Some((priority, report)) = self.lanes[lane].reports.pop_front()
+            while self.makes_progress()
+                && let Some((priority, report)) = self.streams[stream].reports.pop_front()
             {
                 rig.engine().report(priority, report);
             }
         }
     }
 
-    fn answer(&mut self, priority: usize, request: Request) -> Report {
-        let (mark, next_id) = self.marks.entry(priority).or_insert(((1, 0), 1));
+    fn answer(&mut self, priority: usize, request: SpoolRequest) -> SpoolReport {
+        let (checkpoint, next_id) = self.checkpoints.entry(priority).or_insert(((1, 0), 1));
         let report = match request {
-            Request::Write(batch) if self.refusing => Report::Refused(batch),
-            Request::Write(batch) => {
+            SpoolRequest::Write(batch) if self.refusing => SpoolReport::Refused(batch),
+            SpoolRequest::Write(batch) => {
                 assert_eq!(batch.records().count(), batch.summary.messages as usize);
                 *next_id = (*next_id).max(batch.summary.id + 1);
                 let copy = Batch { summary: batch.summary, body: batch.body.clone() };
                 assert!(self.stored.insert((priority, batch.summary.id), copy).is_none(), "an id is used twice");
-                Report::Synced(batch)
+                SpoolReport::Synced(batch)
             }
-            Request::Read(mut batch) => match self.stored.get(&(priority, batch.summary.id)) {
+            SpoolRequest::Read(mut batch) => match self.stored.get(&(priority, batch.summary.id)) {
                 Some(stored) if !stored.body.is_empty() => {
                     batch.body.clone_from(&stored.body);
                     batch.summary = stored.summary;
-                    Report::Read(batch)
+                    SpoolReport::Read(batch)
                 }
-                _ => Report::Unreadable(batch),
+                _ => SpoolReport::Unreadable(batch),
             },
-            Request::Advance { id, taken } => {
-                assert!((id, taken) > *mark, "the mark moves forward");
-                *mark = (id, taken);
+            SpoolRequest::Advance { id, taken } => {
+                assert!((id, taken) > *checkpoint, "the checkpoint makes_progress forward");
+                *checkpoint = (id, taken);
                 *next_id = (*next_id).max(id + u64::from(taken > 0));
-                Report::Advanced { id, taken }
+                SpoolReport::Advanced { id, taken }
             }
         };
-        self.stored.retain(|&(of, id), batch| of != priority || (id, batch.summary.messages) > *mark);
+        self.stored.retain(|&(of, id), batch| of != priority || (id, batch.summary.messages) > *checkpoint);
         report
     }
 
@@ -105,15 +105,15 @@ impl Disk {
     pub fn evict(&mut self, priority: usize) {
         if let Some(&(_, id)) = self.stored.keys().find(|key| key.0 == priority) {
             self.stored.remove(&(priority, id));
-            self.lanes[0].reports.push_back((priority, Report::Evicted { first: id, last: id }));
+            self.streams[0].reports.push_back((priority, SpoolReport::Evicted { first: id, last: id }));
         }
     }
 
-    /// What a restart would find of a priority: each batch, and its messages beyond the mark.
-    pub fn backlog(&self, priority: usize) -> Vec<(Summary, Vec<Note>)> {
+    /// What a restart would find of a priority: each batch, and its messages beyond the checkpoint.
+    pub fn backlog(&self, priority: usize) -> Vec<(BatchSummary, Vec<Note>)> {
         let found = |batch: &Batch| {
-            let (id, taken) = self.marks[&priority].0;
-            let summary = Summary { taken: if batch.summary.id == id { taken } else { 0 }, ..batch.summary };
+            let (id, taken) = self.checkpoints[&priority].0;
+            let summary = BatchSummary { taken: if batch.summary.id == id { taken } else { 0 }, ..batch.summary };
             (summary, batch.records().skip(summary.taken as usize).map(|record| Note::read(record.bytes)).collect())
         };
         self.stored.range((priority, 0)..(priority + 1, 0)).map(|(_, batch)| found(batch)).collect()
@@ -126,9 +126,9 @@ impl Disk {
         *rig = Rig::new(rig.settings.clone());
         rig.now = now;
         rig.next_id = next_id;
-        self.lanes = Default::default();
-        for (&priority, &(_, next_id)) in &self.marks {
-            let batches: Vec<Summary> = self.backlog(priority).into_iter().map(|(summary, _)| summary).collect();
+        self.streams = Default::default();
+        for (&priority, &(_, next_id)) in &self.checkpoints {
+            let batches: Vec<BatchSummary> = self.backlog(priority).into_iter().map(|(summary, _)| summary).collect();
             rig.offered += batches.iter().map(|batch| u64::from(batch.messages - batch.taken)).sum::<u64>();
             rig.engine().adopt(priority, &batches, next_id, 0);
         }

@@ -100,8 +100,8 @@ fn quiet_terminals_lose_nothing_beside_a_flooder() {
             served.extend(rig.deliver());
         }
         assert_eq!(served.iter().filter(|note| note.terminal > 0).count(), 400);
-        let holder = rig.audit()[0].holders[0];
-        assert_eq!((holder.terminal, holder.priority), (flooder.address().into(), priority));
+        let terminal_queue = rig.audit()[0].top_terminals[0];
+        assert_eq!((terminal_queue.terminal, terminal_queue.priority), (flooder.address().into(), priority));
     }
 }
 

@@ -4,7 +4,7 @@ use crate::disk::Disk;
 use crate::rig::{MS, Note, Rig, assert_near, request, settings, sources};
 use fastrand::Rng;
 use floodway_engine::settings::{Settings, SweepPolicy, TieBreak};
-use floodway_engine::{BATCH, Candidate, Gate, LaneSet, MAIN_LANE, Memory, Origin, Rate, Verdict};
+use floodway_engine::{BATCH, Gate, GateCandidate, GateVerdict, LaneSet, MAIN_LANE, Memory, Origin, Rate};
 use std::collections::{HashMap, HashSet};
 
 const DESTINATIONS: usize = 3;
@@ -25,7 +25,7 @@ struct Ports {
 }
 
 impl Gate for Ports {
-    fn check(&mut self, candidate: Candidate<'_>) -> Verdict {
+    fn check(&mut self, candidate: GateCandidate<'_>) -> GateVerdict {
         let destination = destination(Note::read(candidate.frame));
         let lane = destination + 1;
         let is_closed = self.closed[destination];
@@ -34,12 +34,12 @@ impl Gate for Ports {
             Origin::Spool { moving } => moving.contains(lane),
         };
         if candidate.origin == Origin::Lane(lane) && is_closed {
-            Verdict::Wait
+            GateVerdict::Wait
         } else if is_closed || must_follow {
             self.in_use.insert(lane);
-            Verdict::Divert { lane, whole_destination: false }
+            GateVerdict::Divert { lane, whole_destination: false }
         } else {
-            Verdict::Send
+            GateVerdict::Send
         }
     }
 
@@ -83,7 +83,7 @@ fn run(seed: u64, frames: u32, sweeps: bool) -> Vec<Note> {
     for step in 0..1500 {
         if random.u8(..100) == 0 {
             ports.closed[random.usize(..DESTINATIONS)] ^= true;
-            disk.sloth = random.u8(..80);
+            disk.stall_percent = random.u8(..80);
         }
         for _ in 0..random.u8(..8) {
             let note = Note { group: random.u8(..2), terminal: random.u16(..4), ..request(random.usize(..2)) };
@@ -137,7 +137,7 @@ fn a_backlog_that_is_moved_behind_another_keeps_its_order_and_is_always_on_disk(
     let mut disk = Disk::new(1);
     let offered: Vec<Note> = (0..12_000).map(|at| rig.offer_at(0, to(at % 2, request(0)))).collect();
     disk.run(&mut rig, 2000 * MS);
-    disk.sloth = 70;
+    disk.stall_percent = 70;
     let mut ports = Ports { closed: [true, false, false], ..Ports::default() };
     let mut arrived = Vec::new();
     for step in 0..1000 {

@@ -1,16 +1,16 @@
 //! One terminal's messages in the engine, step by step beside a plain model of it.
 
-use crate::rig::{MS, Note, Rig, request, settings};
+use crate::rig::{MS, Note, Rig, both_directions, request, settings};
 use crate::wire::pick;
 use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive};
-use floodway_engine::{Frame, Inhibit, Rate, Reason, floor};
+use floodway_engine::{Frame, Inhibit, PerDirection, Rate, Reason, floor};
 use std::collections::VecDeque;
 use std::time::Duration;
 
 /// One priority in one direction.
 #[derive(Clone, Default)]
-struct Lane {
+struct ModelQueue {
     waiting: VecDeque<(Note, u64)>,
     held: u32,
     inhibited: bool,
@@ -18,45 +18,47 @@ struct Lane {
 }
 
 struct Model {
-    lanes: Vec<[Lane; 2]>,
+    queues: Vec<PerDirection<ModelQueue>>,
     frames: u32,
-    inhibit: Vec<[Inhibit; 2]>,
+    inhibit: Vec<PerDirection<Inhibit>>,
     max_age: Vec<Option<Duration>>,
     paused: bool,
 }
 
 impl Model {
     fn review(&mut self) {
-        let idle = self.frames.saturating_sub(self.lanes.as_flattened().iter().map(|lane| lane.held).sum());
-        for (lane, inhibit) in self.lanes.as_flattened_mut().iter_mut().zip(self.inhibit.as_flattened()) {
-            lane.inhibited = idle <= inhibit.start || (lane.inhibited && idle < inhibit.release);
+        let idle = self.frames.saturating_sub(both_directions(&self.queues).map(|queue| queue.held).sum());
+        for (queue, inhibit) in
+            self.queues.iter_mut().flat_map(PerDirection::iter_mut).zip(both_directions(&self.inhibit))
+        {
+            queue.inhibited = idle <= inhibit.start || (queue.inhibited && idle < inhibit.release);
         }
     }
 
-    fn lane(&mut self, note: Note) -> &mut Lane {
-        &mut self.lanes[note.priority][note.direction as usize]
+    fn queue(&mut self, note: Note) -> &mut ModelQueue {
+        &mut self.queues[note.priority][note.direction]
     }
 
     fn offer(&mut self, note: Note, now: u64) {
-        let floor = floor(self.frames, self.lanes.len());
-        let refused = self.lane(note).inhibited && self.lane(note).held >= floor;
-        let spare = |pair: &[Lane; 2]| pair[0].held > floor && !pair[0].waiting.is_empty();
-        let victim = self.lanes.iter().rposition(spare).filter(|&victim| refused && note.priority == 0 && victim > 0);
+        let floor = floor(self.frames, self.queues.len());
+        let refused = self.queue(note).inhibited && self.queue(note).held >= floor;
+        let spare = |pair: &PerDirection<ModelQueue>| pair.receive.held > floor && !pair.receive.waiting.is_empty();
+        let victim = self.queues.iter().rposition(spare).filter(|&victim| refused && note.priority == 0 && victim > 0);
         if refused && victim.is_none() {
-            self.lane(note).dropped[Reason::Inhibited as usize] += 1;
+            self.queue(note).dropped[Reason::Inhibited as usize] += 1;
             return;
         }
-        self.lane(note).waiting.push_back((note, now));
-        self.lane(note).held += 1;
+        self.queue(note).waiting.push_back((note, now));
+        self.queue(note).held += 1;
         self.review();
-        if let Some((oldest, _)) = victim.and_then(|victim| self.lanes[victim][0].waiting.pop_front()) {
+        if let Some((oldest, _)) = victim.and_then(|victim| self.queues[victim].receive.waiting.pop_front()) {
             self.complete(oldest, Err(Reason::Displaced));
         }
     }
 
     fn complete(&mut self, note: Note, outcome: Result<(), Reason>) {
-        self.lane(note).held -= 1;
-        outcome.unwrap_or_else(|reason| self.lane(note).dropped[reason as usize] += 1);
+        self.queue(note).held -= 1;
+        outcome.unwrap_or_else(|reason| self.queue(note).dropped[reason as usize] += 1);
         self.review();
     }
 
@@ -68,33 +70,38 @@ impl Model {
         let mut out = Vec::new();
         while out.len() < room
             && !(self.paused && direction == Receive)
-            && let Some(next) = self.lanes.iter_mut().find_map(|pair| pair[direction as usize].waiting.pop_front())
+            && let Some(next) = self.queues.iter_mut().find_map(|pair| pair[direction].waiting.pop_front())
         {
             if self.is_stale(next, now) { self.complete(next.0, Err(Reason::Expired)) } else { out.push(next.0) }
         }
         out
     }
 
-    fn drop_waiting(&mut self, reason: Reason, doomed: impl Fn(&Self, (Note, u64)) -> bool) -> u64 {
-        let waiting = self.lanes.as_flattened().iter().flat_map(|lane| lane.waiting.iter().copied());
-        let doomed: Vec<_> = waiting.filter(|&it| doomed(self, it)).collect();
-        for &(note, arrived) in &doomed {
-            assert_eq!(self.lane(note).waiting.pop_front(), Some((note, arrived)));
+    fn drop_waiting(&mut self, reason: Reason, discarded: impl Fn(&Self, (Note, u64)) -> bool) -> u64 {
+        let waiting = both_directions(&self.queues).flat_map(|queue| queue.waiting.iter().copied());
+        let discarded: Vec<_> = waiting.filter(|&it| discarded(self, it)).collect();
+        for &(note, arrived) in &discarded {
+            assert_eq!(self.queue(note).waiting.pop_front(), Some((note, arrived)));
             self.complete(note, Err(reason));
         }
-        doomed.len() as u64
+        discarded.len() as u64
     }
 }
 
 /// Valid thresholds, each chosen with a chance of `chosen` in 4.
-fn choose_thresholds(random: &mut Rng, priorities: usize, frames: u32, chosen: u8) -> Vec<[Option<Inhibit>; 2]> {
+fn choose_thresholds(
+    random: &mut Rng,
+    priorities: usize,
+    frames: u32,
+    chosen: u8,
+) -> Vec<PerDirection<Option<Inhibit>>> {
     let mut receive = 0;
     let mut transmit = 0;
     let step = (2 * frames / priorities as u32).max(2);
     let pair = |_| {
         receive = (receive + random.u32(..step)).min(frames - 1);
         transmit = random.u32(transmit..=receive);
-        [receive, transmit].map(|start| {
+        PerDirection { receive, transmit }.map(|start| {
             let release = (start + 1 + random.u32(..frames / 4)).min(frames);
             (random.u8(..4) < chosen).then_some(Inhibit { start, release })
         })
@@ -110,13 +117,19 @@ fn default_thresholds_are_valid_alone_and_around_chosen_ones() {
         let frames = pick(random, &[64, 65, 1000, 65_536, 1 << 24]);
         let chosen = choose_thresholds(random, priorities, frames, seed as u8 % 4);
         let all = Inhibit::complete(&chosen, frames);
-        for (inhibit, chosen) in all.as_flattened().iter().zip(chosen.as_flattened()) {
+        for (inhibit, chosen) in both_directions(&all).zip(both_directions(&chosen)) {
             assert!(inhibit.start < inhibit.release && inhibit.release <= frames, "seed {seed}: {inhibit:?}");
             assert!(chosen.is_none_or(|chosen| chosen == *inhibit));
         }
-        assert!((0..2).all(|side| all.is_sorted_by_key(|pair| pair[side].start)), "seed {seed}: {all:?}");
-        assert!(all.iter().all(|[receive, transmit]| receive.start >= transmit.start), "seed {seed}: {all:?}");
-        assert!(seed % 4 > 0 || all[0][0].start > all[priorities - 1][1].release, "seed {seed}: {all:?}");
+        assert!(
+            Direction::BOTH.into_iter().all(|direction| all.is_sorted_by_key(|pair| pair[direction].start)),
+            "seed {seed}: {all:?}"
+        );
+        assert!(
+            all.iter().all(|PerDirection { receive, transmit }| receive.start >= transmit.start),
+            "seed {seed}: {all:?}"
+        );
+        assert!(seed % 4 > 0 || all[0].receive.start > all[priorities - 1].transmit.release, "seed {seed}: {all:?}");
     }
 }
 
@@ -133,7 +146,7 @@ fn the_engine_does_what_the_model_does() {
             priority.max_age = (random.u8(..3) == 0).then(|| Duration::from_millis(random.u64(1..300)));
         }
         let mut model = Model {
-            lanes: vec![Default::default(); priorities],
+            queues: vec![Default::default(); priorities],
             frames,
             inhibit: settings.backends[0].inhibit.clone(),
             max_age: settings.priorities.iter().map(|priority| priority.max_age).collect(),
@@ -147,15 +160,15 @@ fn the_engine_does_what_the_model_does() {
                 continue;
             }
             let snapshot = rig.audit().remove(0);
-            for (account, lane) in snapshot.accounts.as_flattened().iter().zip(model.lanes.as_flattened()) {
+            for (account, queue) in both_directions(&snapshot.accounts).zip(both_directions(&model.queues)) {
                 assert_eq!(
                     (account.queued, account.inhibited, account.dropped),
-                    (lane.held.into(), lane.inhibited, lane.dropped)
+                    (queue.held.into(), queue.inhibited, queue.dropped)
                 );
             }
         }
-        for lane in model.lanes.as_flattened() {
-            drops = std::array::from_fn(|reason| drops[reason] + lane.dropped[reason]);
+        for queue in both_directions(&model.queues) {
+            drops = std::array::from_fn(|reason| drops[reason] + queue.dropped[reason]);
         }
         rig.complete(0, in_flight.into_iter().map(|(_, frame)| frame), Ok(()));
         rig.workers[0].each_engine(|engine, frames| engine.abandon(frames));
@@ -165,7 +178,7 @@ fn the_engine_does_what_the_model_does() {
 }
 
 fn step(random: &mut Rng, rig: &mut Rig, model: &mut Model, in_flight: &mut Vec<(Note, Frame)>) {
-    let priorities = model.lanes.len();
+    let priorities = model.queues.len();
     let direction = pick(random, &Direction::BOTH);
     let priority = random.usize(..priorities);
     let count = random.usize(..model.frames as usize / 4);
@@ -196,8 +209,8 @@ fn step(random: &mut Rng, rig: &mut Rig, model: &mut Model, in_flight: &mut Vec<
             model.drop_waiting(Reason::Expired, |model, waiting| model.is_stale(waiting, rig.now));
         }
         95 => {
-            let doomed = model.drop_waiting(Reason::Discarded, |_, (note, _)| note.priority >= priority);
-            assert_eq!(rig.discard(priority), doomed);
+            let discarded = model.drop_waiting(Reason::Discarded, |_, (note, _)| note.priority >= priority);
+            assert_eq!(rig.discard(priority), discarded);
         }
         96 => {
             model.inhibit = Inhibit::complete(&choose_thresholds(random, priorities, model.frames, 3), model.frames);

@@ -31,8 +31,8 @@ fn the_pace_holds_in_messages_and_in_bits_for_a_worker_that_sleeps_until_it_is_d
             let out = rig.deliver();
             assert!(!out.is_empty(), "nothing leaves when due at {rate:?}");
             out.iter().for_each(|_| rig.offer(1, note()));
-            sent = sent + out.len();
-            bytes = bytes + out.iter().map(|note| note.len).sum::<usize>();
+            sent += out.len();
+            bytes += out.iter().map(|note| note.len).sum::<usize>();
         }
         let seconds = (rig.now - start) as f64 / 1e9;
         match rate {

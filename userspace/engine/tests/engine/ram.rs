@@ -2,7 +2,7 @@
 
 use floodway_engine::rules::Table;
 use floodway_engine::settings::Settings;
-use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message, Worker};
+use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message, Pipeline};
 use std::sync::Arc;
 
 /// Each worker has its own.
@@ -18,12 +18,12 @@ impl Memory for Ram {
     }
 }
 
-pub fn workers(settings: &Settings, layout: &Layout, table: Table) -> Vec<Worker<Ram>> {
-    Worker::all(settings, layout, &Arc::new(table), || Ram(vec![0; layout.frames(settings) as usize * FRAME_SIZE]))
+pub fn workers(settings: &Settings, layout: &Layout, table: Table) -> Vec<Pipeline<Ram>> {
+    Pipeline::all(settings, layout, &Arc::new(table), || Ram(vec![0; layout.frames(settings) as usize * FRAME_SIZE]))
 }
 
 /// Puts the bytes in an idle frame, as the kernel would.
-pub fn arrive(worker: &mut Worker<Ram>, bytes: &[u8]) -> Message {
+pub fn arrive(worker: &mut Pipeline<Ram>, bytes: &[u8]) -> Message {
     let frame = worker.frames.take().expect("the pool has run dry");
     worker.frames.memory.write(frame, bytes)
 }

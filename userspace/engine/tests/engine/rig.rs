@@ -3,9 +3,10 @@
 use crate::ram::{self, Ram, arrive};
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
-use floodway_engine::settings::{Backend, Priority, Settings, Source, SweepPolicy, TieBreak, any_address};
+use floodway_engine::settings::{Backend, Modes, Priority, Settings, Source, SweepPolicy, TieBreak, any_address};
 use floodway_engine::{
-    Account, BATCH, Engine, Frame, Inhibit, Layout, Memory, Packet, Rate, Reason, Snapshot, Worker, floor,
+    Account, BATCH, Engine, Frame, Inhibit, Layout, Memory, Packet, PerDirection, Pipeline, Rate, Reason, Snapshot,
+    floor,
 };
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -78,8 +79,18 @@ impl Note {
 pub fn backend(number: u16, priorities: usize, frames: u32, rate: Rate) -> Backend {
     let name = number.to_string();
     let ports = vec![1000 + number];
-    let inhibit = Inhibit::complete(&vec![[None; 2]; priorities], frames);
-    Backend { name, ports, to: any_address(), bridged: true, rate, spread: false, frames, inhibit }
+    let inhibit = Inhibit::complete(&vec![PerDirection::default(); priorities], frames);
+    Backend {
+        name,
+        ports,
+        to: any_address(),
+        bridged: true,
+        rate,
+        spread: false,
+        frames,
+        inhibit,
+        modes: Modes::default(),
+    }
 }
 
 pub fn settings(priorities: usize, frames: u32, rate: Rate) -> Settings {
@@ -104,6 +115,11 @@ pub fn sources(weights: &[u32]) -> Vec<Source> {
     (1..).zip(weights).map(source).collect()
 }
 
+/// Each priority's receive value, then its transmit value.
+pub fn both_directions<T>(priorities: &[PerDirection<T>]) -> impl Iterator<Item = &T> {
+    priorities.iter().flat_map(PerDirection::iter)
+}
+
 #[track_caller]
 pub fn assert_near(value: f64, expected: f64, tolerance: f64) {
     assert!((value / expected - 1.0).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
@@ -112,7 +128,7 @@ pub fn assert_near(value: f64, expected: f64, tolerance: f64) {
 pub struct Rig {
     pub settings: Settings,
     pub layout: Layout,
-    pub workers: Vec<Worker<Ram>>,
+    pub workers: Vec<Pipeline<Ram>>,
     pub now: u64,
     pub next_id: u64,
     /// The rig's own counts, to hold the accounts to.
@@ -153,8 +169,8 @@ impl Rig {
             let mut batch = Vec::new();
             for note in run.iter_mut() {
                 note.id = self.next_id;
-                self.next_id = self.next_id + 1;
-                self.offered = self.offered + 1;
+                self.next_id += 1;
+                self.offered += 1;
                 let bytes = note.bytes();
                 let owner = self.layout.owner(note.backend, worker);
                 // Into the owner's memory too, as the two would share a UMEM.
@@ -223,10 +239,10 @@ impl Rig {
     /// Checks that every frame and every message is in exactly one place. A snapshot makes the engine sort what waits,
     /// so some runs of a test should audit only seldom.
     pub fn audit(&mut self) -> Vec<Snapshot> {
-        let snapshots: Vec<Snapshot> = self.workers.iter_mut().flat_map(Worker::snapshots).collect();
-        let accounts = || snapshots.iter().flat_map(|snapshot| snapshot.accounts.as_flattened());
+        let snapshots: Vec<Snapshot> = self.workers.iter_mut().flat_map(Pipeline::snapshots).collect();
+        let accounts = || snapshots.iter().flat_map(|snapshot| both_directions(&snapshot.accounts));
         assert!(accounts().all(Account::balances), "an account does not balance");
-        let handed_off: u32 = self.workers.iter().map(Worker::handed_off).sum();
+        let handed_off: u32 = self.workers.iter().map(Pipeline::handed_off).sum();
         assert_eq!(accounts().map(|account| account.offered).sum::<u64>() + u64::from(handed_off), self.offered);
         assert_eq!(accounts().map(|account| account.delivered).sum::<u64>(), self.delivered);
 
@@ -236,14 +252,17 @@ impl Rig {
             assert!(*held <= frames + floors, "an engine of {frames} frames holds {held}");
         }
         let held: u32 = snapshots.iter().map(|snapshot| snapshot.held).sum();
-        let cached: u32 = self.workers.iter().map(|worker| worker.frames.idle().0).sum();
-        assert_eq!(held + handed_off + cached + self.workers[0].frames.idle().1, self.layout.frames(&self.settings));
+        let cached: u32 = self.workers.iter().map(|worker| worker.frames.idle().cached).sum();
+        assert_eq!(
+            held + handed_off + cached + self.workers[0].frames.idle().shared,
+            self.layout.frames(&self.settings)
+        );
         snapshots
     }
 
     /// The first backend's receive account of a priority.
     pub fn account(&mut self, priority: usize) -> Account {
-        self.audit()[0].accounts[priority][0].clone()
+        self.audit()[0].accounts[priority].receive.clone()
     }
 
     pub fn dropped(&mut self, priority: usize) -> u64 {

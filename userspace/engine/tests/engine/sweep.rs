@@ -64,7 +64,10 @@ fn the_monitor_takes_from_the_sources_that_hold_most() {
     take(&mut rig, 400);
     (0..).zip([300, 200, 20]).for_each(|(terminal, count)| rig.offer(count, Note { terminal, ..request(1) }));
     disk.run(&mut rig, 110 * MS);
-    assert_eq!(Vec::from_iter(rig.audit()[0].holders.iter().map(|holder| holder.waiting)), [150, 150, 20]);
+    assert_eq!(
+        Vec::from_iter(rig.audit()[0].top_terminals.iter().map(|terminal_queue| terminal_queue.waiting)),
+        [150, 150, 20]
+    );
 }
 
 #[test]
@@ -193,7 +196,7 @@ fn min_share_covers_a_backlog_on_a_slow_disk() {
     rig.settings.backends[0].rate = Rate::Messages(5000.0);
     rig.retune();
     let mut disk = Disk::new(1);
-    disk.sloth = 80;
+    disk.stall_percent = 80;
     for _ in 0..4000 {
         rig.offer(50, request(0));
         rig.offer(5, request(1));
@@ -240,7 +243,7 @@ fn expiry_takes_many_queues_a_few_at_a_time_and_a_snapshot_still_finds_the_fulle
     let mut rig = Rig::new(settings);
     (0..20_000).for_each(|terminal| _ = rig.offer_at(0, Note { terminal, ..request(0) }));
     rig.offer(500, Note { terminal: 7, ..request(0) });
-    assert!(rig.audit()[0].holders[0].waiting >= 500);
+    assert!(rig.audit()[0].top_terminals[0].waiting >= 500);
     rig.now += 2000 * MS;
     rig.workers[0].tick(rig.now);
     assert!((1..=1024).contains(&rig.dropped(0)));

@@ -1,12 +1,12 @@
 //! Sweeping under random load, commands, disks and restarts.
 
 use crate::disk::Disk;
-use crate::rig::{MS, Note, Rig, request, settings, sources};
+use crate::rig::{MS, Note, Rig, both_directions, request, settings, sources};
 use crate::wire::pick;
 use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::settings::{SweepPolicy, TieBreak};
-use floodway_engine::{BATCH, Frame, Rate, Reason, members};
+use floodway_engine::{BATCH, Frame, PerDirection, PrioritySet, Rate, Reason};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ struct Run {
     /// Whether messages may be lost to anything but a crash.
     lossy: bool,
     audits_always: bool,
-    sweeping: u64,
+    sweeping: PrioritySet,
     in_flight: Vec<Frame>,
     /// Of the sweeping priorities: what has left, and what must yet.
     seen: HashSet<u64>,
@@ -38,9 +38,9 @@ impl Run {
         let frames = pick(&mut random, &[64, 256, 1024]);
         let rate = pick(&mut random, &[1000.0, 4000.0]);
         let mut settings = settings(PRIORITIES, frames, Rate::Messages(rate));
-        let sweeping = random.u64(1..8);
+        let sweeping = PrioritySet::from_bits(random.u64(1..8));
         for (at, priority) in settings.priorities.iter_mut().enumerate() {
-            priority.sweep = sweeping >> at & 1 != 0;
+            priority.sweep = sweeping.contains(at);
             priority.min_share = pick(&mut random, &[0.0, 0.0, 0.3]);
             priority.max_age = (lossy && random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(50..3000)));
         }
@@ -50,7 +50,6 @@ impl Run {
         settings.tie_break = pick(&mut random, &[TieBreak::Weighted, TieBreak::Random]);
         let rig = Rig::new(settings);
         let disk = Disk::new(seed);
-        let (in_flight, seen, owed, newest, arrived, kept_from, drops) = Default::default();
         let audits_always = seed.is_multiple_of(2);
         Self {
             random,
@@ -59,18 +58,18 @@ impl Run {
             lossy,
             audits_always,
             sweeping,
-            in_flight,
-            seen,
-            owed,
-            newest,
-            arrived,
-            kept_from,
-            drops,
+            in_flight: Vec::new(),
+            seen: HashSet::new(),
+            owed: HashSet::new(),
+            newest: HashMap::new(),
+            arrived: HashMap::new(),
+            kept_from: [0; PRIORITIES],
+            drops: [0; Reason::ALL.len()],
         }
     }
 
     fn sweeps(&self, note: Note) -> bool {
-        note.direction == Receive && self.sweeping >> note.priority & 1 != 0
+        note.direction == Receive && self.sweeping.contains(note.priority)
     }
 
     /// A stretch of one load, one state of the disk and at most one event.
@@ -79,10 +78,10 @@ impl Run {
         let terminals = pick(random, &[1, 4, 300]);
         let longest = pick(random, &[60, 60, 1514]);
         let load = pick(random, &[0, 3, 20, 100]);
-        let room = [0, 1].map(|_| pick(random, &[0, 3, BATCH, BATCH]));
+        let room = PerDirection::from_fn(|_| pick(random, &[0, 3, BATCH, BATCH]));
         let loud = random.usize(..PRIORITIES);
         let steps = pick(random, &[2, 10, 40, 40, if load < 20 { 250 } else { 80 }]);
-        self.disk.sloth = pick(random, if self.lossy { &[0, 50, 90, 100] } else { &[0, 30, 60] });
+        self.disk.stall_percent = pick(random, if self.lossy { &[0, 50, 90, 100] } else { &[0, 30, 60] });
         self.disk.refusing = self.lossy && random.u8(..4) == 0;
         self.rig.engine().set_paused(random.u8(..5) == 0);
         for _ in 0..steps {
@@ -117,11 +116,11 @@ impl Run {
         }
     }
 
-    fn step(&mut self, room: [usize; 2]) {
+    fn step(&mut self, room: PerDirection<usize>) {
         let done = if self.random.bool() { self.in_flight.len() } else { self.random.usize(..=self.in_flight.len()) };
         self.rig.complete(0, self.in_flight.drain(..done), Ok(()));
         for direction in Direction::BOTH {
-            for (note, frame) in self.rig.dequeue(0, 0, direction, room[direction as usize]) {
+            for (note, frame) in self.rig.dequeue(0, 0, direction, room[direction]) {
                 let age = self.rig.now - self.arrived[&note.id];
                 let max_age = self.rig.settings.priorities[note.priority].max_age;
                 assert!(max_age.is_none_or(|most| Duration::from_nanos(age) <= most), "{note:?} is too old");
@@ -142,7 +141,7 @@ impl Run {
 
     /// Counts the drops of an engine that is about to end.
     fn tally(&mut self) {
-        for priority in members(self.sweeping) {
+        for priority in self.sweeping.iter() {
             let dropped = self.rig.account(priority).dropped;
             assert!(self.lossy || dropped == [0; Reason::ALL.len()], "priority {priority} lost {dropped:?}");
             self.drops = std::array::from_fn(|reason| self.drops[reason] + dropped[reason]);
@@ -153,7 +152,7 @@ impl Run {
     fn restart(&mut self) {
         self.tally();
         self.owed.clear();
-        for priority in members(self.sweeping) {
+        for priority in self.sweeping.iter() {
             let backlog = self.disk.backlog(priority);
             let repeats = |notes: &[Note]| notes.iter().any(|note| self.seen.contains(&note.id));
             assert!(backlog.iter().filter(|(_, notes)| repeats(notes)).count() <= 1, "priority {priority}");
@@ -161,15 +160,16 @@ impl Run {
             assert!(self.lossy || on_disk.clone().count() as u64 >= self.rig.account(priority).swept);
             self.owed.extend(on_disk.filter(|id| !self.seen.contains(id)));
         }
-        (self.in_flight, self.kept_from) = Default::default();
+        self.in_flight.clear();
+        self.kept_from = [0; PRIORITIES];
         self.disk.restart(&mut self.rig);
     }
 
     fn close(&mut self) {
         self.rig.complete(0, self.in_flight.drain(..), Ok(()));
-        self.disk.sloth = self.disk.sloth.min(60);
+        self.disk.stall_percent = self.disk.stall_percent.min(60);
         self.disk.close(&mut self.rig);
-        for (_, notes) in members(self.sweeping).flat_map(|priority| self.disk.backlog(priority)) {
+        for (_, notes) in self.sweeping.iter().flat_map(|priority| self.disk.backlog(priority)) {
             assert_eq!(notes.into_iter().find(|&note| self.rig.has_sent(note)), None, "it would leave again");
         }
         let owed = self.owed.clone();
@@ -179,21 +179,25 @@ impl Run {
 
     /// With no more input, everything leaves about as fast as the pace and the disk allow.
     fn drain(mut self) -> [u64; Reason::ALL.len()] {
-        self.disk.sloth = 0;
+        self.disk.stall_percent = 0;
         self.disk.refusing = self.lossy && self.random.bool();
         self.rig.engine().set_paused(false);
-        let left = |rig: &mut Rig| rig.audit()[0].accounts.as_flattened().iter().map(|it| it.queued + it.swept).sum();
-        let (mut least, mut progress): (u64, _) = (u64::MAX, self.rig.now);
+        let left = |rig: &mut Rig| both_directions(&rig.audit()[0].accounts).map(|it| it.queued + it.swept).sum();
+        let mut least = u64::MAX;
+        let mut progress = self.rig.now;
         while least > 0 {
-            self.step([BATCH; 2]);
+            self.step(PerDirection::from_fn(|_| BATCH));
             let left = left(&mut self.rig);
-            (least, progress) = if left < least { (left, self.rig.now) } else { (least, progress) };
+            if left < least {
+                least = left;
+                progress = self.rig.now;
+            }
             assert!(self.rig.now - progress < 500 * MS, "{left} messages are stuck");
         }
         self.disk.run(&mut self.rig, 100 * MS);
         self.tally();
         assert!(self.lossy || self.owed.is_empty(), "{} messages never came", self.owed.len());
-        assert_eq!((self.disk.stored.len(), self.rig.engine().swept_priorities()), (0, 0));
+        assert_eq!((self.disk.stored.len(), self.rig.engine().swept_priorities()), (0, PrioritySet::EMPTY));
         self.rig.finish();
         self.drops
     }

@@ -4,7 +4,7 @@ use crate::rig::{MS, Note, RESERVE, Rig, assert_near, reply, request, settings, 
 use fastrand::Rng;
 use floodway_engine::Direction::Receive;
 use floodway_engine::settings::Settings;
-use floodway_engine::{BATCH, Rate};
+use floodway_engine::{BATCH, PerDirection, Rate};
 use std::collections::HashSet;
 
 const WORKERS: usize = 16;
@@ -59,7 +59,13 @@ fn order_weights_pace_and_account_hold_across_stalling_workers() {
         assert_eq!((overtaking, rig.dropped(0)), (0, 0));
         assert_near(served[1] / served[2], 3.0, 0.02);
         assert_near(served.iter().sum::<f64>() * 1e9 / (rig.now - start) as f64, 20_000.0, 0.01);
-        while rig.workers.iter_mut().map(|worker| worker.hand_off() + u64::from(worker.handed_off())).sum::<u64>() > 0 {
+        while rig
+            .workers
+            .iter_mut()
+            .map(|worker| worker.hand_off().bits() + u64::from(worker.handed_off()))
+            .sum::<u64>()
+            > 0
+        {
             rig.workers[0].collect();
         }
         rig.discard(0);
@@ -93,18 +99,19 @@ fn behind_a_stalled_owner_only_its_lesser_messages_are_shed() {
     for (note, room) in [(request(1), 2 * RESERVE), (request(0), RESERVE), (reply(0), 2 * RESERVE - 100)] {
         (0..room + 100).for_each(|_| _ = rig.offer_at(1, note));
     }
-    assert_eq!(rig.workers[1].shed(), [[vec![100, 100], vec![0, 0]]]);
+    assert_eq!(rig.workers[1].shed(), [PerDirection { receive: vec![100, 100], transmit: vec![0, 0] }]);
 }
 
 #[test]
 fn no_two_workers_give_a_message_the_same_arrival_time() {
-    let mut rig = Rig::with_workers(settings(1, 16_384, Rate::Unlimited), 3);
-    rig.workers.iter_mut().for_each(|worker| worker.stamp_apart());
+    let mut settings = settings(1, 16_384, Rate::Unlimited);
+    settings.backends[0].modes.unique_arrival_times = true;
+    let mut rig = Rig::with_workers(settings, 3);
     for worker in (0..3).cycle().take(300) {
         rig.offer_at(worker, Note { terminal: worker as u16, ..request(0) });
         rig.workers[worker].hand_off();
     }
     rig.workers[0].collect();
     let frames = rig.dequeue(0, 0, Receive, 300);
-    assert_eq!(frames.iter().map(|(_, frame)| rig.workers[0].label(frame).1).collect::<HashSet<_>>().len(), 300);
+    assert_eq!(frames.iter().map(|(_, frame)| rig.workers[0].arrival_of(frame)).collect::<HashSet<_>>().len(), 300);
 }

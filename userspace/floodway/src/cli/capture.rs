@@ -4,7 +4,7 @@ mod link;
 mod writer;
 
 pub use link::as_ethernet;
-pub use writer::Writer;
+pub use writer::CaptureWriter;
 
 use flate2::read::MultiGzDecoder;
 use floodway::{Error, Result};
@@ -27,7 +27,7 @@ pub enum Capture {
 }
 
 /// A frame as it was captured.
-pub struct Frame<'a> {
+pub struct CapturedFrame<'a> {
     /// Since 1970. One kind of pcapng block has no time.
     pub time: Option<Duration>,
     pub link_type: u32,
@@ -37,7 +37,7 @@ pub struct Frame<'a> {
 }
 
 /// How a capture ended.
-pub enum End {
+pub enum CaptureEnd {
     Whole,
     /// In the middle of a frame, as when its writer is killed.
     CutShort,
@@ -79,18 +79,21 @@ impl Capture {
     }
 
     /// Shows each frame to `visit`, until the capture ends or `visit` fails.
-    pub fn read(self, visit: impl FnMut(Frame<'_>) -> Result<()>) -> Result<End> {
+    pub fn read(self, visit: impl FnMut(CapturedFrame<'_>) -> Result<()>) -> Result<CaptureEnd> {
         let (end, mut rest) = match self {
             Self::Pcap(mut reader) => (read_pcap(&mut reader, visit)?, reader.into_inner()),
             Self::PcapNg(mut reader) => (read_pcapng(&mut reader, visit)?, reader.into_inner()),
         };
         // A length that is beyond the reader's buffer looks like the end of the file to it.
-        let misled = matches!(end, End::CutShort) && rest.read_exact(&mut [0]).is_ok();
-        Ok(if misled { End::Damaged("a frame has an impossible length".into()) } else { end })
+        let misled = matches!(end, CaptureEnd::CutShort) && rest.read_exact(&mut [0]).is_ok();
+        Ok(if misled { CaptureEnd::Damaged("a frame has an impossible length".into()) } else { end })
     }
 }
 
-fn read_pcap(reader: &mut PcapReader<Stream>, mut visit: impl FnMut(Frame<'_>) -> Result<()>) -> Result<End> {
+fn read_pcap(
+    reader: &mut PcapReader<Stream>,
+    mut visit: impl FnMut(CapturedFrame<'_>) -> Result<()>,
+) -> Result<CaptureEnd> {
     let header = reader.header();
     // The upper bits say whether frames end with their FCS.
     let link_type = u32::from(header.datalink) & 0xffff;
@@ -99,22 +102,29 @@ fn read_pcap(reader: &mut PcapReader<Stream>, mut visit: impl FnMut(Frame<'_>) -
     while let Some(packet) = reader.next_raw_packet() {
         let packet = match packet {
             Ok(packet) => packet,
-            Err(PcapReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => return Ok(End::CutShort),
-            Err(error) => return Ok(End::Damaged(cause(&error))),
+            Err(PcapReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                return Ok(CaptureEnd::CutShort);
+            }
+            Err(error) => return Ok(CaptureEnd::Damaged(cause(&error))),
         };
         let time = Duration::from_secs(packet.ts_sec.into()) + Duration::from_nanos(u64::from(packet.ts_frac) * tick);
-        visit(Frame { time: Some(time), link_type, bytes: &packet.data, whole_len: packet.orig_len })?;
+        visit(CapturedFrame { time: Some(time), link_type, bytes: &packet.data, whole_len: packet.orig_len })?;
     }
-    Ok(End::Whole)
+    Ok(CaptureEnd::Whole)
 }
 
-fn read_pcapng(reader: &mut PcapNgReader<Stream>, mut visit: impl FnMut(Frame<'_>) -> Result<()>) -> Result<End> {
+fn read_pcapng(
+    reader: &mut PcapNgReader<Stream>,
+    mut visit: impl FnMut(CapturedFrame<'_>) -> Result<()>,
+) -> Result<CaptureEnd> {
     // Raw, so that only the blocks that matter have to be well-formed.
     while let Some(block) = reader.next_raw_block() {
         let (block, state) = match block {
             Ok(read) => read,
-            Err(PcapNgReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => return Ok(End::CutShort),
-            Err(error) => return Ok(End::Damaged(cause(&error))),
+            Err(PcapNgReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                return Ok(CaptureEnd::CutShort);
+            }
+            Err(error) => return Ok(CaptureEnd::Damaged(cause(&error))),
         };
         if ![ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&block.type_) {
             continue;
@@ -124,12 +134,12 @@ fn read_pcapng(reader: &mut PcapNgReader<Stream>, mut visit: impl FnMut(Frame<'_
             Ok(Block::Packet(it)) => (it.interface_id.into(), Some(it.timestamp), it.data, it.original_len),
             Ok(Block::SimplePacket(it)) => (0, None, it.data, it.original_len),
             Ok(_) => continue,
-            Err(error) => return Ok(End::Damaged(cause(&error))),
+            Err(error) => return Ok(CaptureEnd::Damaged(cause(&error))),
         };
         let Some(interface) = state.interfaces().get(interface as usize) else {
-            return Ok(End::Damaged("a frame comes from an interface that is not described".into()));
+            return Ok(CaptureEnd::Damaged("a frame comes from an interface that is not described".into()));
         };
-        visit(Frame { time, link_type: interface.linktype.into(), bytes: &bytes, whole_len })?;
+        visit(CapturedFrame { time, link_type: interface.linktype.into(), bytes: &bytes, whole_len })?;
     }
-    Ok(End::Whole)
+    Ok(CaptureEnd::Whole)
 }

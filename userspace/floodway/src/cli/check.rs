@@ -1,11 +1,11 @@
 //! `floodway check`: the settings in effect, and what is worth knowing about the rules.
 
 use crate::output::{list, print, table};
-use floodway::config::{Inlet, Outlet, show_rate};
+use floodway::config::{Ingress, show_rate};
 use floodway::{Config, Result};
 use floodway_engine::rules::hidden_rules;
 use floodway_engine::settings::{Backend, any_address};
-use floodway_engine::{FRAME_SIZE, Inhibit};
+use floodway_engine::{FRAME_SIZE, Inhibit, PerDirection};
 use ipnet::IpNet;
 use std::path::Path;
 
@@ -13,9 +13,7 @@ pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     let settings = &config.settings;
     let mut parts = vec![general(&config)];
-    parts.extend(
-        settings.backends.iter().zip(&config.outlets).map(|(backend, outlet)| self::backend(&config, backend, outlet)),
-    );
+    parts.extend((0..settings.backends.len()).map(|index| backend(&config, index)));
     if !settings.sources.is_empty() {
         let rows = settings
             .sources
@@ -48,9 +46,9 @@ fn general(config: &Config) -> String {
     let mut lines = vec![
         format!(
             "terminals: on {}, from {}, rate {}",
-            match &config.inlet {
-                Inlet::Interface(name) => name.clone(),
-                Inlet::Listen(address) => format!("a socket at {address}"),
+            match &config.ingress {
+                Ingress::Interface(name) => name.clone(),
+                Ingress::Listen(address) => format!("a socket at {address}"),
             },
             networks(&settings.from),
             show_rate(settings.terminals_rate)
@@ -80,22 +78,14 @@ fn general(config: &Config) -> String {
     lines.join("\n") + "\n"
 }
 
-fn backend(config: &Config, backend: &Backend, outlet: &Outlet) -> String {
-    let place = match outlet {
-        Outlet::Interface(interface) => format!("on {interface}"),
-        Outlet::Local => "on this host".into(),
-        #[cfg(feature = "nats")]
-        Outlet::Nats(nats) => {
-            let mut subjects = nats.subjects.clone();
-            subjects.dedup();
-            format!("NATS at {}, subjects {}, {} in flight", list(&nats.servers), list(subjects), nats.in_flight)
-        }
-        Outlet::Handler { in_flight } => format!("the application's handler, {in_flight} in flight"),
-    };
+fn backend(config: &Config, index: usize) -> String {
+    let place = config.kinds.describe(index);
+    let backend = &config.settings.backends[index];
     let priorities = &config.settings.priorities;
     let Backend { name, frames, .. } = backend;
     let rows = priorities.iter().zip(&backend.inhibit).map(|(priority, inhibit)| {
-        let [receive, transmit] = inhibit.map(|Inhibit { start, release }| format!("{start} / {release}"));
+        let PerDirection { receive, transmit } =
+            inhibit.map(|Inhibit { start, release }| format!("{start} / {release}"));
         let max_age = priority.max_age.map_or("-".into(), |age| humantime::format_duration(age).to_string());
         let min_share = if priority.min_share > 0.0 {
             format!("{}%", (priority.min_share * 1e6).round() / 1e4)

@@ -8,7 +8,7 @@ pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     let mut findings = floodway::doctor(&config)?;
     if let Some(address) = config.metrics {
-        let (verdict, text) = match crate::metrics::Port::open(address, &config) {
+        let (verdict, text) = match crate::metrics::MetricsPort::open(address, &config) {
             Ok(_) => (Verdict::Good, format!("{address} is free")),
             Err(error) => (Verdict::Fatal, error.to_string()),
         };

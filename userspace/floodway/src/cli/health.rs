@@ -2,8 +2,8 @@
 
 use crate::output::{list, print};
 use crate::show;
+use floodway::Request;
 use floodway::config::plain;
-use floodway::remote::Request;
 use floodway::stats::{Backend, Stats};
 use floodway::{Error, Result};
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! The commands that reach a running gateway.
 
 use crate::output::{print, print_json, table};
-use floodway::remote::Request;
+use floodway::Request;
 use floodway::stats::Stats;
 use floodway::{Result, RuleEdit, RuleHits};
 use std::path::Path;
@@ -17,46 +17,46 @@ pub enum Command {
     Top,
     /// List or edit the rules in force
     #[command(subcommand)]
-    Rule(Rule),
+    Rule(RuleCommand),
     /// Drop what waits at this priority and below, in memory and on disk
     Discard {
         priority: String,
         #[command(flatten)]
-        of: Backend,
+        of: BackendOption,
     },
     /// Hold back a backend's messages
-    Pause(Backend),
+    Pause(BackendOption),
     /// Let a paused backend's messages go
-    Resume(Backend),
+    Resume(BackendOption),
     /// Change a backend's pace, until the next reload or restart
     Rate {
         /// Like 50000/s, "400 Mbit/s" or unlimited
         rate: String,
         #[command(flatten)]
-        of: Backend,
+        of: BackendOption,
     },
     /// Read the config file again
     Reload,
 }
 
 #[derive(clap::Args)]
-pub struct Backend {
+pub struct BackendOption {
     /// Which backend, where there are several
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
-pub enum Rule {
+pub enum RuleCommand {
     /// List the rules in order, with their hits
     List {
         #[arg(long)]
         json: bool,
     },
     /// Add a rule, ahead of all others
-    Add(Definition),
+    Add(RuleDefinition),
     /// Replace a rule, in its place
-    Set(Definition),
+    Set(RuleDefinition),
     /// Remove a rule
     Remove {
         name: String,
@@ -67,7 +67,7 @@ pub enum Rule {
 }
 
 #[derive(clap::Args)]
-pub struct Definition {
+pub struct RuleDefinition {
     name: String,
     priority: String,
     /// As in the config, like '{ offset = 0, text = "ALARM" }'
@@ -86,21 +86,23 @@ impl Command {
         let request = match self {
             Self::Stats { json } => return crate::show::stats(&Request::Stats.send::<Stats>(socket)?, json),
             Self::Top => return crate::top::run(socket),
-            Self::Rule(Rule::List { json }) => return list_rules(Request::Rules.send(socket)?, json),
-            Self::Discard { priority, of: Backend { backend } } => {
+            Self::Rule(RuleCommand::List { json }) => return list_rules(Request::Rules.send(socket)?, json),
+            Self::Discard { priority, of: BackendOption { backend } } => {
                 let discarded: u64 = Request::Discard { backend, priority }.send(socket)?;
                 return print(&format!("{discarded} messages discarded\n"));
             }
-            Self::Rule(Rule::Add(Definition { name, priority, conditions, after, save })) => {
+            Self::Rule(RuleCommand::Add(RuleDefinition { name, priority, conditions, after, save })) => {
                 Request::EditRule { edit: RuleEdit::Add { name, priority, conditions, after }, save }
             }
-            Self::Rule(Rule::Set(Definition { name, priority, conditions, after, save })) => {
+            Self::Rule(RuleCommand::Set(RuleDefinition { name, priority, conditions, after, save })) => {
                 Request::EditRule { edit: RuleEdit::Set { name, priority, conditions, after }, save }
             }
-            Self::Rule(Rule::Remove { name, save }) => Request::EditRule { edit: RuleEdit::Remove { name }, save },
-            Self::Pause(Backend { backend }) => Request::Pause { backend, paused: true },
-            Self::Resume(Backend { backend }) => Request::Pause { backend, paused: false },
-            Self::Rate { rate, of: Backend { backend } } => Request::Rate { backend, rate },
+            Self::Rule(RuleCommand::Remove { name, save }) => {
+                Request::EditRule { edit: RuleEdit::Remove { name }, save }
+            }
+            Self::Pause(BackendOption { backend }) => Request::Pause { backend, paused: true },
+            Self::Resume(BackendOption { backend }) => Request::Pause { backend, paused: false },
+            Self::Rate { rate, of: BackendOption { backend } } => Request::Rate { backend, rate },
             Self::Reload => Request::Reload,
         };
         request.send(socket)

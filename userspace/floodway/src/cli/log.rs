@@ -15,14 +15,14 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-/// Each place in the code may log this many lines in a period.
+/// Each callsite in the code may log this many lines in a period.
 const LINES: u64 = 100;
 const PERIOD: Duration = Duration::from_secs(60);
 
 /// The most lines that wait for stderr. Beyond that they are dropped, and counted.
 const BUFFERED_LINES: usize = 4096;
 /// How long the last lines may take.
-const LAST_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The way to the thread that writes to stderr, once the log has started, and what keeps that thread running.
 static WRITER: OnceLock<NonBlocking> = OnceLock::new();
@@ -58,20 +58,20 @@ impl Write for Stderr {
     }
 }
 
-/// By place: when its period began, and the lines that it has had since.
+/// By callsite: when its period began, and the lines that it has had since.
 #[derive(Default)]
 struct RateLimit(Mutex<HashMap<Identifier, (Instant, u64)>>);
 
 impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for RateLimit {
     fn event_enabled(&self, event: &tracing::Event<'_>, _: Context<'_, S>) -> bool {
-        let mut places = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = places.entry(event.metadata().callsite()).or_insert((Instant::now(), 0));
-        *place = if place.0.elapsed() > PERIOD { (Instant::now(), 1) } else { (place.0, place.1 + 1) };
-        if place.1 == LINES + 1 {
-            let left = PERIOD.saturating_sub(place.0.elapsed()).as_secs() + 1;
+        let mut callsites = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let callsite = callsites.entry(event.metadata().callsite()).or_insert((Instant::now(), 0));
+        *callsite = if callsite.0.elapsed() > PERIOD { (Instant::now(), 1) } else { (callsite.0, callsite.1 + 1) };
+        if callsite.1 == LINES + 1 {
+            let left = PERIOD.saturating_sub(callsite.0.elapsed()).as_secs() + 1;
             write(&format!("(a line has come {LINES} times, and is left out for the next {left} s)\n"));
         }
-        place.1 <= LINES
+        callsite.1 <= LINES
     }
 }
 
@@ -127,7 +127,7 @@ pub fn start() {
 }
 
 /// Says why the command failed.
-pub fn last_word(error: &floodway::Error) {
+pub fn write_error(error: &floodway::Error) {
     let level = if is_journal() { prefix(Level::ERROR) } else { "" };
     format!("error: {error}").lines().for_each(|line| write(&format!("{level}{}\n", plain(line))));
 }
@@ -138,5 +138,5 @@ pub fn finish() {
     // On a thread, as the guard complains on stdout, which may be stuck too.
     let (done, finished) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || drop((guard, done)));
-    let _ = finished.recv_timeout(LAST_PATIENCE);
+    let _ = finished.recv_timeout(FLUSH_TIMEOUT);
 }

@@ -66,7 +66,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let status = execute(Arguments::parse()).unwrap_or_else(|error| {
-        log::last_word(&error);
+        log::write_error(&error);
         if matches!(error, Error::Config(_)) { EX_CONFIG.into() } else { ExitCode::FAILURE }
     });
     log::finish();

@@ -13,39 +13,39 @@ use std::time::{Duration, Instant};
 
 const MAX_REQUEST: usize = 8 << 10;
 /// Connections served at once. More wait in the kernel's backlog.
-const ATTENDANTS: usize = 8;
+const SERVER_THREADS: usize = 8;
 /// How long a connection may last.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Scrapes this close together share one snapshot.
 const FRESH: Duration = Duration::from_millis(50);
 
 /// A port that is held, and not yet answered.
-pub struct Port {
+pub struct MetricsPort {
     listener: TcpListener,
-    spool: Option<Arc<Spool>>,
+    spool: Option<Arc<SpoolSize>>,
 }
 
 /// The spool's size. A thread of its own measures it, so that a stalled disk stalls no scrape.
-struct Spool {
+struct SpoolSize {
     directory: PathBuf,
     bytes: AtomicU64,
     max_bytes: u64,
 }
 
-struct Site {
-    port: Port,
+struct MetricsServer {
+    port: MetricsPort,
     control: Control,
     latest: Mutex<Option<(Instant, Result<Arc<str>>)>>,
 }
 
-impl Port {
+impl MetricsPort {
     pub fn open(address: SocketAddr, config: &Config) -> Result<Self> {
         let listener = TcpListener::bind(address).map_err(|error| {
             Error::Failure(format!("cannot serve metrics at {address}: {error}; choose another `control.metrics`"))
         })?;
         let directory = config.spool_directory.clone();
         let max_bytes = config.spool_size;
-        let spool = config.sweeps().then(|| Arc::new(Spool { directory, bytes: 0.into(), max_bytes }));
+        let spool = config.sweeps().then(|| Arc::new(SpoolSize { directory, bytes: 0.into(), max_bytes }));
         Ok(Self { listener, spool })
     }
 
@@ -59,12 +59,12 @@ impl Port {
                 }
             });
         }
-        let site = Arc::new(Site { port: self, control, latest: Mutex::default() });
-        for site in std::iter::repeat_n(site, ATTENDANTS) {
+        let server = Arc::new(MetricsServer { port: self, control, latest: Mutex::default() });
+        for server in std::iter::repeat_n(server, SERVER_THREADS) {
             thread::spawn(move || {
-                for connection in site.port.listener.incoming() {
+                for connection in server.port.listener.incoming() {
                     match connection {
-                        Ok(stream) => site.attend(&stream),
+                        Ok(stream) => server.serve_client(&stream),
                         Err(_) => thread::sleep(Duration::from_millis(100)),
                     }
                 }
@@ -82,14 +82,14 @@ fn size_of_tree(directory: &Path) -> u64 {
     directory.read_dir().into_iter().flatten().flatten().map(size).sum()
 }
 
-impl Site {
+impl MetricsServer {
     /// A socket's own timeouts start anew with every byte, so a second thread keeps the time.
-    fn attend(&self, stream: &TcpStream) {
+    fn serve_client(&self, stream: &TcpStream) {
         let (done, finished) = mpsc::channel();
         thread::scope(|scope| {
             // Each of these fails only when the client has gone, or is about to be sent away.
             let _ = thread::Builder::new().spawn_scoped(scope, move || done.send(self.answer(stream)));
-            let _ = finished.recv_timeout(PATIENCE);
+            let _ = finished.recv_timeout(CLIENT_TIMEOUT);
             let _ = stream.shutdown(Shutdown::Both);
         });
     }

@@ -4,12 +4,12 @@ mod clock;
 mod simulation;
 mod spool;
 
-use crate::capture::{Capture, End, Frame, Writer, as_ethernet};
+use crate::capture::{Capture, CaptureEnd, CaptureWriter, CapturedFrame, as_ethernet};
 use crate::output::{print, print_json, table};
-use clock::Clock;
+use clock::CaptureClock;
 use floodway::stats::Stats;
 use floodway::{Config, Error, Result, RuleHits};
-use floodway_engine::{Direction, Passed, Router, Steer};
+use floodway_engine::{Direction, PassReason, Router, SteerDecision};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use simulation::Simulation;
@@ -32,7 +32,7 @@ pub struct Options {
 
 /// The capture's frames. Each is offered, passed, or counted in one of the three after `frames`.
 #[derive(Default, Serialize)]
-struct Tally {
+struct CaptureCounts {
     frames: u64,
     /// For no backend.
     unrelated: u64,
@@ -45,11 +45,11 @@ struct Tally {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct ReplayReport {
     #[serde(flatten)]
     stats: Stats,
     rules: Vec<RuleHits>,
-    capture: Tally,
+    capture: CaptureCounts,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -64,7 +64,7 @@ pub fn run(options: &Options) -> Result<()> {
         report.show()?;
     }
     report.warn();
-    let Tally { frames, damage: Some(damage), .. } = report.capture else { return Ok(()) };
+    let CaptureCounts { frames, damage: Some(damage), .. } = report.capture else { return Ok(()) };
     Err(Error::Failure(format!(
         "{} is damaged after frame {frames}, and the rest was not replayed: {damage}",
         options.capture.display()
@@ -79,81 +79,86 @@ fn open_capture(path: &Path) -> Result<Capture> {
     Capture::open(bar.wrap_read(file), path.display())
 }
 
-fn open_output(path: &Path, options: &Options) -> Result<Writer> {
+fn open_output(path: &Path, options: &Options) -> Result<CaptureWriter> {
     let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     match [&options.capture, &options.config].into_iter().find(|input| identity(input) == identity(path)) {
         Some(input) => Err(Error::Failure(format!("--output would overwrite {}; name another file", input.display()))),
-        None => Writer::create(path),
+        None => CaptureWriter::create(path),
     }
 }
 
-fn replay(config: &Config, options: &Options) -> Result<Report> {
+fn replay(config: &Config, options: &Options) -> Result<ReplayReport> {
     let capture = open_capture(&options.capture)?;
     let output = options.output.as_deref().map(|path| open_output(path, options)).transpose()?;
     let mut simulation = Simulation::new(config, output)?;
     let router = simulation.router();
-    let mut clock = Clock::default();
-    let mut tally = Tally::default();
-    let mut passed = [0; Passed::ALL.len()];
+    let mut clock = CaptureClock::default();
+    let mut counts = CaptureCounts::default();
+    let mut passed = [0; PassReason::ALL.len()];
     let mut scratch = Vec::new();
     let mut unknown_link = 0;
-    let end = capture.read(|frame: Frame<'_>| {
-        tally.frames += 1;
+    let end = capture.read(|frame: CapturedFrame<'_>| {
+        counts.frames += 1;
         let Some(bytes) = as_ethernet(&frame, &mut scratch) else {
-            (tally.unknown_link, unknown_link) = (tally.unknown_link + 1, frame.link_type);
+            (counts.unknown_link, unknown_link) = (counts.unknown_link + 1, frame.link_type);
             return Ok(());
         };
         match steer(&router, bytes) {
-            (Steer::Take { .. }, direction) => simulation.arrive(bytes, direction, clock.arrival(frame.time))?,
-            (Steer::Pass(why), _) => passed[why as usize] += 1,
-            (Steer::Ignore, _) if frame.bytes.len() < frame.whole_len as usize => tally.cut_by_snap_length += 1,
-            (Steer::Ignore, _) => tally.unrelated += 1,
+            (SteerDecision::Take { .. }, direction) => {
+                simulation.arrive(bytes, direction, clock.arrival(frame.time))?
+            }
+            (SteerDecision::Pass(why), _) => passed[why as usize] += 1,
+            (SteerDecision::Ignore, _) if frame.bytes.len() < frame.whole_len as usize => {
+                counts.cut_by_snap_length += 1
+            }
+            (SteerDecision::Ignore, _) => counts.unrelated += 1,
         }
         Ok(())
     })?;
-    if tally.frames > 0 && tally.unknown_link == tally.frames {
+    if counts.frames > 0 && counts.unknown_link == counts.frames {
         return Err(Error::Failure(format!(
             "{} has link type {unknown_link}; capture on an Ethernet, Linux cooked, raw IP or loopback link",
             options.capture.display()
         )));
     }
-    tally.out_of_order = clock.out_of_order;
+    counts.out_of_order = clock.out_of_order;
     match end {
-        End::Whole => {}
-        End::CutShort => tally.cut_short = true,
-        End::Damaged(why) => tally.damage = Some(why),
+        CaptureEnd::Whole => {}
+        CaptureEnd::CutShort => counts.cut_short = true,
+        CaptureEnd::Damaged(why) => counts.damage = Some(why),
     }
     let (stats, hits) = simulation.finish(|why| passed[why as usize])?;
-    Ok(Report { stats, rules: RuleHits::rows(config, &hits), capture: tally })
+    Ok(ReplayReport { stats, rules: RuleHits::rows(config, &hits), capture: counts })
 }
 
 /// A capture does not say by which side a frame came in, so both are asked, the terminals' first.
-fn steer(router: &Router, frame: &[u8]) -> (Steer, Direction) {
+fn steer(router: &Router, frame: &[u8]) -> (SteerDecision, Direction) {
     let request = router.steer(frame, Direction::Receive);
-    if matches!(request, Steer::Ignore | Steer::Pass(Passed::Stranger)) {
+    if matches!(request, SteerDecision::Ignore | SteerDecision::Pass(PassReason::Stranger)) {
         let reply = router.steer(frame, Direction::Transmit);
-        if reply != Steer::Ignore {
+        if reply != SteerDecision::Ignore {
             return (reply, Direction::Transmit);
         }
     }
     (request, Direction::Receive)
 }
 
-impl Report {
+impl ReplayReport {
     fn show(&self) -> Result<()> {
         crate::show::stats(&self.stats, false)?;
         let row = |rule: &RuleHits| {
             [rule.name.clone().unwrap_or("(no rule)".into()), rule.priority.clone(), rule.hits.to_string()]
         };
-        let Tally { frames, unrelated, .. } = self.capture;
+        let CaptureCounts { frames, unrelated, .. } = self.capture;
         let rules = table(["rule", "priority", ">hits"], self.rules.iter().map(row));
         print(&format!("frames in the capture: {frames}, {unrelated} of them for no backend\n\n{rules}"))
     }
 
     /// Says why the account may not be what was expected.
     fn warn(&self) {
-        let Tally { frames, unrelated, cut_by_snap_length, unknown_link, out_of_order, cut_short, .. } = self.capture;
-        let strangers = self.stats.passed.get(Passed::Stranger.name()).copied().unwrap_or(0);
+        let CaptureCounts { frames, unrelated, cut_by_snap_length, unknown_link, out_of_order, cut_short, .. } =
+            self.capture;
+        let strangers = self.stats.passed.get(PassReason::Stranger.name()).copied().unwrap_or(0);
         let counts = [
             (cut_by_snap_length, "were cut by the snap length and left out; capture whole frames, with `tcpdump -s 0`"),
             (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, raw IP or loopback"),

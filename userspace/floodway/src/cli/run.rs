@@ -8,7 +8,7 @@ use std::path::Path;
 pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     // First: a port that is taken leaves the host untouched, and a low one takes a capability.
-    let metrics = config.metrics.map(|address| metrics::Port::open(address, &config)).transpose()?;
+    let metrics = config.metrics.map(|address| metrics::MetricsPort::open(address, &config)).transpose()?;
     floodway::keep_needed_capabilities(&config)?;
     // Blocked before any thread starts, so that all inherit it and only the one below takes them.
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);

@@ -1,9 +1,9 @@
 //! `floodway spool`: looking into a spool, whether or not a gateway holds it.
 
-use crate::capture::Writer;
+use crate::capture::CaptureWriter;
 use crate::output::{print, print_json, table};
 use floodway::{Error, Result};
-use floodway_spool::{Damage, Listing, Message};
+use floodway_spool::{Damage, Listing, StoredMessage};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -80,13 +80,13 @@ fn export(directory: &Path, pcap: &Path) -> Result<()> {
     if pcap.canonicalize().is_ok_and(|path| path.starts_with(&spool)) {
         return Err(Error::Failure(format!("{} is a file in the spool; name one outside it", pcap.display())));
     }
-    let mut writer = Writer::create_private(pcap)?;
+    let mut writer = CaptureWriter::create_private(pcap)?;
     let mut exported = 0u64;
     for queue in &queues {
         queue.damage.iter().for_each(warn);
         for record in queue.records() {
             match record {
-                Ok(Message { arrived, bytes }) => {
+                Ok(StoredMessage { arrived, bytes }) => {
                     writer.write(arrived, &bytes)?;
                     exported += 1;
                 }

@@ -23,7 +23,7 @@ use toml::{Table, Value};
 pub struct Builder {
     file: Table,
     /// The first thing that went wrong.
-    fault: Option<String>,
+    error: Option<String>,
 }
 
 impl Config {
@@ -70,11 +70,11 @@ impl Builder {
     /// Adds a rule after the others. Conditions are written as in the config, with or without their braces.
     pub fn rule<'a>(mut self, name: &str, priority: &str, conditions: impl IntoIterator<Item = &'a str>) -> Self {
         let parse = |text| {
-            super::condition::Written::parse(text)
+            super::condition::WrittenCondition::parse(text)
                 .map(|(written, _)| Value::try_from(written).expect("it came from TOML"))
         };
-        let conditions = conditions.into_iter().map(parse).collect::<Result<Vec<_>, _>>().unwrap_or_else(|fault| {
-            self.fault.get_or_insert(format!("in the rule {name:?}: {fault}"));
+        let conditions = conditions.into_iter().map(parse).collect::<Result<Vec<_>, _>>().unwrap_or_else(|error| {
+            self.error.get_or_insert(format!("in the rule {name:?}: {error}"));
             Vec::new()
         });
         self.add("rule", name).set("rule.priority", priority).set("rule.match", conditions)
@@ -94,7 +94,7 @@ impl Builder {
         }
         match table {
             Some(table) => drop(table.insert(last.into(), value.into())),
-            None => drop(self.fault.get_or_insert(format!("{key:?} is not a key of a table"))),
+            None => drop(self.error.get_or_insert(format!("{key:?} is not a key of a table"))),
         }
         self
     }
@@ -102,12 +102,12 @@ impl Builder {
     fn add(mut self, kind: &str, name: &str) -> Self {
         match self.file.entry(kind).or_insert(Value::Array(Vec::new())) {
             Value::Array(tables) => tables.push(Table::from_iter([("name".into(), name.into())]).into()),
-            _ => drop(self.fault.get_or_insert(format!("add a {kind} before setting its keys"))),
+            _ => drop(self.error.get_or_insert(format!("add a {kind} before setting its keys"))),
         }
         self
     }
 
     pub fn build(self) -> Result<Config> {
-        self.fault.map_or_else(|| Config::parse(&self.file.to_string()), |fault| Err(Error::Config(fault)))
+        self.error.map_or_else(|| Config::parse(&self.file.to_string()), |error| Err(Error::Config(error)))
     }
 }

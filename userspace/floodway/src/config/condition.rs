@@ -1,9 +1,8 @@
 //! A rule's conditions, from the way they are written.
 
-use super::file::Optional;
-use super::text::{byte_escape, quoted};
-use super::units::network;
-use super::{Fault, syntax};
+use crate::parse::text::{byte_escape, quoted};
+use crate::parse::units::network;
+use crate::parse::{Optional, ParseError, syntax};
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
 use serde::{Deserialize, Serialize};
@@ -15,7 +14,7 @@ const MAX_PAYLOAD: usize = MAX_MESSAGE - 42;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a condition in braces, like { offset = 0, text = \"ALARM\" }")]
-pub(super) struct Written {
+pub(super) struct WrittenCondition {
     offset: Optional<u16>,
     text: Optional<String>,
     hex: Optional<String>,
@@ -35,17 +34,17 @@ pub(super) struct Written {
     not: Optional<bool>,
 }
 
-impl Written {
+impl WrittenCondition {
     /// Reads one as typed on a command line, where the braces may be left out. Also gives it as [`Self::to_toml`] does.
     pub(super) fn parse(text: &str) -> Result<(Self, String), String> {
         let braced = if text.trim_start().starts_with('{') { text.trim().to_owned() } else { format!("{{ {text} }}") };
         let value = toml::de::ValueDeserializer::parse(&braced).map_err(|error| syntax::misspelt(&error, &braced));
         let parsed =
             value.and_then(|value| Self::deserialize(value).map_err(|error| syntax::mistyped(&error, &braced)));
-        let written = parsed.map_err(|fault| {
-            format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", fault.message.trim_end())
+        let written = parsed.map_err(|error| {
+            format!("{}; write a condition like '{{ offset = 0, text = \"ALARM\" }}'", error.message.trim_end())
         })?;
-        written.check_escapes(&braced).map_err(|fault| fault.message)?;
+        written.check_escapes(&braced).map_err(|error| error.message)?;
         let shown = written.to_toml(&braced);
         Ok((written, shown))
     }
@@ -75,7 +74,7 @@ impl Written {
     }
 
     /// Refuses escapes in `source` that look like one byte and stand for two.
-    pub(super) fn check_escapes(&self, source: &str) -> Result<(), Fault> {
+    pub(super) fn check_escapes(&self, source: &str) -> Result<(), ParseError> {
         for span in [&self.text, &self.contains].into_iter().flatten().map(Spanned::span) {
             let Some((at, escape, byte)) = byte_escape(&source[span.clone()]) else { continue };
             let bytes = hex::encode(char::from(byte).to_string());
@@ -84,7 +83,7 @@ impl Written {
                  for raw bytes use `hex` with an `offset`; \
                  for UTF-8 text type the character itself, or the long escape \\U{byte:08x}"
             );
-            return Err(Fault { span: span.start + at..span.end, message });
+            return Err(ParseError { span: span.start + at..span.end, message });
         }
         Ok(())
     }

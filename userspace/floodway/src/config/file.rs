@@ -1,12 +1,31 @@
 //! The config as it is written.
 
 use super::XdpMode;
-use super::condition::Written;
-use super::units::{Address, Amount, Name, Networks, Pace, Place, Share, Size, Time};
+use super::condition::WrittenCondition;
+use crate::backend::KindKeys;
+use crate::parse::units::{
+    AddressValue, FilePath, FrameAmount, Name, Networks, RateValue, Share, SizeValue, TimeValue,
+};
+use crate::parse::{Optional, ParseResult, syntax};
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::DeValue;
 
-pub(super) type Optional<T> = Option<Spanned<T>>;
+/// Also gives, for each backend, the keys that its kind will read.
+pub(super) fn parse(text: &str) -> ParseResult<(File, Vec<KindKeys<'_>>)> {
+    let mut document = syntax::document(text)?;
+    let mut kind_keys = Vec::new();
+    // Anything but an array of tables is left for `File` to refuse.
+    if let Some(DeValue::Array(backends)) = document.get_mut().get_mut("backend").map(Spanned::get_mut) {
+        for backend in backends.iter_mut() {
+            kind_keys.push(match backend.get_mut() {
+                DeValue::Table(table) => KindKeys::take_from(table, Backend::KEYS, text)?,
+                _ => KindKeys::default(),
+            });
+        }
+    }
+    Ok((syntax::from_document(document, text)?, kind_keys))
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,31 +65,23 @@ pub(super) struct Terminals {
     pub interface: Option<Name>,
     pub listen: Optional<String>,
     pub from: Option<Networks>,
-    pub rate: Option<Pace>,
+    pub rate: Option<RateValue>,
     #[serde(default)]
     pub xdp_mode: XdpMode,
 }
 
+/// The keys that backends of every kind have.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct Backend {
     pub name: Spanned<Name>,
     pub udp_ports: Optional<Vec<u16>>,
     pub to: Option<Networks>,
-    pub interface: Optional<Name>,
-    #[serde(default)]
-    pub local: bool,
-    pub nats: Optional<String>,
-    pub subject: Optional<String>,
-    pub credentials: Optional<Place>,
-    pub tls_ca: Optional<Place>,
-    pub tls_cert: Optional<Place>,
-    pub tls_key: Optional<Place>,
-    #[serde(default)]
-    pub handler: bool,
-    pub in_flight: Optional<u32>,
-    pub rate: Optional<Pace>,
+    pub rate: Optional<RateValue>,
     pub pool_share: Optional<Share>,
+}
+
+impl Backend {
+    const KEYS: &[&str] = &["name", "udp_ports", "to", "rate", "pool_share"];
 }
 
 #[derive(Default, Deserialize)]
@@ -90,16 +101,16 @@ pub(super) struct Workers {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Control {
-    pub socket: Optional<Place>,
-    pub metrics: Option<Address>,
+    pub socket: Optional<FilePath>,
+    pub metrics: Option<AddressValue>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Sweep {
-    pub directory: Option<Place>,
-    pub max_size: Optional<Size>,
-    pub interval: Option<Time>,
+    pub directory: Option<FilePath>,
+    pub max_size: Optional<SizeValue>,
+    pub interval: Option<TimeValue>,
     pub limit: Optional<u32>,
     pub keep: Optional<u32>,
 }
@@ -108,7 +119,7 @@ pub(super) struct Sweep {
 #[serde(deny_unknown_fields)]
 pub(super) struct Priority {
     pub name: Spanned<Name>,
-    pub max_age: Option<Time>,
+    pub max_age: Option<TimeValue>,
     pub min_share: Optional<Share>,
     #[serde(default)]
     pub sweep: bool,
@@ -119,8 +130,8 @@ pub(super) struct Priority {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Inhibit {
-    pub start: Amount,
-    pub release: Amount,
+    pub start: FrameAmount,
+    pub release: FrameAmount,
 }
 
 #[derive(Deserialize)]
@@ -137,5 +148,5 @@ pub(super) struct Rule {
     pub name: Spanned<Name>,
     pub priority: Spanned<String>,
     #[serde(rename = "match")]
-    pub conditions: Spanned<Vec<Spanned<Written>>>,
+    pub conditions: Spanned<Vec<Spanned<WrittenCondition>>>,
 }

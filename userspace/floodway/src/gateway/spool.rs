@@ -1,18 +1,22 @@
 //! Connects the engines to the spool.
 
-use super::crew::Crew;
-use super::threads::Ending;
-use super::watch::Watch;
-use crate::memory::Core;
+use crate::memory::Pipeline;
+use crate::thread::{PeriodicThread, Shutdown};
+use crate::worker::Workers;
 use crate::{Config, Error, Result};
-use floodway_engine::batch::{Report, Request};
-use floodway_engine::{Engine, Layout};
-use floodway_spool::{Handle, Listing, Spool};
+use floodway_engine::Layout;
+use floodway_engine::batch::SpoolReport;
+use floodway_spool::{Listing, Spool};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Opens the spool, gives what it holds to the engines, and has its reports sent to their owners.
-pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &Arc<Crew>) -> Result<Option<Spool>> {
+pub(super) fn open(
+    config: &Config,
+    layout: &Layout,
+    pipelines: &mut [Pipeline],
+    workers: &Arc<Workers>,
+) -> Result<Option<Spool>> {
     let (queues, named) = config.spool_queues();
     if queues.is_empty() {
         // There may be no such folder, or it may be another gateway's.
@@ -23,12 +27,12 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
     let addresses: Vec<_> =
         queues.iter().map(|&(backend, priority)| (layout.owners[backend][0], backend, priority)).collect();
     let report = {
-        let crew = crew.clone();
+        let workers = workers.clone();
         let addresses = addresses.clone();
-        move |queue: usize, report: Report| {
+        move |queue: usize, report: SpoolReport| {
             let (owner, backend, priority) = addresses[queue];
-            crew.tell(owner, move |worker| {
-                worker.core.engine(backend).expect("it is the owner").0.report(priority, report)
+            workers.send(owner, move |worker| {
+                worker.pipeline.engine(backend).expect("it is the owner").0.report(priority, report)
             });
         }
     };
@@ -36,7 +40,7 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
         .map_err(|error| Error::Failure(error.to_string()))?;
 
     for ((backlog, (owner, backend, priority)), queue) in found.backlogs.iter().zip(addresses).zip(&named) {
-        cores[owner].engine(backend).expect("it is the owner").0.adopt(
+        pipelines[owner].engine(backend).expect("it is the owner").0.adopt(
             priority,
             &backlog.batches,
             backlog.next_id,
@@ -57,10 +61,10 @@ pub(super) fn open(config: &Config, layout: &Layout, cores: &mut [Core], crew: &
 }
 
 /// Ends the gateway if one of the spool's threads panics.
-pub(super) fn watch(spool: &Spool, ending: &Ending) -> Result<Watch> {
+pub(super) fn watch(spool: &Spool, shutdown: &Shutdown) -> Result<PeriodicThread> {
     let handle = spool.handle();
-    let failure = ending.clone();
-    Watch::start("spool-watch", ending, move || {
+    let failure = shutdown.clone();
+    PeriodicThread::start("spool-watch", shutdown, move || {
         if handle.has_panicked() {
             failure.fail("a thread of the spool panicked".into());
         }
@@ -76,27 +80,5 @@ fn warn_of(unconfigured: &[Listing]) {
         tracing::warn!(
             "the spool keeps {messages} {priority:?} messages for {backend:?}, which this config does not sweep; configure both again to deliver them, or use `floodway spool export`"
         );
-    }
-}
-
-/// Where a worker hands in its engines' requests.
-#[derive(Clone)]
-pub(super) struct Desk {
-    handle: Handle,
-    queues: Vec<(usize, usize)>,
-}
-
-impl Desk {
-    pub(super) fn new(config: &Config, spool: &Spool) -> Self {
-        Self { handle: spool.handle(), queues: config.spool_queues().0 }
-    }
-
-    #[inline]
-    pub(super) fn submit(&self, engine: &mut Engine) {
-        while let Some((priority, request)) = engine.next_request() {
-            let queue = self.queues.binary_search(&(engine.backend(), priority)).expect("only sweeping priorities ask");
-            let refused: Result<(), Request> = self.handle.submit(queue, request);
-            assert!(refused.is_ok(), "the spool has room for all of an engine's buffers, and outlives the workers");
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! What a handler is given.
 
 use super::sender::{SendError, Sender};
-use crate::gateway::Label;
+use crate::transport::MessageInfo;
 use floodway_engine::{Direction, Envelope, LinkHeader, Loss, NO_LINK, Packet, Reason};
 use smallvec::SmallVec;
 use std::fmt;
@@ -15,16 +15,16 @@ const SAFE_PACKET: usize = 1280;
 pub struct Message {
     payload: SmallVec<[u8; 64]>,
     envelope: Envelope,
-    /// The way back, if it came by wire.
+    /// The way back, if it came by AF_XDP.
     link: LinkHeader,
-    label: Label,
+    info: MessageInfo,
     sender: Sender,
 }
 
 impl Message {
-    pub(super) fn new(label: Label, packet: &Packet<'_>, sender: Sender) -> Self {
+    pub(super) fn new(info: MessageInfo, packet: &Packet<'_>, sender: Sender) -> Self {
         let payload = SmallVec::from_slice(packet.payload());
-        Self { payload, envelope: packet.envelope(), link: packet.link_back(), label, sender }
+        Self { payload, envelope: packet.envelope(), link: packet.link_back(), info, sender }
     }
 
     pub fn payload(&self) -> &[u8] {
@@ -43,12 +43,12 @@ impl Message {
 
     /// The name of its priority.
     pub fn priority(&self) -> &str {
-        self.sender.priority(self.label.priority)
+        self.sender.priority(self.info.priority)
     }
 
     /// When it reached the gateway.
     pub fn arrived(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.label.arrived)
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.info.arrived)
     }
 
     /// Answers the terminal, any number of times. A reply that matches no rule has this message's priority.
@@ -56,20 +56,20 @@ impl Message {
         let envelope = Envelope { from: self.destination(), to: self.terminal(), dscp: 0 };
         // Only the kernel knows a path's MTU, and can fragment.
         let fits = payload.len() <= self.payload.len().max(SAFE_PACKET - 48);
-        self.sender.post(envelope, if fits { &self.link } else { &NO_LINK }, payload, self.label.priority)
+        self.sender.post(envelope, if fits { &self.link } else { &NO_LINK }, payload, self.info.priority)
     }
 
     /// Sends to another terminal, from the address that this message was sent to. What matches no rule has this
     /// message's priority.
     pub fn send_to(&self, terminal: SocketAddr, payload: &[u8]) -> Result<(), SendError> {
-        self.sender.route(self.destination(), terminal, payload, self.label.priority)
+        self.sender.route(self.destination(), terminal, payload, self.info.priority)
     }
 }
 
 impl Drop for Message {
     fn drop(&mut self) {
         let outcome = if std::thread::panicking() { Err(Reason::SendFailed) } else { Ok(()) };
-        self.sender.hatch().post(|outbox| outbox.done.push((self.label.ticket, outcome)));
+        self.sender.channel().post(|to_worker| to_worker.done.push((self.info.id, outcome)));
     }
 }
 

@@ -1,13 +1,13 @@
 //! How a handler sends.
 
 use crate::Config;
-use crate::gateway::Hatch;
+use crate::transport::BackendChannel;
 use floodway_engine::{Envelope, LinkHeader, NO_LINK};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 /// The most bytes, headers included, that wait for the worker to classify them.
-const OUTBOX: usize = 4 << 20;
+const MAX_UNSENT: usize = 4 << 20;
 
 /// Why nothing was sent. A refusal under the transmit thresholds comes later, to [`Handler::lost`](super::Handler::lost).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,22 +23,22 @@ pub enum SendError {
 
 /// Sends to terminals on behalf of one backend, from any thread. It never waits.
 #[derive(Clone)]
-pub struct Sender(Arc<Shared>);
+pub struct Sender(Arc<SenderState>);
 
-struct Shared {
-    hatch: Arc<Hatch>,
+struct SenderState {
+    channel: Arc<BackendChannel>,
     priorities: Vec<String>,
     port: u16,
 }
 
 impl Sender {
-    pub(crate) fn new(config: &Config, backend: usize, hatch: Arc<Hatch>) -> Self {
+    pub(crate) fn new(config: &Config, backend: usize, channel: Arc<BackendChannel>) -> Self {
         let priorities = config.settings.priorities.iter().map(|priority| priority.name.clone()).collect();
-        Self(Arc::new(Shared { hatch, priorities, port: config.settings.backends[backend].ports[0] }))
+        Self(Arc::new(SenderState { channel, priorities, port: config.settings.backends[backend].ports[0] }))
     }
 
-    pub(super) fn hatch(&self) -> &Hatch {
-        &self.0.hatch
+    pub(super) fn channel(&self) -> &BackendChannel {
+        &self.0.channel
     }
 
     pub(super) fn priority(&self, priority: usize) -> &str {
@@ -74,14 +74,14 @@ impl Sender {
     ) -> Result<(), SendError> {
         if payload.len() > envelope.capacity() {
             return Err(SendError::TooLong);
-        } else if self.hatch().is_closed() {
+        } else if self.channel().is_closed() {
             return Err(SendError::Stopped);
         }
         let id = fastrand::u16(..);
-        self.hatch().post(|outbox| {
-            let has_room = outbox.sends.size() < OUTBOX;
+        self.channel().post(|to_worker| {
+            let has_room = to_worker.sends.size() < MAX_UNSENT;
             has_room
-                .then(|| outbox.sends.push(priority, |frame| envelope.wrap(link, id, payload, frame)))
+                .then(|| to_worker.sends.push(priority, |frame| envelope.wrap(link, id, payload, frame)))
                 .ok_or(SendError::Busy)
         })
     }

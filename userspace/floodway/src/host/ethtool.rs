@@ -1,6 +1,6 @@
 //! What only the ethtool call tells of an interface, or changes on it.
 
-use super::Link;
+use super::{Interfaces, Link};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
@@ -18,18 +18,18 @@ const NAME: usize = 8;
 const STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
 const FILTERING: [&str; 2] = ["rx-vlan-filter", "rx-vlan-stag-filter"];
 
-type Name = [libc::c_char; libc::IFNAMSIZ];
+type IfName = [libc::c_char; libc::IFNAMSIZ];
 
 /// Any socket of the namespace will do. Gives back the request's name.
 #[allow(unsafe_code)]
-fn ioctl(socket: BorrowedFd<'_>, call: libc::c_ulong, mut request: libc::ifreq) -> io::Result<Name> {
+fn ioctl(socket: BorrowedFd<'_>, call: libc::c_ulong, mut request: libc::ifreq) -> io::Result<IfName> {
     // SAFETY: `request` outlives the call, and so do the words that it may point to, which have the command's full size.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), call as _, &raw mut request) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(request.ifr_name) }
 }
 
 /// Runs a command whose structure is all `u32`s, the first being the command.
-fn call<W: AsMut<[u32]>>(socket: BorrowedFd<'_>, ifr_name: Name, mut words: W) -> io::Result<W> {
+fn call<W: AsMut<[u32]>>(socket: BorrowedFd<'_>, ifr_name: IfName, mut words: W) -> io::Result<W> {
     let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut().as_mut_ptr().cast() };
     ioctl(socket, libc::SIOCETHTOOL, libc::ifreq { ifr_name, ifr_ifru }).map(|_| words)
 }
@@ -38,14 +38,27 @@ fn text(words: &[u32]) -> String {
     words.iter().flat_map(|word| word.to_ne_bytes()).take_while(|&byte| byte != 0).map(char::from).collect()
 }
 
-/// The queues in use for receiving and for sending. A driver that cannot say has one of each.
-pub(super) fn queues(socket: BorrowedFd<'_>, interface: &str) -> io::Result<(u32, u32)> {
-    let mut name = Name::default();
-    name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()).for_each(|(to, byte)| *to = byte as libc::c_char);
-    match call(socket, name, [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0]) {
-        Ok([.., receive, transmit, _, combined]) => Ok(((receive + combined).max(1), (transmit + combined).max(1))),
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok((1, 1)),
-        Err(error) => Err(error),
+/// How many queues an interface uses in each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QueueCounts {
+    pub receive: u32,
+    pub transmit: u32,
+}
+
+impl Interfaces {
+    /// A driver that cannot say has one of each.
+    pub(crate) fn queues(&self, interface: &str) -> io::Result<QueueCounts> {
+        let mut name = IfName::default();
+        for (to, byte) in name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
+            *to = byte as libc::c_char;
+        }
+        match call(self.socket().as_fd(), name, [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0]) {
+            Ok([.., receive, transmit, _, combined]) => {
+                Ok(QueueCounts { receive: (receive + combined).max(1), transmit: (transmit + combined).max(1) })
+            }
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(QueueCounts { receive: 1, transmit: 1 }),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -69,7 +82,8 @@ impl Device {
     /// Runs a command that starts with `head` and has room for `rest` more words, and gives all of it back.
     fn call(&self, head: &[u32], rest: usize) -> io::Result<Vec<u32>> {
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_ifindex: self.index as libc::c_int };
-        let name = ioctl(self.socket.as_fd(), libc::SIOCGIFNAME, libc::ifreq { ifr_name: Name::default(), ifr_ifru })?;
+        let name =
+            ioctl(self.socket.as_fd(), libc::SIOCGIFNAME, libc::ifreq { ifr_name: IfName::default(), ifr_ifru })?;
         call(self.socket.as_fd(), name, [head, &vec![0; rest]].concat())
     }
 

@@ -1,6 +1,6 @@
-//! A bridge's forwarding database, and word of changes to it.
+//! A bridge's forwarding database, and notice of changes to it.
 
-use super::{Links, Mac, netlink};
+use super::{Interfaces, Mac, netlink};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage, NeighbourState};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
@@ -10,16 +10,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 /// Where a bridge sends the frames for a MAC address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Egress {
+pub(crate) enum FdbTarget {
     /// Up, to the host itself or to a device on top of the bridge, like a macvlan.
     Host,
     /// Out of the interface with this index.
     Port(u32),
 }
 
-impl Links {
+impl Interfaces {
     /// The unicast addresses that a bridge knows.
-    pub(crate) fn fdb(&self, bridge: u32) -> io::Result<Vec<(Mac, Egress)>> {
+    pub(crate) fn fdb(&self, bridge: u32) -> io::Result<Vec<(Mac, FdbTarget)>> {
         let mut request = NeighbourMessage::default();
         request.header.family = AddressFamily::Bridge;
         let entry = |answer: RouteNetlinkMessage| {
@@ -32,7 +32,7 @@ impl Links {
             })?;
             let is_ours = header.ifindex == bridge || attributes.contains(&NeighbourAttribute::Controller(bridge));
             let is_local = header.ifindex == bridge || header.state == NeighbourState::Permanent;
-            is_ours.then_some((mac, if is_local { Egress::Host } else { Egress::Port(header.ifindex) }))
+            is_ours.then_some((mac, if is_local { FdbTarget::Host } else { FdbTarget::Port(header.ifindex) }))
         };
         let answers = netlink::ask(self.socket(), RouteNetlinkMessage::GetNeighbour(request), NLM_F_DUMP)?;
         Ok(answers.into_iter().filter_map(entry).collect())
@@ -40,9 +40,9 @@ impl Links {
 }
 
 /// Readable when an interface, a neighbour or a forwarding database has changed.
-pub(crate) struct Changes(Socket);
+pub(crate) struct LinkEvents(Socket);
 
-impl Changes {
+impl LinkEvents {
     pub(crate) fn open() -> io::Result<Self> {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind(&SocketAddr::new(0, (libc::RTMGRP_LINK | libc::RTMGRP_NEIGH) as u32))?;
@@ -51,12 +51,12 @@ impl Changes {
 
     /// Whether there has been any since the last call.
     pub(crate) fn take(&self) -> bool {
-        let is_news = |received: io::Result<usize>| !received.is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
-        (0..4096).take_while(|_| is_news(self.0.recv(&mut &mut [0; 1][..], libc::MSG_DONTWAIT))).count() > 0
+        let is_event = |received: io::Result<usize>| !received.is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        (0..4096).take_while(|_| is_event(self.0.recv(&mut &mut [0; 1][..], libc::MSG_DONTWAIT))).count() > 0
     }
 }
 
-impl AsFd for Changes {
+impl AsFd for LinkEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -14,12 +14,12 @@ pub(crate) struct XdpFeatures {
 }
 
 /// A generic netlink message: a command and its version, then attributes.
-struct Generic {
+struct GenericNetlinkMessage {
     family: u16,
     bytes: Vec<u8>,
 }
 
-impl NetlinkSerializable for Generic {
+impl NetlinkSerializable for GenericNetlinkMessage {
     fn message_type(&self) -> u16 {
         self.family
     }
@@ -33,7 +33,7 @@ impl NetlinkSerializable for Generic {
     }
 }
 
-impl NetlinkDeserializable for Generic {
+impl NetlinkDeserializable for GenericNetlinkMessage {
     type Error = Infallible;
 
     fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
@@ -45,7 +45,8 @@ impl NetlinkDeserializable for Generic {
 fn ask<const N: usize>(family: u16, command: u8, attribute: DefaultNla, wanted: u16) -> io::Result<[u8; N]> {
     let mut bytes = [vec![command, 1, 0, 0], vec![0; attribute.buffer_len()]].concat();
     attribute.emit(&mut bytes[4..]);
-    let answers = netlink::ask(&netlink::open(libc::NETLINK_GENERIC as isize)?, Generic { family, bytes }, 0)?;
+    let answers =
+        netlink::ask(&netlink::open(libc::NETLINK_GENERIC as isize)?, GenericNetlinkMessage { family, bytes }, 0)?;
     let mut attributes =
         answers.iter().flat_map(|answer| NlasIterator::new(answer.bytes.get(4..).unwrap_or_default())).flatten();
     let found = attributes.find(|attribute| attribute.kind() == wanted);

@@ -19,7 +19,7 @@ const ROUTE_ANSWER: usize = 12;
 /// `struct nlmsghdr`.
 #[derive(IntoBytes, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct Header {
+struct NetlinkHeader {
     len: u32,
     kind: u16,
     flags: u16,
@@ -57,7 +57,7 @@ struct RouteRequest {
 
 /// A socket's receive buffer, in the bytes that the kernel charges, which include its own overhead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Level {
+pub(crate) struct SocketBuffer {
     /// Tells the socket from all others.
     pub cookie: u64,
     pub unread: u64,
@@ -74,7 +74,7 @@ pub(crate) enum Route {
     None,
 }
 
-pub(crate) struct Lookup {
+pub(crate) struct KernelLookup {
     routes: Socket,
     sockets: Socket,
 }
@@ -88,13 +88,13 @@ fn family_and_bytes(address: IpAddr) -> (u8, [u8; 16], usize) {
 
 /// The body of the answer, unless it is an error.
 fn ask<'a>(socket: &Socket, kind: u16, request: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let len = size_of::<Header>() + request.len();
-    let header = Header { len: len as u32, kind, flags: libc::NLM_F_REQUEST as u16, sequence: 0, port: 0 };
+    let len = size_of::<NetlinkHeader>() + request.len();
+    let header = NetlinkHeader { len: len as u32, kind, flags: libc::NLM_F_REQUEST as u16, sequence: 0, port: 0 };
     header.write_to_prefix(buffer).ok()?;
-    buffer[size_of::<Header>()..len].copy_from_slice(request);
+    buffer[size_of::<NetlinkHeader>()..len].copy_from_slice(request);
     socket.send(&buffer[..len], 0).ok()?;
     let len = socket.recv(&mut &mut *buffer, libc::MSG_DONTWAIT).ok()?;
-    let (header, body) = Header::read_from_prefix(buffer.get(..len)?).ok()?;
+    let (header, body) = NetlinkHeader::read_from_prefix(buffer.get(..len)?).ok()?;
     (header.kind != libc::NLMSG_ERROR as u16).then_some(body)
 }
 
@@ -110,7 +110,7 @@ fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     }
 }
 
-impl Lookup {
+impl KernelLookup {
     pub(crate) fn open() -> io::Result<Self> {
         Ok(Self { routes: netlink::open(NETLINK_ROUTE)?, sockets: netlink::open(NETLINK_SOCK_DIAG)? })
     }
@@ -149,7 +149,7 @@ impl Lookup {
     }
 
     /// The socket that would get a datagram which arrives on `interface`, as `SO_REUSEPORT` would choose it.
-    pub(crate) fn socket(&self, from: SocketAddr, to: SocketAddr, interface: u32) -> Option<Level> {
+    pub(crate) fn socket(&self, from: SocketAddr, to: SocketAddr, interface: u32) -> Option<SocketBuffer> {
         let request = SocketRequest {
             family: family_and_bytes(to.ip()).0,
             protocol: libc::IPPROTO_UDP as u8,
@@ -166,7 +166,7 @@ impl Lookup {
         let (cookie, _) = u64::read_from_prefix(answer.get(44..)?).ok()?;
         let (memory, _) =
             <[u32; 9]>::read_from_prefix(attribute(answer.get(DIAG_ANSWER..)?, INET_DIAG_SKMEMINFO)?).ok()?;
-        Some(Level {
+        Some(SocketBuffer {
             cookie,
             unread: memory[libc::SK_MEMINFO_RMEM_ALLOC as usize].into(),
             buffer: memory[libc::SK_MEMINFO_RCVBUF as usize].into(),

@@ -12,7 +12,7 @@ pub(crate) type Mac = [u8; 6];
 
 /// ARP requests come from here, an address that RFC 3927 keeps free. From 0.0.0.0, one would look like a rival's claim
 /// to a host that is starting.
-const ASKER: Ipv4Addr = Ipv4Addr::new(169, 254, 255, 254);
+const ARP_SENDER: Ipv4Addr = Ipv4Addr::new(169, 254, 255, 254);
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 
@@ -44,23 +44,23 @@ const FILTER: [SockFilter; 12] = {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unreachable {
+pub(crate) enum IcmpUnreachable {
     Port,
     Host,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Heard {
+pub(crate) enum NeighbourEvent {
     /// This address is at this MAC address.
     Neighbour(IpAddr, Mac),
     /// A UDP datagram has not arrived.
-    Refusal { terminal: IpAddr, to: SocketAddr, what: Unreachable },
+    Refusal { terminal: IpAddr, to: SocketAddr, what: IcmpUnreachable },
 }
 
 /// A packet socket on one port.
-pub(crate) struct Neighbours(Socket);
+pub(crate) struct NeighbourSocket(Socket);
 
-impl Neighbours {
+impl NeighbourSocket {
     #[allow(unsafe_code)]
     pub(crate) fn open(interface: u32) -> io::Result<Self> {
         // Without a protocol it gets nothing until it has its filter and is bound.
@@ -91,8 +91,15 @@ impl Neighbours {
             IpAddr::V4(address) => {
                 let kind = ArpHardwareId::ETHERNET;
                 let request = ArpOperation::REQUEST;
-                let arp =
-                    ArpPacket::new(kind, EtherType::IPV4, request, &own, &ASKER.octets(), &[0; 6], &address.octets());
+                let arp = ArpPacket::new(
+                    kind,
+                    EtherType::IPV4,
+                    request,
+                    &own,
+                    &ARP_SENDER.octets(),
+                    &[0; 6],
+                    &address.octets(),
+                );
                 let builder =
                     PacketBuilder::ethernet2(own, [0xff; 6]).arp(arp.expect("the addresses have their sizes"));
                 builder.write(&mut frame).expect("a vector takes it");
@@ -113,41 +120,41 @@ impl Neighbours {
     }
 
     /// What up to `most` waiting frames say.
-    pub(crate) fn receive(&self, most: usize) -> impl Iterator<Item = Heard> {
+    pub(crate) fn receive(&self, most: usize) -> impl Iterator<Item = NeighbourEvent> {
         let next = || {
             let mut frame = [0; 256];
-            (&self.0).read(&mut frame).ok().map(|len| understand(&frame[..len]))
+            (&self.0).read(&mut frame).ok().map(|len| parse(&frame[..len]))
         };
         std::iter::from_fn(next).take(most).flatten()
     }
 }
 
-impl AsFd for Neighbours {
+impl AsFd for NeighbourSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-fn understand(frame: &[u8]) -> Option<Heard> {
+fn parse(frame: &[u8]) -> Option<NeighbourEvent> {
     let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
     if let Some(LaxNetSlice::Arp(arp)) = &packet.net {
         let address = <[u8; 4]>::try_from(arp.sender_protocol_addr()).ok()?;
-        return Some(Heard::Neighbour(address.into(), arp.sender_hw_addr().try_into().ok()?));
+        return Some(NeighbourEvent::Neighbour(address.into(), arp.sender_hw_addr().try_into().ok()?));
     }
     // "Prohibited" is a firewall's word on one sender, and says nothing of the service.
     let (what, quoted) = match packet.transport? {
         TransportSlice::Icmpv4(icmp) => match (icmp.type_u8(), icmp.code_u8()) {
-            (3, 3) => (Unreachable::Port, icmp.payload()),
-            (3, 0 | 1) => (Unreachable::Host, icmp.payload()),
+            (3, 3) => (IcmpUnreachable::Port, icmp.payload()),
+            (3, 0 | 1) => (IcmpUnreachable::Host, icmp.payload()),
             _ => return None,
         },
         TransportSlice::Icmpv6(icmp) => match (icmp.type_u8(), icmp.code_u8()) {
-            (1, 4) => (Unreachable::Port, icmp.payload()),
-            (1, 0 | 3) => (Unreachable::Host, icmp.payload()),
+            (1, 4) => (IcmpUnreachable::Port, icmp.payload()),
+            (1, 0 | 3) => (IcmpUnreachable::Host, icmp.payload()),
             (ADVERTISEMENT, 0) => {
                 let (target, options) = icmp.payload().split_first_chunk::<16>()?;
                 let mac = options.strip_prefix(&[2, 1]).unwrap_or(&frame[6..]).first_chunk()?;
-                return Some(Heard::Neighbour(Ipv6Addr::from(*target).into(), *mac));
+                return Some(NeighbourEvent::Neighbour(Ipv6Addr::from(*target).into(), *mac));
             }
             _ => return None,
         },
@@ -160,5 +167,5 @@ fn understand(frame: &[u8]) -> Option<Heard> {
         LaxNetSlice::Ipv6(ip) => (ip.header().source().into(), ip.header().destination().into()),
         LaxNetSlice::Arp(_) => return None,
     };
-    Some(Heard::Refusal { terminal, to: SocketAddr::new(to, udp.destination_port()), what })
+    Some(NeighbourEvent::Refusal { terminal, to: SocketAddr::new(to, udp.destination_port()), what })
 }

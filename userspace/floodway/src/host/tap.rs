@@ -2,7 +2,7 @@
 //!
 //! The device lives as long as its descriptor, and takes its filter with it, so not even a crash leaves anything behind.
 
-use super::{Link, Links};
+use super::{Interfaces, Link};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage::{NewQueueDiscipline, NewTrafficFilter, SetLink};
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage};
@@ -29,10 +29,10 @@ pub(crate) struct Tap {
 
 impl Tap {
     /// Makes `floodway0`, or the next free name.
-    pub(crate) fn new(links: &Links) -> io::Result<Self> {
+    pub(crate) fn new(interfaces: &Interfaces) -> io::Result<Self> {
         let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
         let tap = Self { file, index: AtomicU32::new(0) };
-        tap.create(links).map(|()| tap)
+        tap.create(interfaces).map(|()| tap)
     }
 
     pub(crate) fn index(&self) -> u32 {
@@ -41,22 +41,22 @@ impl Tap {
 
     /// Makes the device, or makes it again after someone has deleted it.
     #[allow(unsafe_code)]
-    pub(crate) fn create(&self, links: &Links) -> io::Result<()> {
+    pub(crate) fn create(&self, interfaces: &Interfaces) -> io::Result<()> {
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _ };
         let mut request = libc::ifreq { ifr_name: b"floodway%d\0\0\0\0\0\0".map(|byte| byte as _), ifr_ifru };
         // SAFETY: `request` is the structure that this call takes, and outlives it.
         nix::errno::Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
         let name: String = request.ifr_name.iter().map(|&byte| byte as u8 as char).take_while(|&c| c != '\0').collect();
-        self.index.store(links.named(&name)?.index, Relaxed);
+        self.index.store(interfaces.named(&name)?.index, Relaxed);
 
         let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
         // It fails only without IPv6, and then there is no address to prevent.
-        let _ = links.change(SetLink(self.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
+        let _ = interfaces.change(SetLink(self.setting(LinkAttribute::AfSpecUnspec(vec![no_address]))), 0);
         let mut qdisc = TcMessage::with_index(self.index() as i32);
         qdisc.header.handle = INGRESS;
         qdisc.header.parent = TcHandle::INGRESS;
         qdisc.attributes.push(TcAttribute::Kind("ingress".into()));
-        links.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)
+        interfaces.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)
     }
 
     fn setting(&self, attribute: LinkAttribute) -> LinkMessage {
@@ -67,12 +67,12 @@ impl Tap {
     }
 
     /// From now on, what is written seems to arrive on `target`.
-    pub(crate) fn aim(&self, links: &Links, target: &Link) -> io::Result<()> {
+    pub(crate) fn redirect_to(&self, interfaces: &Interfaces, target: &Link) -> io::Result<()> {
         // The stack decides whether a frame is for this host before the redirect, by the address of this device.
         let mut link = self.setting(LinkAttribute::Address(target.mac.into()));
         link.header.flags = LinkFlags::Up;
         link.header.change_mask = LinkFlags::Up;
-        links.change(SetLink(link), 0)?;
+        interfaces.change(SetLink(link), 0)?;
 
         let mut redirect = TcMirror::default();
         redirect.eaction = TcMirrorActionType::IngressRedir;
@@ -94,7 +94,7 @@ impl Tap {
         filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
         filter.attributes =
             vec![TcAttribute::Kind(TcFilterU32::KIND.into()), TcAttribute::Options(options.map(TcOption::U32).into())];
-        links.change(NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE)
+        interfaces.change(NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     /// The stack takes the frame during the call, on the calling core.

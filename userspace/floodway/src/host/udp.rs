@@ -66,16 +66,20 @@ impl UdpSocket {
     /// The next datagram's addresses and length, if one waits.
     pub(crate) fn receive(&mut self, payload: &mut [u8]) -> Option<(Envelope, usize)> {
         #[repr(align(8))]
-        struct Notes([u8; 128]);
+        struct ControlBuffer([u8; 128]);
         let mut parts = [IoSliceMut::new(payload)];
-        let mut notes = Notes([0; 128]);
-        let datagram =
-            socket::recvmsg::<SockaddrStorage>(self.fd.as_raw_fd(), &mut parts, Some(&mut notes.0), MsgFlags::empty());
+        let mut control = ControlBuffer([0; 128]);
+        let datagram = socket::recvmsg::<SockaddrStorage>(
+            self.fd.as_raw_fd(),
+            &mut parts,
+            Some(&mut control.0),
+            MsgFlags::empty(),
+        );
         let datagram = datagram.ok()?;
         let mut to = self.address;
         let mut class = 0;
-        for note in datagram.cmsgs().ok()? {
-            match note {
+        for message in datagram.cmsgs().ok()? {
+            match message {
                 ControlMessageOwned::Ipv4PacketInfo(info) => to.set_ip(info.ipi_addr.s_addr.to_ne_bytes().into()),
                 ControlMessageOwned::Ipv6PacketInfo(info) => {
                     to.set_ip(IpAddr::from(info.ipi6_addr.s6_addr).to_canonical())
@@ -106,8 +110,8 @@ impl UdpSocket {
             SocketAddr::V4(_) => to,
             SocketAddr::V6(_) => SocketAddrV6::new(mapped(to.ip()), to.port(), 0, self.scope).into(),
         });
-        let send = |notes: &[ControlMessage<'_>]| {
-            socket::sendmsg(self.fd.as_raw_fd(), &[IoSlice::new(payload)], notes, MsgFlags::empty(), Some(&to))
+        let send = |control: &[ControlMessage<'_>]| {
+            socket::sendmsg(self.fd.as_raw_fd(), &[IoSlice::new(payload)], control, MsgFlags::empty(), Some(&to))
                 .map(drop)
         };
         match (self.address.ip(), from) {

@@ -1,7 +1,7 @@
 //! What the tests of the installed product share: the syslog preset, filled in as a new user would, and a load for it.
 
 use anyhow::Result;
-use floodway_testbed::{Class, Load, TO_BACKEND, TO_TERMINALS, output_of};
+use floodway_testbed::{Load, TO_BACKEND, TO_TERMINALS, TrafficClass, output_of};
 use std::path::Path;
 use std::process::Command;
 
@@ -17,6 +17,6 @@ pub fn syslog(binary: impl AsRef<Path>, directory: &Path, rate: &str) -> Result<
 
 /// One line in a hundred is critical, and the rest are debug.
 pub fn lines(rate: u64, count: u64) -> Load {
-    let mix = [Class::new(0, "<10>app:"), Class { weight: 99, ..Class::new(1, "<15>app:") }];
+    let mix = [TrafficClass::new(0, "<10>app:"), TrafficClass { weight: 99, ..TrafficClass::new(1, "<15>app:") }];
     Load { rate: Some(rate), count, cpu: Some(0), ..Load::new(mix) }
 }

@@ -73,8 +73,8 @@ pub fn assert_sizes_arrive(rig: &Rig, step: usize, in_one_buffer: usize) -> Resu
         let sizes = (0..=9000).step_by(step).chain([longest - headers, longest - headers + 1, 65_507]);
         echo(&rig.testbed, to, sizes.clone())?;
         let up_to = |len: usize| 2 * sizes.clone().filter(|size| size + headers <= len).count() as u64;
-        least = least + up_to(longest.min(in_one_buffer));
-        most = most + up_to(longest);
+        least += up_to(longest.min(in_one_buffer));
+        most += up_to(longest);
     }
     let after = rig.at_rest()?;
     let queued = after.sum(|flow| flow.delivered) - before.sum(|flow| flow.delivered);
@@ -85,7 +85,7 @@ pub fn assert_sizes_arrive(rig: &Rig, step: usize, in_one_buffer: usize) -> Resu
 }
 
 fn jumbo() -> Result<Testbed> {
-    let link = Link { mtu: 9000, ..Link::default() };
+    let link = LinkOptions { mtu: 9000, ..LinkOptions::default() };
     Testbed::with_links(link, link)
 }
 
@@ -103,7 +103,7 @@ fn every_size_arrives_at_either_mtu_in_either_mode() -> Result<()> {
 
 /// Puts a switch before the terminals' end, and gives a tap on its far side. The switch takes each frame's outer tag
 /// out, and the veth carries it beside the frame, as it does for a VLAN device.
-fn behind_a_switch(end: &End) -> Result<Tap> {
+fn behind_a_switch(end: &Endpoint) -> Result<RawSocket> {
     let mtu = end.link.mtu;
     end.namespace.ip("link add name switch up type bridge")?;
     end.namespace.ip(&format!("link add name inner up mtu {mtu} master switch type veth peer name outer mtu {mtu}"))?;
@@ -112,7 +112,7 @@ fn behind_a_switch(end: &End) -> Result<Tap> {
     wait_until("the switch", || {
         end.namespace.ip("-details link show inner").is_ok_and(|it| it.contains("state forwarding"))
     })?;
-    Tap::open(&end.namespace, "outer")
+    RawSocket::open(&end.namespace, "outer")
 }
 
 #[test]
@@ -120,9 +120,12 @@ fn tagged_frames_of_every_size_arrive_byte_for_byte() -> Result<()> {
     for switched in [false, true] {
         let rig = Setup::default().start(jumbo()?)?;
         let Testbed { terminals, backend, .. } = &rig.testbed;
-        let sender =
-            if switched { behind_a_switch(terminals)? } else { Tap::open(&terminals.namespace, terminals.interface)? };
-        let mut receiver = Tap::open(&backend.namespace, backend.interface)?;
+        let sender = if switched {
+            behind_a_switch(terminals)?
+        } else {
+            RawSocket::open(&terminals.namespace, terminals.interface)?
+        };
+        let mut receiver = RawSocket::open(&backend.namespace, backend.interface)?;
         // VLAN 9 is urgent. 0xa000 is a priority code, which is part of the tag but not of the id.
         for (tags, priority) in [(&[(0x8100, 7)][..], "bulk"), (&[(0x88a8, 0xa009), (0x8100, 7)], "urgent")] {
             let headers = frame(tags, b"").len();
@@ -142,9 +145,10 @@ fn tagged_frames_of_every_size_arrive_byte_for_byte() -> Result<()> {
 
 #[test]
 fn what_is_too_long_for_the_way_out_is_left_to_the_bridge() -> Result<()> {
-    let rig = Setup::default().start(Testbed::with_links(Link { mtu: 9000, queues: 1 }, Link::default())?)?;
+    let rig =
+        Setup::default().start(Testbed::with_links(LinkOptions { mtu: 9000, queues: 1 }, LinkOptions::default())?)?;
     let Testbed { terminals, .. } = &rig.testbed;
-    let sender = Tap::open(&terminals.namespace, terminals.interface)?;
+    let sender = RawSocket::open(&terminals.namespace, terminals.interface)?;
     for (tags, size) in [(0, 1472), (0, 1473), (1, 1472), (1, 1473), (2, 1468), (2, 1469)] {
         sender.send(&frame(&vec![(0x8100, 7); tags], &noise(size)))?;
     }

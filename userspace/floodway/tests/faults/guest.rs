@@ -3,7 +3,7 @@
 use crate::frames::{NOBODY, assert_others_pass, assert_sizes_arrive, echo, frame};
 use crate::rig::*;
 use anyhow::{Context, Result};
-use floodway_testbed::Cable::*;
+use floodway_testbed::NicPair::*;
 use floodway_testbed::*;
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -31,12 +31,12 @@ fn assert_modes(rig: &Rig, modes: [(&str, bool); 2]) -> Result<()> {
 }
 
 /// Order is not checked: QEMU's cables change it now and then, under a plain bridge too.
-fn assert_intact(received: &Received) {
+fn assert_intact(received: &SinkReport) {
     assert_eq!((received.all().duplicates, received.all().damaged), (0, 0));
 }
 
 /// The sink's last urgent message is among the last that were sent, yet it comes long before the last of the bulk.
-fn assert_ranks(rig: &Rig, from: &End, to: &End) -> Result<()> {
+fn assert_ranks(rig: &Rig, from: &Endpoint, to: &Endpoint) -> Result<()> {
     let sink = Sink::start(to)?;
     Load { batch: 1, ..mix(600, 10_000) }.run(from)?;
     sink.wait_for(600)?;
@@ -50,8 +50,8 @@ fn assert_ranks(rig: &Rig, from: &End, to: &End) -> Result<()> {
 /// More comes than the ring holds while the gateway is stopped. When it has hung, the bridge carries on.
 fn assert_sheds(rig: &mut Rig) -> Result<()> {
     let Testbed { terminals, backend, .. } = &rig.testbed;
-    let sender = Tap::open(&terminals.namespace, terminals.interface)?;
-    let mut receiver = Tap::open(&backend.namespace, backend.interface)?;
+    let sender = RawSocket::open(&terminals.namespace, terminals.interface)?;
+    let mut receiver = RawSocket::open(&backend.namespace, backend.interface)?;
     let alarm = frame(&[], b"ALARM in a full frame");
     let bulk = frame(&[], b"bulk in a full frame");
     let before = rig.at_rest()?;
@@ -95,7 +95,7 @@ fn busy_polled(rig: &Rig) -> Result<u64> {
 }
 
 fn ranks_sheds_and_sweeps(busy_poll: bool) -> Result<()> {
-    let testbed = Testbed::on_cables([Virtio, OtherVirtio], 1500)?;
+    let testbed = Testbed::on_nic_pairs([Virtio, OtherVirtio], 1500)?;
     let before = port_settings(&testbed)?;
     let set_timeout = |testbed: &Testbed, nanoseconds: u32| {
         let script = format!("echo {nanoseconds} >/sys/class/net/{TO_TERMINALS}/gro_flush_timeout");
@@ -160,7 +160,7 @@ fn assert_vlans_cross(rig: &Rig) -> Result<()> {
 #[test]
 #[ignore = "scripts/vm runs it"]
 fn a_zero_copy_and_a_copy_only_nic_work_together_through_faults() -> Result<()> {
-    let testbed = Testbed::on_cables([CopyOnlyVirtio, Virtio], 1500)?;
+    let testbed = Testbed::on_nic_pairs([CopyOnlyVirtio, Virtio], 1500)?;
     let mut rig = small().start(testbed)?;
     let modes = [("native", false), ("native", virtio_has_zero_copy())];
     assert_modes(&rig, modes)?;
@@ -168,8 +168,8 @@ fn a_zero_copy_and_a_copy_only_nic_work_together_through_faults() -> Result<()> 
     assert_sizes_arrive(&rig, 499, 1514)?;
 
     let Testbed { terminals, backend, .. } = &rig.testbed;
-    let sender = Tap::open(&terminals.namespace, terminals.interface)?;
-    let mut receiver = Tap::open(&backend.namespace, backend.interface)?;
+    let sender = RawSocket::open(&terminals.namespace, terminals.interface)?;
+    let mut receiver = RawSocket::open(&backend.namespace, backend.interface)?;
     let queue_some = || {
         rig.port_when(1, "carrier", false)?;
         (0..100).try_for_each(|_| sender.send(&frame(&[], b"ALARM")))?;
@@ -203,7 +203,7 @@ fn a_zero_copy_and_a_copy_only_nic_work_together_through_faults() -> Result<()> 
 #[test]
 #[ignore = "scripts/vm runs it"]
 fn a_nic_without_xdp_works_in_generic_mode_and_keeps_its_tags() -> Result<()> {
-    let testbed = Testbed::on_cables([Virtio, E1000], 1500)?;
+    let testbed = Testbed::on_nic_pairs([Virtio, E1000], 1500)?;
     let before = port_settings(&testbed)?;
     assert!(before.contains("rx-vlan-offload: on"));
     let mut rig = small().start(testbed)?;
@@ -219,7 +219,7 @@ fn a_nic_without_xdp_works_in_generic_mode_and_keeps_its_tags() -> Result<()> {
 #[test]
 #[ignore = "scripts/vm runs it"]
 fn jumbo_frames_arrive() -> Result<()> {
-    let rig = small().start(Testbed::on_cables([Virtio, OtherVirtio], 9000)?)?;
+    let rig = small().start(Testbed::on_nic_pairs([Virtio, OtherVirtio], 9000)?)?;
     // Before 6.3, virtio-net refuses XDP at this MTU.
     assert_modes(&rig, [(if kernel_is_at_least(6, 3) { "native" } else { "generic" }, false); 2])?;
     assert_sizes_arrive(&rig, 251, 1514)?;

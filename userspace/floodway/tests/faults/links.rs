@@ -69,7 +69,7 @@ fn what_waits_leaves_by_the_device_that_replaces_a_deleted_one() -> Result<()> {
     rig.gateway.account_when(|account| account.sum(|flow| flow.queued) == 1000)?;
     // Until there is a sink.
     rig.gateway.run(&["pause"])?;
-    rig.testbed.replace_backend(Link { queues: 3, ..Link::default() })?;
+    rig.testbed.replace_backend(LinkOptions { queues: 3, ..LinkOptions::default() })?;
     let sink = Sink::start(&rig.testbed.backend)?;
     rig.gateway.run(&["resume"])?;
     sink.wait_for(1000)?;
@@ -83,7 +83,7 @@ pub fn set_queues(namespace: &Namespace, interface: &str, queues: u32) -> Result
 
 /// Both pairs use one queue of their four.
 pub fn with_spare_queues() -> Result<Testbed> {
-    let link = Link { queues: 4, ..Link::default() };
+    let link = LinkOptions { queues: 4, ..LinkOptions::default() };
     let testbed = Testbed::with_links(link, link)?;
     for (end, port) in [(&testbed.terminals, TO_TERMINALS), (&testbed.backend, TO_BACKEND)] {
         set_queues(&end.namespace, end.interface, 1)?;

@@ -11,8 +11,8 @@ pub const URGENT: u8 = 0;
 pub const LOGS: u8 = 1;
 pub const BULK: u8 = 2;
 
-pub fn class(id: u8, weight: u32) -> Class {
-    Class { weight, ..Class::new(id, ["ALARM", "log", "bulk"][usize::from(id)]) }
+pub fn class(id: u8, weight: u32) -> TrafficClass {
+    TrafficClass { weight, ..TrafficClass::new(id, ["ALARM", "log", "bulk"][usize::from(id)]) }
 }
 
 /// So many messages, a tenth of them urgent and the rest bulk.
@@ -64,12 +64,12 @@ impl Setup {
     }
 }
 
-pub fn launch(testbed: &Testbed, config: &str) -> Result<Gateway> {
-    Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, config)
+pub fn launch(testbed: &Testbed, config: &str) -> Result<GatewayProcess> {
+    GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, config)
 }
 
 pub struct Rig {
-    pub gateway: Gateway,
+    pub gateway: GatewayProcess,
     pub testbed: Testbed,
     pub setup: Setup,
     spool: TempDir,
@@ -118,13 +118,13 @@ impl Rig {
     }
 
     /// Waits until a field of a port's statistics has a value. Port 0 faces the terminals.
-    pub fn port_when(&self, port: usize, field: &str, value: impl Into<Value>) -> Result<Account> {
+    pub fn port_when(&self, port: usize, field: &str, value: impl Into<Value>) -> Result<StatsSnapshot> {
         let value = value.into();
         self.gateway.account_when(|account| account.0["interfaces"][port][field] == value)
     }
 
     /// Waits until both ports have their carrier, and nothing is in memory or on disk.
-    pub fn at_rest(&self) -> Result<Account> {
+    pub fn at_rest(&self) -> Result<StatsSnapshot> {
         self.gateway.account_when(|account| {
             let is_up = |port: usize| account.0["interfaces"][port]["carrier"] == true;
             is_up(0) && is_up(1) && account.is_at_rest() && account.sum(|flow| flow.swept) == 0
@@ -146,7 +146,7 @@ impl Rig {
         let Testbed { terminals, backend, .. } = &self.testbed;
         for (from, to) in [(terminals, backend), (backend, terminals)] {
             let sink = Sink::start(to)?;
-            let class = Class { terminals: 50, ..class(URGENT, 1) };
+            let class = TrafficClass { terminals: 50, ..class(URGENT, 1) };
             Load { count, rate: Some(20_000), batch: 1, ..Load::new([class]) }.run(from)?;
             sink.wait_for(count)?;
             assert_eq!(sink.finish()?.all().faults(), 0);

@@ -91,7 +91,7 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<()> {
     let Testbed { terminals, backend, .. } = &rig.testbed;
     let before = rig.at_rest()?;
     let sinks = [Sink::start(backend)?, Sink::start(terminals)?];
-    let classes = [URGENT, LOGS, BULK].map(|id| Class {
+    let classes = [URGENT, LOGS, BULK].map(|id| TrafficClass {
         terminals: 20,
         size: rng.usize(20..1200),
         ..class(id, 1 + 4 * u32::from(id))
@@ -108,7 +108,7 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<()> {
     let sent = loads.into_iter().map(|load| Ok(load.stop()?.total())).sum::<Result<u64>>()?;
 
     let after = rig.at_rest()?;
-    let grown = |term: fn(Flow) -> u64| after.sum(term) - before.sum(term);
+    let grown = |term: fn(FlowCounts) -> u64| after.sum(term) - before.sum(term);
     assert!(grown(|flow| flow.offered) <= sent);
     wait_until("what counts as delivered", || {
         sinks.iter().map(Sink::total).sum::<u64>() >= grown(|flow| flow.delivered)
@@ -142,7 +142,7 @@ fn random_faults_under_load_leak_nothing() -> Result<()> {
     let last = footprints[footprints.len() - 1];
     let account = rig.at_rest()?;
     let [offered, delivered, dropped] =
-        [|flow: Flow| flow.offered, |flow: Flow| flow.delivered, |flow: Flow| flow.dropped]
+        [|flow: FlowCounts| flow.offered, |flow: FlowCounts| flow.delivered, |flow: FlowCounts| flow.dropped]
             .map(|term| account.sum(term));
     println!(
         "{} rounds: {offered} offered, {delivered} delivered, {dropped} dropped; pool {}",

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-fn start(rules: usize) -> Result<(Testbed, Gateway)> {
+fn start(rules: usize) -> Result<(Testbed, GatewayProcess)> {
     let mut config = format!(
         r#"terminals = {{ interface = "{TO_TERMINALS}", from = ["any"] }}
         backend = [{{ name = "collector", udp_ports = [514], interface = "{TO_BACKEND}", rate = "100000/s" }}]
@@ -22,11 +22,11 @@ fn start(rules: usize) -> Result<(Testbed, Gateway)> {
             &format!("\n[[rule]]\nname = \"r{rule}\"\npriority = \"urgent\"\nmatch = [{{ offset = 0, u32 = {rule} }}]");
     }
     let testbed = Testbed::new()?;
-    let gateway = Gateway::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
+    let gateway = GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
     Ok((testbed, gateway))
 }
 
-fn connect(gateway: &Gateway) -> Result<UnixStream> {
+fn connect(gateway: &GatewayProcess) -> Result<UnixStream> {
     let stream = UnixStream::connect(gateway.socket_path())?;
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
     Ok(stream)
@@ -38,8 +38,9 @@ fn answer(stream: UnixStream) -> Result<Result<Value, Value>> {
     Ok(serde_json::from_str(&line)?)
 }
 
-fn trickle_of_messages(testbed: &Testbed) -> Result<Task<Sent>> {
-    let load = Load { rate: Some(1000), duration: Duration::from_secs(86_400), ..Load::new([Class::new(0, "status")]) };
+fn trickle_of_messages(testbed: &Testbed) -> Result<Task<SendReport>> {
+    let load =
+        Load { rate: Some(1000), duration: Duration::from_secs(86_400), ..Load::new([TrafficClass::new(0, "status")]) };
     load.start(&testbed.terminals)
 }
 

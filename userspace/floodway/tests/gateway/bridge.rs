@@ -53,7 +53,7 @@ fn logger_reaches_rsyslog_over_both_families() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let severe =
         "[[rule]]\nname = 'severe'\npriority = 'urgent'\nmatch = [{ offset = 1, decimal = '0..=3', mask = 7 }]";
-    let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", severe))?;
+    let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config("1000/s", severe))?;
     let [settings, log, pid] = ["rsyslog.conf", "log", "pid"].map(|name| folder.path().join(name));
     let rules = format!("module(load=\"imudp\")\ninput(type=\"imudp\" port=\"514\")\n*.* {}\n", log.display());
     std::fs::write(&settings, rules)?;
@@ -90,7 +90,7 @@ fn logger_reaches_rsyslog_over_both_families() -> Result<()> {
 #[test]
 fn replies_come_back_through_the_transmit_chains_and_other_traffic_passes() -> Result<()> {
     let testbed = Testbed::new()?;
-    let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
+    let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
     let client = socket(&testbed.terminals.namespace, "[::]:0")?;
     let server = socket(&testbed.backend.namespace, "[::]:514")?;
     let other = socket(&testbed.backend.namespace, "[::]:515")?;
@@ -116,7 +116,7 @@ fn replies_come_back_through_the_transmit_chains_and_other_traffic_passes() -> R
 #[test]
 fn senders_outside_from_pass_unranked() -> Result<()> {
     let rig = Rig::new(&config("1/s", ""))?;
-    rig.send(load([Class { first_terminal: [203, 0, 113, 1].into(), ..bulk() }], 10_000, 100))?;
+    rig.send(load([TrafficClass { first_terminal: [203, 0, 113, 1].into(), ..bulk() }], 10_000, 100))?;
     rig.sink.wait_for(100)?;
     assert_eq!(rig.gateway.account_at_rest(0)?.passed("outside_from"), 100);
     Ok(())
@@ -128,7 +128,7 @@ fn traffic_flows_on_and_no_program_is_left_however_it_ends() -> Result<()> {
     let client = socket(&testbed.terminals.namespace, "[::]:0")?;
     let server = socket(&testbed.backend.namespace, "[::]:514")?;
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGKILL] {
-        let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
+        let mut gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config("1000/s", ""))?;
         assert!(is_attached(&testbed)?);
         echo(&client, &server, BOTH[0], b"through the gateway")?;
         gateway.process.signal(signal)?;

@@ -6,13 +6,13 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;
 
-fn rule_names(gateway: &Gateway) -> Result<Vec<String>> {
+fn rule_names(gateway: &GatewayProcess) -> Result<Vec<String>> {
     let rules: Vec<Value> = serde_json::from_str(&gateway.run(&["rule", "list", "--json"])?)?;
     Ok(rules.iter().filter_map(|rule| Some(rule["name"].as_str()?.to_owned())).collect())
 }
 
 /// The exit status and the message of a command that must fail.
-fn refusal(gateway: &Gateway, arguments: &[&str]) -> Result<(i32, String)> {
+fn refusal(gateway: &GatewayProcess, arguments: &[&str]) -> Result<(i32, String)> {
     let output = gateway.command().args(arguments).output()?;
     assert!(!output.status.success() && output.stdout.is_empty(), "{arguments:?} was not refused");
     Ok((output.status.code().unwrap(), String::from_utf8(output.stderr)?))

@@ -62,7 +62,7 @@ fn a_hung_worker_fails_open_and_an_idle_one_does_not() -> Result<()> {
     rig.sink.wait_for(110)?;
     rig.gateway.process.signal(Signal::SIGCONT)?;
     rig.gateway.account()?;
-    rig.send(load([Class::new(2, "later")], 10_000, 10))?;
+    rig.send(load([TrafficClass::new(2, "later")], 10_000, 10))?;
     assert_eq!(rig.gateway.account_at_rest(20)?.passed("no_worker"), 100);
     Ok(())
 }

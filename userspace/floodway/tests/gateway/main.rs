@@ -9,7 +9,10 @@ mod sweep;
 mod workers;
 
 use anyhow::Result;
-use floodway_testbed::{Account, Class, Gateway, Link, Load, Received, Sent, Sink, TO_BACKEND, TO_TERMINALS, Testbed};
+use floodway_testbed::{
+    GatewayProcess, LinkOptions, Load, SendReport, Sink, SinkReport, StatsSnapshot, TO_BACKEND, TO_TERMINALS, Testbed,
+    TrafficClass,
+};
 use std::time::Duration;
 
 const FLOODWAY: &str = env!("CARGO_BIN_EXE_floodway");
@@ -46,27 +49,27 @@ name = "bulk"
     )
 }
 
-fn urgent() -> Class {
-    Class::new(URGENT, "ALARM")
+fn urgent() -> TrafficClass {
+    TrafficClass::new(URGENT, "ALARM")
 }
 
-fn bulk() -> Class {
-    Class::new(BULK, "quiet")
+fn bulk() -> TrafficClass {
+    TrafficClass::new(BULK, "quiet")
 }
 
 /// One message in a hundred is urgent.
-fn mix() -> [Class; 2] {
-    [urgent(), Class { weight: 99, ..bulk() }]
+fn mix() -> [TrafficClass; 2] {
+    [urgent(), TrafficClass { weight: 99, ..bulk() }]
 }
 
 /// Loads keep off the worker's CPU.
-fn load(classes: impl Into<Vec<Class>>, rate: u64, count: u64) -> Load {
+fn load(classes: impl Into<Vec<TrafficClass>>, rate: u64, count: u64) -> Load {
     Load { rate: Some(rate), count, cpu: Some(0), ..Load::new(classes) }
 }
 
 /// A gateway with a sink behind it.
 struct Rig {
-    gateway: Gateway,
+    gateway: GatewayProcess,
     sink: Sink,
     testbed: Testbed,
 }
@@ -77,24 +80,24 @@ impl Rig {
     }
 
     fn with_queues(config: &str, terminals: u32, backend: u32) -> Result<Self> {
-        let [terminals, backend] = [terminals, backend].map(|queues| Link { queues, mtu: 1500 });
+        let [terminals, backend] = [terminals, backend].map(|queues| LinkOptions { queues, mtu: 1500 });
         let testbed = Testbed::with_links(terminals, backend)?;
         // Without a qdisc, a veth drops what is sent while its softirq is held up, before XDP can see it.
         let qdisc = ["qdisc", "add", "dev", testbed.terminals.interface, "root", "pfifo", "limit", "2000000"];
         floodway_testbed::output_of(testbed.terminals.namespace.command("tc").args(qdisc))?;
         Ok(Self {
-            gateway: Gateway::start(FLOODWAY, &testbed.gateway, config)?,
+            gateway: GatewayProcess::start(FLOODWAY, &testbed.gateway, config)?,
             sink: Sink::start(&testbed.backend)?,
             testbed,
         })
     }
 
-    fn send(&self, load: Load) -> Result<Sent> {
+    fn send(&self, load: Load) -> Result<SendReport> {
         load.run(&self.testbed.terminals)
     }
 
     /// Waits until the gateway is at rest, and checks that its account agrees with the senders' and the sink's own.
-    fn reconcile(self, sent: u64) -> Result<(Account, Received)> {
+    fn reconcile(self, sent: u64) -> Result<(StatsSnapshot, SinkReport)> {
         let account = self.gateway.account_at_rest(sent)?;
         let delivered = account.sum(|flow| flow.delivered);
         self.sink.wait_for(delivered)?;

@@ -17,7 +17,7 @@ fn doctor(testbed: &Testbed, wrapper: &[&str], config: &str) -> Result<(i32, Vec
 
 #[test]
 fn the_doctor_s_commands_mend_what_it_finds() -> Result<()> {
-    let testbed = Testbed::with_links(Link { queues: 4, mtu: 1500 }, Link { queues: 1, mtu: 1500 })?;
+    let testbed = Testbed::with_links(LinkOptions { queues: 4, mtu: 1500 }, LinkOptions { queues: 1, mtu: 1500 })?;
     let good = config("1000/s", "[workers]\ncpus = [0, 1]");
     let shell = |script: &str| output_of(testbed.gateway.command("sh").args(["-c", script]));
     assert_eq!(doctor(&testbed, &[], &good)?, (0, vec![]));
@@ -52,7 +52,7 @@ fn the_doctor_s_commands_mend_what_it_finds() -> Result<()> {
         0,
         "sweep.max_size",
     )?;
-    let _running = Gateway::start(FLOODWAY, &testbed.gateway, &good)?;
+    let _running = GatewayProcess::start(FLOODWAY, &testbed.gateway, &good)?;
     finds(&[], &good, 1, "displaces none")
 }
 

@@ -18,8 +18,8 @@ fn sweeping(spool: &Path, rate: &str) -> String {
     config(rate, &format!("sweep = true\n[pool]\nframes = {POOL}\n[sweep]\ndirectory = {spool:?}"))
 }
 
-fn logs(id: u8) -> Class {
-    Class { size: SIZE, terminals: 3, ..Class::new(id, "quiet") }
+fn logs(id: u8) -> TrafficClass {
+    TrafficClass { size: SIZE, terminals: 3, ..TrafficClass::new(id, "quiet") }
 }
 
 impl Rig {
@@ -48,11 +48,11 @@ impl Rig {
     }
 
     fn restart(&mut self, config: &str) -> Result<()> {
-        self.gateway = Gateway::start(FLOODWAY, &self.testbed.gateway, config)?;
+        self.gateway = GatewayProcess::start(FLOODWAY, &self.testbed.gateway, config)?;
         Ok(())
     }
 
-    fn drained(&self) -> Result<Account> {
+    fn drained(&self) -> Result<StatsSnapshot> {
         let account =
             self.gateway.account_when(|account| account.sum(|flow| flow.swept) == 0 && account.is_at_rest())?;
         self.sink.wait_for_silence().map(|()| account)
@@ -77,7 +77,11 @@ fn a_backlog_of_a_hundred_pools_returns_whole_and_holds_up_nobody() -> Result<()
     assert!(rig.gateway.run(&["stats"])?.contains("backlog on disk: 204800 messages"));
     rig.gateway.run(&["resume"])?;
     // At this rate the backlog would take minutes.
-    rig.send(load([urgent(), Class { first_terminal: [198, 18, 0, 1].into(), ..Class::new(2, "quiet") }], 400, 200))?;
+    rig.send(load(
+        [urgent(), TrafficClass { first_terminal: [198, 18, 0, 1].into(), ..TrafficClass::new(2, "quiet") }],
+        400,
+        200,
+    ))?;
     floodway_testbed::wait_until("the others to overtake", || rig.sink.received(URGENT) + rig.sink.received(2) == 200)?;
     rig.gateway.run(&["rate", "200k/s"])?;
     rig.drained()?;
@@ -114,7 +118,7 @@ fn sigterm_repeats_and_loses_nothing_whatever_the_next_config() -> Result<()> {
         "default_priority = 'bulk'\n{}",
         reordered.replace(&format!("frames = {POOL}"), "frames = 9000")
     ))?;
-    rig.send(load([Class { first_terminal: [198, 18, 0, 1].into(), ..logs(3) }], 100_000, 10))?;
+    rig.send(load([TrafficClass { first_terminal: [198, 18, 0, 1].into(), ..logs(3) }], 100_000, 10))?;
     rig.gateway.run(&["rate", "100k/s"])?;
     rig.drained()?;
     let received = rig.sink.finish()?;
@@ -140,7 +144,7 @@ fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<(
     let mut owed = HashSet::new();
     let mut kills_with_backlog = 0;
     for kill in 0..=200 {
-        let mut gateway = Gateway::start(FLOODWAY, &testbed.gateway, &text)?;
+        let mut gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &text)?;
         let mut shown = Default::default();
         if kill < 200 {
             let flood = Load { to: Some(BACKEND), ..load([logs(kill)], 60_000, random.u64(500..3000)) };
@@ -234,7 +238,7 @@ fn a_full_or_stalled_disk_is_ordinary_inhibit_and_mends_by_itself() -> Result<()
             let rig = Rig::new(&sweeping(&disk.join("spool"), "100k/s"))?;
             rig.gateway.run(&["rate", "2000/s"])?;
             shell(fault)?;
-            let sent = rig.send(load([urgent(), Class { weight: 99, ..logs(BULK) }], 50_000, 100_000))?;
+            let sent = rig.send(load([urgent(), TrafficClass { weight: 99, ..logs(BULK) }], 50_000, 100_000))?;
             let account =
                 rig.gateway.account_when(|account| account.receive("urgent").delivered == sent.class(URGENT))?;
             assert!(account.dropped("bulk", "inhibited") > 0);

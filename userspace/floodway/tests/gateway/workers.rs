@@ -33,7 +33,7 @@ fn backlogged_sources_on_different_workers_share_by_weight() -> Result<()> {
     let rig = Rig::with_queues(&config("10000/s", &format!("{branches}{TWO_WORKERS}")), 2, 2)?;
     rig.gateway.run(&["pause"])?;
     rig.send(on_queue(0, load([bulk()], 200_000, 12_000)))?;
-    let branch = Class { first_terminal: [198, 18, 0, 1].into(), terminals: 5, ..Class::new(2, "quiet") };
+    let branch = TrafficClass { first_terminal: [198, 18, 0, 1].into(), terminals: 5, ..TrafficClass::new(2, "quiet") };
     rig.send(on_queue(1, load([branch], 200_000, 18_000)))?;
     rig.gateway.account_when(|account| account.receive("bulk").queued == 30_000)?;
     rig.gateway.run(&["resume"])?;
@@ -53,7 +53,8 @@ fn one_terminal_s_urgent_flood_costs_the_quiet_ones_nothing() -> Result<()> {
     assert!((0..100).all(|host| router.bucket([198, 18, 0, host].into()) != router.bucket([192, 0, 2, 1].into())));
     let rig = Rig::new(&text)?;
     let flood = load([urgent()], 100_000, 200_000).start(&rig.testbed.terminals)?;
-    let quiet = Class { first_terminal: [198, 18, 0, 0].into(), terminals: 100, ..Class::new(2, "ALARM") };
+    let quiet =
+        TrafficClass { first_terminal: [198, 18, 0, 0].into(), terminals: 100, ..TrafficClass::new(2, "ALARM") };
     rig.send(Load { batch: 1, ..load([quiet], 2000, 4000) })?;
     let flooded = flood.wait()?.total();
     let (account, received) = rig.reconcile(flooded + 4000)?;
@@ -71,7 +72,7 @@ fn a_paused_and_flooded_backend_costs_its_neighbour_nothing() -> Result<()> {
     assert!(rig.gateway.run(&["pause"]).unwrap_err().to_string().contains("--backend"));
     rig.gateway.run(&["pause", "--backend", "collector"])?;
     let flood = load([urgent()], 150_000, 150_000).start(&rig.testbed.terminals)?;
-    rig.send(load([Class { port: 1812, ..bulk() }], 10_000, 10_000))?;
+    rig.send(load([TrafficClass { port: 1812, ..bulk() }], 10_000, 10_000))?;
     let flooded = flood.wait()?.total();
     rig.sink.wait_for(10_000)?;
     rig.gateway.account_when(|account| account.receive("urgent").offered == flooded)?;

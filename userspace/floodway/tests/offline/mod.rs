@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use etherparse::PacketBuilder;
-use floodway_testbed::{Account, output_of};
+use floodway_testbed::{StatsSnapshot, output_of};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapReader, PcapTsResolution, PcapWriter};
 use std::path::Path;
 use std::process::Command;
@@ -69,7 +69,7 @@ pub fn prepare(config: &str, capture: &[u8]) -> Result<(TempDir, Command)> {
 }
 
 pub struct Replayed {
-    pub account: Account,
+    pub account: StatsSnapshot,
     pub warnings: String,
     pub delivered: Frames,
 }
@@ -80,7 +80,7 @@ pub fn replay(config: &str, capture: &[u8]) -> Result<Replayed> {
     let output = command.args(["--json", "--output", "delivered"]).output()?;
     let warnings = String::from_utf8(output.stderr)?;
     anyhow::ensure!(output.status.success(), "replay failed: {warnings}");
-    let account = Account::new(serde_json::from_slice(&output.stdout)?)?;
+    let account = StatsSnapshot::new(serde_json::from_slice(&output.stdout)?)?;
     let replayed = Replayed { account, warnings, delivered: read_pcap(&folder.path().join("delivered"))? };
 
     let Replayed { account, delivered, .. } = &replayed;

@@ -10,8 +10,8 @@ const THIRD: Host = Host { mac: [2, 0, 0, 0, 0, 100], v4: std::net::Ipv4Addr::ne
 
 /// Checks that a host's own socket gets what is sent to it, and that the backend is still steered.
 fn assert_reached(rig: &Rig, namespace: &Namespace, host: Host, reason: &str) -> Result<()> {
-    let addressee = Service::default();
-    let _theirs = addressee.listen(namespace, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
+    let addressee = UdpService::default();
+    let _theirs = addressee.listen(namespace, ([0; 4], 514).into(), LARGE_BUFFER, ReadPattern::Prompt)?;
     let _ours = rig.listen(514)?;
     for to in [host, BACKEND] {
         shell(&rig.testbed.terminals.namespace, &format!("ping -c 1 -w 5 {}", to.v4))?;
@@ -71,7 +71,8 @@ fn a_backlog_follows_the_backend_s_new_mac_within_a_run_and_across_a_restart() -
         let mut rig = Rig::bridged("50000/s")?;
         let _listener = rig.listen(514)?;
         rig.gateway.run(&["pause"])?;
-        load([Class { first_terminal: terminal, ..class(1) }], BACKEND, 40_000, 10_000).run(&rig.testbed.terminals)?;
+        load([TrafficClass { first_terminal: terminal, ..class(1) }], BACKEND, 40_000, 10_000)
+            .run(&rig.testbed.terminals)?;
         rig.wait_until_swept(10_000)?;
         change_backend_s_mac(&rig)?;
         if restarts {
@@ -106,7 +107,7 @@ fn a_closed_port_s_messages_wait_and_hold_up_no_other_port() -> Result<()> {
     for terminal in [IpAddr::from(TERMINAL.v4), TERMINAL.v6.into()] {
         let rig = Rig::bridged("50000/s")?;
         let send = |id, port, count| {
-            load([Class { first_terminal: terminal, port, ..class(id) }], BACKEND, 20_000, count)
+            load([TrafficClass { first_terminal: terminal, port, ..class(id) }], BACKEND, 20_000, count)
                 .run(&rig.testbed.terminals)
         };
         // The message that shows the port to be closed is lost.
@@ -127,14 +128,15 @@ fn a_closed_port_s_messages_wait_and_hold_up_no_other_port() -> Result<()> {
 #[test]
 fn a_terminal_that_the_backend_s_firewall_rejects_keeps_nobody_else_out() -> Result<()> {
     let rig = Rig::bridged("50000/s")?;
-    let _listener = rig.service.listen(rig.host(), (Ipv6Addr::UNSPECIFIED, 514).into(), LARGE_BUFFER, Habit::Prompt)?;
+    let _listener =
+        rig.service.listen(rig.host(), (Ipv6Addr::UNSPECIFIED, 514).into(), LARGE_BUFFER, ReadPattern::Prompt)?;
     rig.testbed
         .terminals
         .namespace
         .ip(&format!("address add 192.0.2.66/24 dev {}", rig.testbed.terminals.interface))?;
     let chain = "chain in { type filter hook input priority 0; ip saddr 192.0.2.66 reject; }";
     shell(rig.host(), &format!("nft 'table inet guard {{ {chain}; }}'"))?;
-    let rejected = Class { first_terminal: [192, 0, 2, 66].into(), ..Class::new(2, "ALARM") };
+    let rejected = TrafficClass { first_terminal: [192, 0, 2, 66].into(), ..TrafficClass::new(2, "ALARM") };
     let _flood = load([rejected], BACKEND, 5000, 100_000).start(&rig.testbed.terminals)?;
     pause(300);
     load([class(URGENT)], BACKEND, 200, 400).run(&rig.testbed.terminals)?;
@@ -143,8 +145,8 @@ fn a_terminal_that_the_backend_s_firewall_rejects_keeps_nobody_else_out() -> Res
 
 #[test]
 fn what_crosses_while_queues_are_added_is_counted() -> Result<()> {
-    let link = Link { queues: 4, ..Link::default() };
-    let testbed = Testbed::with_links(link, Link::default())?;
+    let link = LinkOptions { queues: 4, ..LinkOptions::default() };
+    let testbed = Testbed::with_links(link, LinkOptions::default())?;
     let channels = |namespace: &Namespace, interface: &str, queues: &str| {
         shell(namespace, &format!("ethtool --set-channels {interface} {queues}"))
     };
@@ -158,7 +160,7 @@ fn what_crosses_while_queues_are_added_is_counted() -> Result<()> {
     rig.gateway.account_when(|account| account.0["interfaces"][0]["queues"] == 4)?;
     load.stop()?;
     pause(300);
-    let counted = |account: &Account| account.receive("bulk").delivered + account.passed("no_worker");
+    let counted = |account: &StatsSnapshot| account.receive("bulk").delivered + account.passed("no_worker");
     let account = rig.gateway.account_when(|account| counted(account) >= rig.service.received(1))?;
     assert!(account.passed("no_worker") > 0);
     Ok(())
@@ -167,7 +169,7 @@ fn what_crosses_while_queues_are_added_is_counted() -> Result<()> {
 #[test]
 fn one_terminal_s_backlogs_for_two_closed_ports_both_wait() -> Result<()> {
     let rig = Rig::bridged("50000/s")?;
-    let classes = |first: u8| [class(first), Class { port: 515, ..class(first + 1) }];
+    let classes = |first: u8| [class(first), TrafficClass { port: 515, ..class(first + 1) }];
     // These use up the host's allowance of ICMP.
     load(classes(8), BACKEND, 100_000, 8).run(&rig.testbed.terminals)?;
     pause(300);

@@ -88,8 +88,9 @@ fn at_a_stop_urgent_messages_still_make_room_in_a_spool_that_bulk_has_filled() -
         text.replace("name = \"urgent\"\n", "name = 'urgent'\nsweep = true\n")
     };
     let mut rig = Rig::start(Testbed::without_bridge()?, text)?;
-    let send =
-        |id, count| load([Class { size: 1200, ..class(id) }], GATEWAY, 40_000, count).run(&rig.testbed.terminals);
+    let send = |id, count| {
+        load([TrafficClass { size: 1200, ..class(id) }], GATEWAY, 40_000, count).run(&rig.testbed.terminals)
+    };
     send(1, 32_000)?;
     rig.wait_for_log("has reached sweep.max_size")?;
     send(URGENT, 1000)?;

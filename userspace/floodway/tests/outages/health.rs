@@ -5,7 +5,7 @@ use anyhow::Result;
 use floodway_testbed::*;
 use std::process::Command;
 
-fn health(gateway: &Gateway, arguments: &[&str]) -> Result<(Option<i32>, String)> {
+fn health(gateway: &GatewayProcess, arguments: &[&str]) -> Result<(Option<i32>, String)> {
     let output = gateway.command().arg("health").args(arguments).output()?;
     Ok((output.status.code(), String::from_utf8(output.stdout)?))
 }
@@ -31,7 +31,7 @@ fn health_stats_and_the_log_say_when_a_backend_is_down_and_why() -> Result<()> {
     rig.wait_for_log("\"collector\" is up")?;
     assert_eq!(health(&rig.gateway, &[])?, (Some(0), "healthy: \"collector\" is up, \"other\" is up\n".into()));
     drop(listener);
-    let stuck = rig.service.listen(rig.host(), ([0; 4], 514).into(), LARGE_BUFFER, Habit::Stuck)?;
+    let stuck = rig.service.listen(rig.host(), ([0; 4], 514).into(), LARGE_BUFFER, ReadPattern::Stuck)?;
     rig.send(1, GATEWAY, 100)?;
     rig.wait_until_down("stopped reading")?;
     rig.gateway.run(&["discard", "urgent", "--backend", "collector"])?;
@@ -86,7 +86,7 @@ fn messages_that_expire_or_are_refused_by_a_link_are_logged() -> Result<()> {
     rig.wait_for_log(&format!("\"bulk\" messages are no longer dropped (expired), after {expired}"))?;
     // A veth refuses what its peer has no room for.
     rig.host().ip(&format!("link set {} mtu 1280", rig.testbed.backend.interface))?;
-    load([Class { size: 1400, ..class(URGENT) }], BACKEND, 1000, 2).run(&rig.testbed.terminals)?;
+    load([TrafficClass { size: 1400, ..class(URGENT) }], BACKEND, 1000, 2).run(&rig.testbed.terminals)?;
     rig.wait_for_log("\"urgent\" messages are being dropped (send_failed)")
 }
 
@@ -97,7 +97,7 @@ fn a_source_s_served_is_what_the_service_gets_from_it() -> Result<()> {
     let rig = Rig::start(Testbed::new()?, |spool| expiring(config(&bridged("5000/s"), Some(spool), source)))?;
     let _listener = rig.listen(514)?;
     rig.gateway.run(&["pause"])?;
-    load([Class { first_terminal: [192, 0, 2, 66].into(), ..class(1) }], BACKEND, 40_000, 3000)
+    load([TrafficClass { first_terminal: [192, 0, 2, 66].into(), ..class(1) }], BACKEND, 40_000, 3000)
         .run(&rig.testbed.terminals)?;
     rig.wait_until_swept(3000)?;
     rig.resume()?;
@@ -124,8 +124,8 @@ fn the_doctor_offers_no_command_that_would_cut_a_router_off() -> Result<()> {
 /// A host with a gateway and keepalived, on a port of the testbed's bridge.
 struct Node {
     namespace: Namespace,
-    gateway: Gateway,
-    service: Service,
+    gateway: GatewayProcess,
+    service: UdpService,
     host: Host,
     _keepalived: Process,
     _folder: tempfile::TempDir,
@@ -143,7 +143,7 @@ impl Node {
             &format!("ip address add 192.0.2.{number}/24 dev {TO_TERMINALS}; ip link set {TO_TERMINALS} up"),
         )?;
         let text = config(&local("2000/s"), Some(&folder.path().join("spool")), "");
-        let gateway = Gateway::start(FLOODWAY, &namespace, &text)?;
+        let gateway = GatewayProcess::start(FLOODWAY, &namespace, &text)?;
         let socket = gateway.socket_path().display().to_string();
         let settings = format!(
             r#"global_defs {{
@@ -175,11 +175,11 @@ impl Node {
             command.arg(option).arg(folder.path().join(name));
         }
         let keepalived = Process::spawn(&mut command)?;
-        Ok(Self { namespace, gateway, service: Service::default(), host, _keepalived: keepalived, _folder: folder })
+        Ok(Self { namespace, gateway, service: UdpService::default(), host, _keepalived: keepalived, _folder: folder })
     }
 
-    fn listen(&self) -> Result<Listener> {
-        self.service.listen(&self.namespace, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)
+    fn listen(&self) -> Result<ListeningSocket> {
+        self.service.listen(&self.namespace, ([0; 4], 514).into(), LARGE_BUFFER, ReadPattern::Prompt)
     }
 
     fn has_address(&self) -> bool {

@@ -86,7 +86,7 @@ fn a_port_that_nftables_redirects_is_followed_through_a_restart_of_the_service()
         shell(&rig.testbed.gateway, "nft flush ruleset")?;
         let _listener = rig.listen(514)?;
         // From another terminal, as conntrack keeps the first one's redirect.
-        let other = Class { first_terminal: [192, 0, 2, 2].into(), ..class(3) };
+        let other = TrafficClass { first_terminal: [192, 0, 2, 2].into(), ..class(3) };
         load([other], GATEWAY, 20_000, 1000).run(&rig.testbed.terminals)?;
         rig.assert_whole(3, 1000)?;
     }
@@ -115,7 +115,7 @@ fn a_flood_that_the_firewall_drops_keeps_nobody_else_out() -> Result<()> {
     let _listener = rig.listen(514)?;
     let chain = "chain in { type filter hook input priority 0; ip saddr 192.0.2.66 drop; }";
     shell(&rig.testbed.gateway, &format!("nft 'table inet guard {{ {chain}; }}'"))?;
-    let blocked = Class { first_terminal: [192, 0, 2, 66].into(), ..Class::new(2, "ALARM") };
+    let blocked = TrafficClass { first_terminal: [192, 0, 2, 66].into(), ..TrafficClass::new(2, "ALARM") };
     let _flood = load([blocked], GATEWAY, 10_000, 200_000).start(&rig.testbed.terminals)?;
     pause(500);
     load([class(URGENT)], GATEWAY, 200, 200).run(&rig.testbed.terminals)?;
@@ -146,14 +146,15 @@ fn what_only_passes_through_the_host_is_not_held() -> Result<()> {
     shell(gateway, &format!("ip address add 10.0.0.1/24 dev {TO_BACKEND}; sysctl net.ipv4.ip_forward=1"))?;
     backend.namespace.ip(&format!("address add 10.0.0.2/24 dev {}", backend.interface))?;
     shell(gateway, "ping -c 1 -w 5 10.0.0.2")?;
-    let _routed = rig.service.listen(&backend.namespace, ([10, 0, 0, 2], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
+    let _routed =
+        rig.service.listen(&backend.namespace, ([10, 0, 0, 2], 514).into(), LARGE_BUFFER, ReadPattern::Prompt)?;
     let container = Namespace::new()?;
     rig.ip(&format!(
         "link add inner link {TO_TERMINALS} address 02:00:00:00:00:64 netns {} type macvlan",
         container.path()
     ))?;
     shell(&container, "ip address add 192.0.2.100/24 dev inner; ip link set inner up")?;
-    let _contained = rig.service.listen(&container, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
+    let _contained = rig.service.listen(&container, ([0; 4], 514).into(), LARGE_BUFFER, ReadPattern::Prompt)?;
     rig.send(1, Host { v4: [10, 0, 0, 2].into(), ..GATEWAY }, 200)?;
     let contained = Host { v4: [192, 0, 2, 100].into(), mac: [2, 0, 0, 0, 0, 100], ..GATEWAY };
     rig.send(2, contained, 200)?;
@@ -168,7 +169,7 @@ fn what_only_passes_through_the_host_is_not_held() -> Result<()> {
 fn a_blocked_sender_s_backlog_keeps_no_other_on_the_disk() -> Result<()> {
     let rig = Rig::local("unlimited")?;
     rig.gateway.run(&["pause"])?;
-    let blocked = Class { first_terminal: [192, 0, 2, 66].into(), ..class(9) };
+    let blocked = TrafficClass { first_terminal: [192, 0, 2, 66].into(), ..class(9) };
     load([blocked], GATEWAY, 40_000, 2000).run(&rig.testbed.terminals)?;
     rig.wait_until_swept(2000)?;
     rig.send(1, GATEWAY, 2000)?;

@@ -16,11 +16,11 @@ pub const URGENT: u8 = 0;
 pub const VIRTUAL: Host = Host { v4: Ipv4Addr::new(192, 0, 2, 250), ..GATEWAY };
 pub const LARGE_BUFFER: usize = 16 << 20;
 
-pub fn class(id: u8) -> Class {
-    Class::new(id, if id == URGENT { "ALARM" } else { "quiet" })
+pub fn class(id: u8) -> TrafficClass {
+    TrafficClass::new(id, if id == URGENT { "ALARM" } else { "quiet" })
 }
 
-pub fn load(classes: impl Into<Vec<Class>>, to: Host, rate: u64, count: u64) -> Load {
+pub fn load(classes: impl Into<Vec<TrafficClass>>, to: Host, rate: u64, count: u64) -> Load {
     Load { rate: Some(rate), count, to: Some(to), ..Load::new(classes) }
 }
 
@@ -73,8 +73,8 @@ pub fn lossless(testbed: Testbed) -> Result<Testbed> {
 }
 
 pub struct Rig {
-    pub gateway: Gateway,
-    pub service: Service,
+    pub gateway: GatewayProcess,
+    pub service: UdpService,
     pub testbed: Testbed,
     pub spool: PathBuf,
     config: String,
@@ -97,8 +97,8 @@ impl Rig {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
         let spool = folder.path().join("spool");
         let config = config(&spool);
-        let gateway = Gateway::start(FLOODWAY, &testbed.gateway, &config)?;
-        Ok(Self { gateway, service: Service::default(), testbed, spool, config, _folder: folder })
+        let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config)?;
+        Ok(Self { gateway, service: UdpService::default(), testbed, spool, config, _folder: folder })
     }
 
     /// Where the service runs.
@@ -106,8 +106,8 @@ impl Rig {
         if self.config.contains("local = true") { &self.testbed.gateway } else { &self.testbed.backend.namespace }
     }
 
-    pub fn listen(&self, port: u16) -> Result<Listener> {
-        self.service.listen(self.host(), (Ipv6Addr::UNSPECIFIED, port).into(), LARGE_BUFFER, Habit::Prompt)
+    pub fn listen(&self, port: u16) -> Result<ListeningSocket> {
+        self.service.listen(self.host(), (Ipv6Addr::UNSPECIFIED, port).into(), LARGE_BUFFER, ReadPattern::Prompt)
     }
 
     pub fn ip(&self, arguments: &str) -> Result<()> {
@@ -146,7 +146,7 @@ impl Rig {
     }
 
     pub fn restart(&mut self) -> Result<()> {
-        self.gateway = Gateway::start(FLOODWAY, &self.testbed.gateway, &self.config)?;
+        self.gateway = GatewayProcess::start(FLOODWAY, &self.testbed.gateway, &self.config)?;
         Ok(())
     }
 
@@ -176,7 +176,7 @@ impl Rig {
 
     /// Waits until the backend is down for a reason with these words.
     pub fn wait_until_down(&self, words: &str) -> Result<()> {
-        let is_down = |account: &Account| {
+        let is_down = |account: &StatsSnapshot| {
             let backend = &account.0["backends"][0];
             backend["up"] == false && backend["down_reason"].as_str().is_some_and(|reason| reason.contains(words))
         };

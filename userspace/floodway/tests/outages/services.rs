@@ -16,7 +16,7 @@ const GRACE: u64 = 500;
 #[derive(Clone, Debug)]
 struct Case {
     /// Sockets on one port share it by `SO_REUSEPORT`.
-    sockets: Vec<(u16, Habit)>,
+    sockets: Vec<(u16, ReadPattern)>,
     buffer: usize,
     /// When the service ends and for how long, in milliseconds.
     restart: Option<(u64, u64)>,
@@ -41,14 +41,14 @@ const PLAIN: Case = Case {
 impl Case {
     /// The urgent messages that the service has read.
     fn run(&self, testbed: &Testbed) -> Result<u64> {
-        let service = Service::default();
-        let listen = |&(port, habit): &(u16, Habit)| {
-            service.listen(&testbed.gateway, (Ipv4Addr::UNSPECIFIED, port).into(), self.buffer, habit)
+        let service = UdpService::default();
+        let listen = |&(port, pattern): &(u16, ReadPattern)| {
+            service.listen(&testbed.gateway, (Ipv4Addr::UNSPECIFIED, port).into(), self.buffer, pattern)
         };
         let mut listeners = self.sockets.iter().map(listen).collect::<Result<Vec<_>>>()?;
         pause(100);
         let start = |id: u8, (port, rate): (u16, u64)| {
-            let class = Class { port, terminals: 100, ..class(id) };
+            let class = TrafficClass { port, terminals: 100, ..class(id) };
             Load { batch: 1, ..load([class], GATEWAY, rate, rate * self.seconds) }.start(&testbed.terminals)
         };
         let _fragments = self.send_fragments(testbed)?;
@@ -89,7 +89,7 @@ impl Case {
         let testbed = lossless(Testbed::without_bridge()?)?;
         let alone = self.run(&testbed)?;
         let gateway =
-            Gateway::start(FLOODWAY, &testbed.gateway, &config("local = true", None, "[pool]\nframes = 65536"))?;
+            GatewayProcess::start(FLOODWAY, &testbed.gateway, &config("local = true", None, "[pool]\nframes = 65536"))?;
         let behind = self.run(&testbed)?;
         let sent = self.urgent.1 * self.seconds;
         println!("{alone} alone and {behind} behind floodway, of {sent}: {self:?}");
@@ -100,13 +100,14 @@ impl Case {
 
 #[test]
 fn a_port_that_is_read_slowly_or_not_at_all_holds_up_no_other() -> Result<()> {
-    for habit in [Habit::Stuck, Habit::Slow(20)] {
-        let case = Case { sockets: vec![(514, Habit::Prompt), (515, habit)], bulk: (515, 2000), ..PLAIN };
+    for pattern in [ReadPattern::Stuck, ReadPattern::Slow(20)] {
+        let case = Case { sockets: vec![(514, ReadPattern::Prompt), (515, pattern)], bulk: (515, 2000), ..PLAIN };
         assert_eq!(case.compare()?, 300);
         // Nor do its own urgent messages.
         let rig = Rig::local("unlimited")?;
-        let _sockets = (rig.listen(514)?, rig.service.listen(rig.host(), ([0; 4], 515).into(), SMALL_BUFFER, habit)?);
-        load([Class { port: 515, ..class(URGENT) }, class(BULK)], GATEWAY, 4000, 4000).run(&rig.testbed.terminals)?;
+        let _sockets = (rig.listen(514)?, rig.service.listen(rig.host(), ([0; 4], 515).into(), SMALL_BUFFER, pattern)?);
+        load([TrafficClass { port: 515, ..class(URGENT) }, class(BULK)], GATEWAY, 4000, 4000)
+            .run(&rig.testbed.terminals)?;
         rig.assert_whole(BULK, 2000)?;
     }
     Ok(())
@@ -114,32 +115,33 @@ fn a_port_that_is_read_slowly_or_not_at_all_holds_up_no_other() -> Result<()> {
 
 #[test]
 fn a_socket_that_is_not_read_holds_up_none_that_share_its_port() -> Result<()> {
-    let sockets = [Habit::Prompt, Habit::Stuck, Habit::Prompt, Habit::Prompt].map(|habit| (514, habit));
+    let sockets = [ReadPattern::Prompt, ReadPattern::Stuck, ReadPattern::Prompt, ReadPattern::Prompt]
+        .map(|pattern| (514, pattern));
     Case { sockets: sockets.into(), urgent: (514, 1500), ..PLAIN }.compare().map(drop)
 }
 
 #[test]
 fn a_service_that_runs_in_bursts_gets_whole_bursts() -> Result<()> {
-    let sockets = vec![(514, Habit::Bursty(Duration::from_millis(40)))];
+    let sockets = vec![(514, ReadPattern::Bursty(Duration::from_millis(40)))];
     Case { sockets, buffer: 2 << 20, urgent: (514, 20_000), bulk: (514, 100), seconds: 2, ..PLAIN }.compare().map(drop)
 }
 
 #[test]
 fn fragments_that_crowd_the_socket_do_not_shut_urgent_messages_out() -> Result<()> {
-    let sockets = vec![(514, Habit::Slow(1000))];
+    let sockets = vec![(514, ReadPattern::Slow(1000))];
     Case { sockets, urgent: (514, 250), bulk: (514, 100), fragmented: 3000, seconds: 2, ..PLAIN }.compare().map(drop)
 }
 
 fn draw(rng: &mut Rng) -> Case {
     let has_two_ports = rng.bool();
     let socket = |at: u16| {
-        let habit = match rng.u8(..6) {
-            0 if at > 0 => Habit::Stuck,
-            1 | 2 => Habit::Slow(rng.u32(200..4000)),
-            3 => Habit::Bursty(Duration::from_millis(rng.u64(5..80))),
-            _ => Habit::Prompt,
+        let pattern = match rng.u8(..6) {
+            0 if at > 0 => ReadPattern::Stuck,
+            1 | 2 => ReadPattern::Slow(rng.u32(200..4000)),
+            3 => ReadPattern::Bursty(Duration::from_millis(rng.u64(5..80))),
+            _ => ReadPattern::Prompt,
         };
-        (514 + if has_two_ports { at % 2 } else { 0 }, habit)
+        (514 + if has_two_ports { at % 2 } else { 0 }, pattern)
     };
     let mut sockets: Vec<_> = (0..4).map(socket).collect();
     sockets.truncate(rng.usize(1..=4));

@@ -19,7 +19,7 @@ enum Fault {
 use Fault::*;
 
 const FAULTS: [Fault; 5] = [AddressAway, NewMac, StallThread, DeleteSpool, Pause];
-const THREADS: [&str; 8] = ["worker-0", "local", "links", "news", "log", "control", "spool-write", "spool-read"];
+const THREADS: [&str; 8] = ["worker-0", "local", "links", "reporter", "log", "control", "spool-write", "spool-read"];
 
 /// Does each fault, one inside the other, and mends them after `lasting` milliseconds.
 fn inflict(rig: &Rig, faults: &[Fault], lasting: u64, rng: &mut Rng) -> Result<()> {
@@ -65,8 +65,10 @@ fn round(rig: &Rig, rng: &mut Rng) -> Result<u64> {
     let lasting = rng.u64(..1500);
     println!("{faults:?} for {lasting} ms");
     let mut start = |to: Host, urgent: u8, bulk: u8| {
-        let classes =
-            [Class::new(urgent, "ALARM"), Class { weight: 9, terminals: 20, size: rng.usize(20..1200), ..class(bulk) }];
+        let classes = [
+            TrafficClass::new(urgent, "ALARM"),
+            TrafficClass { weight: 9, terminals: 20, size: rng.usize(20..1200), ..class(bulk) },
+        ];
         load(classes, to, rng.u64(2000..15_000), 1_000_000).start(&rig.testbed.terminals)
     };
     let loads = [start(GATEWAY, 0, 1)?, start(VIRTUAL, 2, 3)?];

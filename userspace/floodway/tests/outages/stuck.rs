@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 #[test]
 fn a_stalled_owner_costs_only_its_own_backend_s_bulk() -> Result<()> {
-    let link = Link { queues: 2, ..Link::default() };
+    let link = LinkOptions { queues: 2, ..LinkOptions::default() };
     let neighbour = format!("[[backend]]\nname = 'neighbour'\nudp_ports = [1812]\n{}", bridged("100000/s"));
     let more = format!("[pool]\nframes = 32768\n[workers]\ncpus = [0, 1]\n{neighbour}");
     let rig = Rig::start(Testbed::with_links(link, link)?, |_| config(&bridged("100000/s"), None, &more))?;
@@ -17,11 +17,11 @@ fn a_stalled_owner_costs_only_its_own_backend_s_bulk() -> Result<()> {
     assert_eq!(rig.gateway.stats()?["workers"][0]["backends"], serde_json::json!(["collector"]));
     let sink = Sink::start(terminals)?;
     // All arrives at the second worker, which hands the collector's messages to the first.
-    let start = |class: Class, from: &End, rate, count| {
+    let start = |class: TrafficClass, from: &Endpoint, rate, count| {
         Load { rate: Some(rate), count, queue: Some(1), ..Load::new([class]) }.start(from)
     };
     let flood = start(class(1), terminals, 100_000, 2_000_000)?;
-    let neighbour_s = Class { port: 1812, ..Class::new(2, "ALARM") };
+    let neighbour_s = TrafficClass { port: 1812, ..TrafficClass::new(2, "ALARM") };
     let replies = Load { rate: Some(8000), count: 12_000, queue: Some(1), ..Load::new([class(URGENT), neighbour_s]) };
     let replies = replies.start(backend)?;
     rig.gateway.process.with_thread_stalled("worker-0", || pause(800))?;
@@ -33,7 +33,7 @@ fn a_stalled_owner_costs_only_its_own_backend_s_bulk() -> Result<()> {
 }
 
 /// Sends into a link that is down, mends it, and checks that the messages arrive.
-fn assert_link_recovers(testbed: &Testbed, service: &Service) -> Result<()> {
+fn assert_link_recovers(testbed: &Testbed, service: &UdpService) -> Result<()> {
     let Testbed { terminals, backend, .. } = testbed;
     backend.namespace.ip(&format!("link set {} down", backend.interface))?;
     load([class(1)], BACKEND, 5000, 1000).run(terminals)?;
@@ -47,8 +47,9 @@ fn assert_link_recovers(testbed: &Testbed, service: &Service) -> Result<()> {
 fn a_log_that_nobody_reads_holds_up_neither_messages_nor_commands() -> Result<()> {
     let testbed = Testbed::new()?;
     let folder = tempfile::tempdir()?;
-    let service = Service::default();
-    let _listener = service.listen(&testbed.backend.namespace, ([0; 4], 514).into(), LARGE_BUFFER, Habit::Prompt)?;
+    let service = UdpService::default();
+    let _listener =
+        service.listen(&testbed.backend.namespace, ([0; 4], 514).into(), LARGE_BUFFER, ReadPattern::Prompt)?;
     let path = folder.path().join("floodway.toml");
     let socket = folder.path().join("socket");
     std::fs::write(&path, config(&bridged("50000/s"), None, &format!("[control]\nsocket = {socket:?}")))?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use floodway_engine::batch::{Batch, Report, Request};
+use floodway_engine::batch::{Batch, SpoolReport, SpoolRequest};
 
 use crate::rig::{self, PATIENCE, Rig};
 
@@ -27,27 +27,27 @@ fn engine(directory: &Path) {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         while writing < 4 && swept.len() < 40 {
-            rig.handle.submit(0, Request::Write(batch(next_id))).unwrap();
-            next_id = next_id + 1;
-            writing = writing + 1;
+            rig.handle.submit(0, SpoolRequest::Write(batch(next_id))).unwrap();
+            next_id += 1;
+            writing += 1;
         }
         if swept.len() > next_id as usize % 20 && !std::mem::replace(&mut returning, true) {
             let mut buffer = Batch::default();
             buffer.reset(swept.pop_first().unwrap());
-            rig.handle.submit(0, Request::Read(buffer)).unwrap();
+            rig.handle.submit(0, SpoolRequest::Read(buffer)).unwrap();
         }
         match rig.answer().1 {
-            Report::Synced(batch) => {
+            SpoolReport::Synced(batch) => {
                 tell("synced", batch.summary.id);
                 swept.insert(batch.summary.id);
                 writing -= 1;
             }
-            Report::Read(read) => {
+            SpoolReport::Read(read) => {
                 assert!(read == batch(read.summary.id));
                 tell("delivered", read.summary.id);
-                rig.handle.submit(0, Request::Advance { id: read.summary.id + 1, taken: 0 }).unwrap();
+                rig.handle.submit(0, SpoolRequest::Advance { id: read.summary.id + 1, taken: 0 }).unwrap();
             }
-            Report::Advanced { .. } => returning = false,
+            SpoolReport::Advanced { .. } => returning = false,
             _ => panic!("a batch was refused or unreadable"),
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
-use floodway_engine::batch::{Batch, Report, Request};
+use floodway_engine::batch::{Batch, SpoolReport, SpoolRequest};
 use floodway_spool::{Error, MIN_SIZE};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
@@ -93,13 +93,13 @@ fn a_batch_whose_file_goes_before_the_sync_is_refused() {
     });
     assert!(rig.write(0, batch(1)));
     // Both are appended before either is synced, and the writer is held again between the two syncs.
-    rig.handle.submit(0, Request::Write(batch(2))).unwrap();
-    rig.handle.submit(1, Request::Write(batch(1))).unwrap();
+    rig.handle.submit(0, SpoolRequest::Write(batch(2))).unwrap();
+    rig.handle.submit(1, SpoolRequest::Write(batch(1))).unwrap();
     gate.wait();
-    assert!(rig.answer() == (0, Report::Synced(batch(2))));
+    assert!(rig.answer() == (0, SpoolReport::Synced(batch(2))));
     fs::remove_file(&rig::segments(&spool)[1]).unwrap();
     gate.wait();
-    assert!(rig.answer() == (1, Report::Refused(batch(1))));
+    assert!(rig.answer() == (1, SpoolReport::Refused(batch(1))));
     assert!(rig.write(1, batch(1)) && rig.read(1, 1) == Some(batch(1)));
     assert_eq!(restart(rig, &spool), [1, 2]);
 }

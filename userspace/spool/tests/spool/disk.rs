@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use floodway_engine::batch::{Batch, Report, Request};
+use floodway_engine::batch::{Batch, SpoolReport, SpoolRequest};
 use floodway_spool::Error;
 
 use crate::mount::Disk;
@@ -50,21 +50,22 @@ fn a_stalled_disk_holds_up_neither_submitting_nor_reading_nor_closing() {
     let (mut rig, _) = Rig::open(&disk.spool, MAX_SIZE, 1);
     assert!(rig.write(0, batch(1)));
     let frozen = disk.freeze();
-    rig.handle.submit(0, Request::Write(batch(2))).unwrap();
+    rig.handle.submit(0, SpoolRequest::Write(batch(2))).unwrap();
     rig::eventually("the stall is logged", || disk.logged("has stalled") == 1);
     assert!(rig.read(0, 1) == Some(batch(1)));
     drop(frozen);
-    assert!(rig.answer().1 == Report::Synced(batch(2)));
+    assert!(rig.answer().1 == SpoolReport::Synced(batch(2)));
     rig::eventually("the recovery is logged", || disk.logged("answering again") == 1);
     assert_eq!(disk.logged("has stalled"), 1);
 
     let frozen = disk.freeze();
-    let queued = (3..5000).take_while(|&id| rig.handle.submit(0, Request::Write(rig::batch(id, 1, 1))).is_ok()).count();
+    let queued =
+        (3..5000).take_while(|&id| rig.handle.submit(0, SpoolRequest::Write(rig::batch(id, 1, 1))).is_ok()).count();
     assert!((1024..2000).contains(&queued));
     assert!(matches!(rig.spool.close(Instant::now() + Duration::from_millis(100)), Err(Error::Stalled(_))));
     assert!(matches!(Rig::try_open(&disk.spool, MAX_SIZE, &[]), Err(Error::Held(_))));
     drop(frozen);
-    assert_eq!(rig.reports.iter().filter(|(_, report)| matches!(report, Report::Synced(_))).count(), queued);
+    assert_eq!(rig.reports.iter().filter(|(_, report)| matches!(report, SpoolReport::Synced(_))).count(), queued);
 }
 
 #[test]
@@ -79,9 +80,9 @@ fn synced_batches_outlast_a_power_cut_and_a_dead_disk_still_gets_answers() {
         assert_eq!(found.backlogs[0].lost, 0);
         let first = found.backlogs[0].next_id;
         rig.advance(0, first, 0);
-        (first..first + 16).for_each(|id| rig.handle.submit(0, Request::Write(batch(id))).unwrap());
+        (first..first + 16).for_each(|id| rig.handle.submit(0, SpoolRequest::Write(batch(id))).unwrap());
         owed = first..first + rng.u64(1..=16);
-        assert!(owed.clone().all(|id| rig.answer().1 == Report::Synced(batch(id))));
+        assert!(owed.clone().all(|id| rig.answer().1 == SpoolReport::Synced(batch(id))));
         disk.cut_power();
         // These prove nothing: ext4 may pass a sync that the cut interrupts, which after a real one nobody would hear.
         (owed.end..first + 16).for_each(|_| drop(rig.answer()));

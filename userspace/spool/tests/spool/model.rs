@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use floodway_engine::batch::{Batch, Report, Request, Summary};
-use floodway_spool::{Found, MIN_SIZE};
+use floodway_engine::batch::{Batch, BatchSummary, SpoolReport, SpoolRequest};
+use floodway_spool::{MIN_SIZE, RecoveredSpool};
 
 use crate::rig::{self, Rig};
 
@@ -43,7 +43,7 @@ impl Model {
 }
 
 /// Checks a start, and the view from outside, against the models.
-fn compare(directory: &Path, found: &Found, models: &mut [Model]) {
+fn compare(directory: &Path, found: &RecoveredSpool, models: &mut [Model]) {
     assert_eq!(found.damage, []);
     let listings = floodway_spool::list(directory).unwrap();
     for (queue, (backlog, model)) in found.backlogs.iter().zip(models).enumerate() {
@@ -51,7 +51,7 @@ fn compare(directory: &Path, found: &Found, models: &mut [Model]) {
         let mut messages = Vec::new();
         for batch in model.held.keys().filter_map(|&id| model.batch(id)) {
             let taken = if batch.summary.id == model.cursor.0 { model.cursor.1 } else { 0 };
-            summaries.push(Summary { taken, ..batch.summary });
+            summaries.push(BatchSummary { taken, ..batch.summary });
             messages.extend(rig::messages(&batch).skip(taken as usize));
         }
         assert_eq!((&backlog.batches, backlog.lost), (&summaries, 0));
@@ -73,22 +73,22 @@ fn burst(rig: &mut Rig, rng: &mut fastrand::Rng, queue: usize, model: &mut Model
     let shapes = (0..rng.u8(1..6)).map(|_| (model.pick_id(rng), (rng.u64(1..30), rng.choice([0, 40, 8000]).unwrap())));
     let shapes: BTreeMap<_, _> = shapes.collect();
     for (&id, &(messages, len)) in &shapes {
-        rig.handle.submit(queue, Request::Write(rig::batch(id, messages, len))).unwrap();
+        rig.handle.submit(queue, SpoolRequest::Write(rig::batch(id, messages, len))).unwrap();
     }
     let overtake = rng.u8(..20) == 0;
     if overtake {
         model.cursor = model.cursor.max((model.next_id - 1, 0));
-        rig.handle.submit(queue, Request::Advance { id: model.cursor.0, taken: model.cursor.1 }).unwrap();
+        rig.handle.submit(queue, SpoolRequest::Advance { id: model.cursor.0, taken: model.cursor.1 }).unwrap();
     }
     let mut refused = 0;
     for _ in 0..shapes.len() + usize::from(overtake) {
         match rig.answer().1 {
-            Report::Synced(batch) => drop(model.held.insert(batch.summary.id, shapes[&batch.summary.id])),
-            Report::Refused(batch) => {
+            SpoolReport::Synced(batch) => drop(model.held.insert(batch.summary.id, shapes[&batch.summary.id])),
+            SpoolReport::Refused(batch) => {
                 model.late.push(batch.summary.id);
                 refused += 1;
             }
-            other => assert!(matches!(other, Report::Advanced { .. })),
+            other => assert!(matches!(other, SpoolReport::Advanced { .. })),
         }
     }
     refused

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::time::Instant;
 
-use floodway_engine::batch::{BATCH_BYTES, MAX_RECORD, Report, Request};
+use floodway_engine::batch::{BATCH_BYTES, MAX_RECORD, SpoolReport, SpoolRequest};
 use floodway_spool::{Error, MIN_SIZE};
 
 use crate::rig::{self, PATIENCE, Rig, mode, queue};
@@ -101,11 +101,11 @@ fn the_largest_batches_and_records_come_back() {
 fn closing_answers_all_that_was_submitted() {
     let directory = tempfile::tempdir().unwrap();
     let (Rig { spool, handle, reports, .. }, _) = Rig::open(directory.path(), 64 * MIN_SIZE, 1);
-    (1..=250).for_each(|id| handle.submit(0, Request::Write(rig::batch(id, 5, 100))).unwrap());
-    handle.submit(0, Request::Advance { id: 2, taken: 3 }).unwrap();
+    (1..=250).for_each(|id| handle.submit(0, SpoolRequest::Write(rig::batch(id, 5, 100))).unwrap());
+    handle.submit(0, SpoolRequest::Advance { id: 2, taken: 3 }).unwrap();
     spool.close(Instant::now() + PATIENCE).unwrap();
-    assert_eq!(reports.try_iter().filter(|(_, report)| matches!(report, Report::Synced(_))).count(), 250);
-    assert!(handle.submit(0, Request::Advance { id: 9, taken: 0 }).is_err());
+    assert_eq!(reports.try_iter().filter(|(_, report)| matches!(report, SpoolReport::Synced(_))).count(), 250);
+    assert!(handle.submit(0, SpoolRequest::Advance { id: 9, taken: 0 }).is_err());
     let batches = Rig::open(directory.path(), 64 * MIN_SIZE, 1).1.backlogs.remove(0).batches;
     assert_eq!((batches.len(), batches[0].id, batches[0].taken), (249, 2, 3));
 }

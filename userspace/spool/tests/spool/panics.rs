@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use floodway_engine::batch::{Batch, Report, Request};
+use floodway_engine::batch::{Batch, SpoolReport, SpoolRequest};
 use floodway_spool::{Error, MIN_SIZE};
 
 use crate::rig::{self, PATIENCE, Rig};
@@ -43,14 +43,14 @@ fn after_the_writer_panics_its_batches_can_be_recalled_and_reading_goes_on() {
     });
     assert!(rig.write(0, batch(1)) && !rig.handle.has_panicked());
     // These gather while the writer is held, and so share one sync.
-    (2..=9).for_each(|id| rig.handle.submit(0, Request::Write(batch(id))).unwrap());
+    (2..=9).for_each(|id| rig.handle.submit(0, SpoolRequest::Write(batch(id))).unwrap());
     gate.wait();
-    assert!(rig.answer().1 == Report::Synced(batch(2)));
+    assert!(rig.answer().1 == SpoolReport::Synced(batch(2)));
     notice_panic(&rig);
 
-    rig.handle.submit(0, Request::Write(batch(10))).unwrap();
+    rig.handle.submit(0, SpoolRequest::Write(batch(10))).unwrap();
     rig.spool.recall();
-    assert!(rig.arrived().into_iter().eq((3..=10).map(batch).map(Report::Refused)));
+    assert!(rig.arrived().into_iter().eq((3..=10).map(batch).map(SpoolReport::Refused)));
     assert!(rig.read(0, 1) == Some(batch(1)));
     rig.advance(0, 2, 0);
     assert!(matches!(Rig::try_open(directory.path(), MIN_SIZE, &[]), Err(Error::Held(_))));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use floodway_engine::batch::Batch;
-use floodway_spool::{Error, Found, MIN_SIZE};
+use floodway_spool::{Error, MIN_SIZE, RecoveredSpool};
 use nix::unistd::{Uid, setfsuid};
 
 use crate::log;
@@ -24,7 +24,7 @@ fn set_mode(path: &Path, mode: u32) {
 }
 
 /// Permissions do not bind root. The spool's threads inherit the user of the one that opens it.
-fn open_as_nobody(spool: &Path) -> Result<(Rig, Found), Error> {
+fn open_as_nobody(spool: &Path) -> Result<(Rig, RecoveredSpool), Error> {
     let open = || {
         setfsuid(Uid::from_raw(NOBODY));
         Rig::try_open(spool, MIN_SIZE, &rig::queues(1))

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use floodway_engine::batch::{Batch, Report, Request};
+use floodway_engine::batch::{Batch, SpoolReport, SpoolRequest};
 
 use crate::mount::Disk;
 use crate::rig::{self, PATIENCE, Rig};
@@ -16,11 +16,11 @@ fn batch(id: u64) -> Batch {
 }
 
 fn submit(rig: &Rig, ids: RangeInclusive<u64>) {
-    ids.for_each(|id| rig.handle.submit(0, Request::Write(batch(id))).unwrap());
+    ids.for_each(|id| rig.handle.submit(0, SpoolRequest::Write(batch(id))).unwrap());
 }
 
-fn refused(ids: RangeInclusive<u64>) -> Vec<Report> {
-    ids.map(batch).map(Report::Refused).collect()
+fn refused(ids: RangeInclusive<u64>) -> Vec<SpoolReport> {
+    ids.map(batch).map(SpoolReport::Refused).collect()
 }
 
 /// Closes, and checks that nothing more is reported and that exactly these batches are on disk.
@@ -64,11 +64,11 @@ fn batches_that_were_synced_and_not_yet_reported_leave_the_disk() {
         }
     });
     submit(&rig, 1..=1);
-    assert!(rig.answer().1 == Report::Synced(batch(1)));
+    assert!(rig.answer().1 == SpoolReport::Synced(batch(1)));
     // These gather while the writer is held, and so share one sync.
     submit(&rig, 2..=9);
     gate.wait();
-    assert!(rig.answer().1 == Report::Synced(batch(2)));
+    assert!(rig.answer().1 == SpoolReport::Synced(batch(2)));
     rig.spool.recall();
     let arrived = rig.arrived();
     gate.wait();
@@ -85,8 +85,8 @@ fn a_recall_at_any_moment_leaves_each_batch_on_disk_or_gives_it_back() {
         std::thread::sleep(Duration::from_micros(200 * head_start));
         rig.spool.recall();
         let arrived = rig.arrived();
-        let synced = arrived.iter().filter(|it| matches!(it, Report::Synced(_))).count() as u64;
-        let expected = (1..=synced).map(batch).map(Report::Synced).chain(refused(synced + 1..=300));
+        let synced = arrived.iter().filter(|it| matches!(it, SpoolReport::Synced(_))).count() as u64;
+        let expected = (1..=synced).map(batch).map(SpoolReport::Synced).chain(refused(synced + 1..=300));
         assert!(arrived.into_iter().eq(expected));
         leaves(rig, directory.path(), &Vec::from_iter(1..=synced));
     }
@@ -98,6 +98,6 @@ fn a_write_returns_the_very_buffer_that_it_lent() {
     let (mut rig, _) = Rig::open(directory.path(), MAX_SIZE, 1);
     let lent = batch(1);
     let address = lent.body.as_ptr();
-    rig.handle.submit(0, Request::Write(lent)).unwrap();
-    assert!(matches!(rig.answer().1, Report::Synced(back) if back.body.as_ptr() == address));
+    rig.handle.submit(0, SpoolRequest::Write(lent)).unwrap();
+    assert!(matches!(rig.answer().1, SpoolReport::Synced(back) if back.body.as_ptr() == address));
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use floodway_engine::batch::{Batch, Record, Report, Request, Summary};
-use floodway_spool::{Error, Found, Handle, Message, Queue, Spool};
+use floodway_engine::batch::{Batch, BatchSummary, Record, SpoolReport, SpoolRequest};
+use floodway_spool::{Error, Handle, Queue, RecoveredSpool, Spool, StoredMessage};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,11 +37,11 @@ pub fn batch(id: u64, messages: u64, len: usize) -> Batch {
     batch
 }
 
-pub fn messages(batch: &Batch) -> impl Iterator<Item = Message> {
-    batch.records().map(|record| Message { arrived: record.arrived, bytes: record.bytes.into() })
+pub fn messages(batch: &Batch) -> impl Iterator<Item = StoredMessage> {
+    batch.records().map(|record| StoredMessage { arrived: record.arrived, bytes: record.bytes.into() })
 }
 
-pub fn ids(found: &Found, queue: usize) -> Vec<u64> {
+pub fn ids(found: &RecoveredSpool, queue: usize) -> Vec<u64> {
     found.backlogs[queue].batches.iter().map(|summary| summary.id).collect()
 }
 
@@ -105,7 +105,7 @@ pub fn flip(path: &Path, at: u64) {
 pub struct Rig {
     pub spool: Spool,
     pub handle: Handle,
-    pub reports: Receiver<(usize, Report)>,
+    pub reports: Receiver<(usize, SpoolReport)>,
     /// The queue and id of each batch evicted so far.
     pub evicted: Vec<(usize, u64)>,
     /// Those of each batch reported lost so far.
@@ -113,7 +113,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn try_open(directory: &Path, max_size: u64, queues: &[Queue]) -> Result<(Self, Found), Error> {
+    pub fn try_open(directory: &Path, max_size: u64, queues: &[Queue]) -> Result<(Self, RecoveredSpool), Error> {
         let (sender, reports) = channel();
         let (spool, found) = Spool::open(directory, max_size, queues, move |queue, it| drop(sender.send((queue, it))))?;
         Ok((Self { handle: spool.handle(), spool, reports, evicted: Vec::new(), lost: Vec::new() }, found))
@@ -133,19 +133,21 @@ impl Rig {
     }
 
     /// The reports that have arrived, without waiting for more.
-    pub fn arrived(&self) -> Vec<Report> {
+    pub fn arrived(&self) -> Vec<SpoolReport> {
         self.reports.try_iter().map(|(_, report)| report).collect()
     }
 
-    pub fn open(directory: &Path, max_size: u64, count: usize) -> (Self, Found) {
+    pub fn open(directory: &Path, max_size: u64, count: usize) -> (Self, RecoveredSpool) {
         Self::try_open(directory, max_size, &queues(count)).unwrap()
     }
 
-    pub fn answer(&mut self) -> (usize, Report) {
+    pub fn answer(&mut self) -> (usize, SpoolReport) {
         loop {
             match self.reports.recv_timeout(PATIENCE).unwrap() {
-                (queue, Report::Evicted { first, last }) => self.evicted.extend((first..=last).map(|id| (queue, id))),
-                (queue, Report::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
+                (queue, SpoolReport::Evicted { first, last }) => {
+                    self.evicted.extend((first..=last).map(|id| (queue, id)))
+                }
+                (queue, SpoolReport::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
                 answer => return answer,
             }
         }
@@ -155,7 +157,7 @@ impl Rig {
     pub fn await_lost(&mut self, count: usize) -> Vec<(usize, u64)> {
         while self.lost.len() < count {
             match self.reports.recv_timeout(PATIENCE).unwrap() {
-                (queue, Report::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
+                (queue, SpoolReport::Lost { first, last }) => self.lost.extend((first..=last).map(|id| (queue, id))),
                 other => panic!("{other:?} came unasked"),
             }
         }
@@ -163,7 +165,7 @@ impl Rig {
         std::mem::take(&mut self.lost)
     }
 
-    fn ask(&mut self, queue: usize, request: Request) -> Report {
+    fn ask(&mut self, queue: usize, request: SpoolRequest) -> SpoolReport {
         self.handle.submit(queue, request).unwrap();
         let (answered, report) = self.answer();
         assert_eq!(answered, queue);
@@ -174,9 +176,9 @@ impl Rig {
     #[must_use]
     pub fn write(&mut self, queue: usize, batch: Batch) -> bool {
         let sent = (batch.summary, batch.body.clone());
-        let (synced, batch) = match self.ask(queue, Request::Write(batch)) {
-            Report::Synced(batch) => (true, batch),
-            Report::Refused(batch) => (false, batch),
+        let (synced, batch) = match self.ask(queue, SpoolRequest::Write(batch)) {
+            SpoolReport::Synced(batch) => (true, batch),
+            SpoolReport::Refused(batch) => (false, batch),
             other => panic!("a write was answered with {other:?}"),
         };
         assert!((batch.summary, batch.body) == sent, "the buffer came back changed");
@@ -184,16 +186,16 @@ impl Rig {
     }
 
     pub fn read(&mut self, queue: usize, id: u64) -> Option<Batch> {
-        let buffer = Batch { summary: Summary { id, ..Summary::default() }, body: vec![0xee; 100] };
-        match self.ask(queue, Request::Read(buffer)) {
-            Report::Read(batch) => Some(batch),
-            Report::Unreadable(batch) if batch.summary.id == id => None,
+        let buffer = Batch { summary: BatchSummary { id, ..BatchSummary::default() }, body: vec![0xee; 100] };
+        match self.ask(queue, SpoolRequest::Read(buffer)) {
+            SpoolReport::Read(batch) => Some(batch),
+            SpoolReport::Unreadable(batch) if batch.summary.id == id => None,
             other => panic!("a read was answered with {other:?}"),
         }
     }
 
     pub fn advance(&mut self, queue: usize, id: u64, taken: u32) {
-        assert_eq!(self.ask(queue, Request::Advance { id, taken }), Report::Advanced { id, taken });
+        assert_eq!(self.ask(queue, SpoolRequest::Advance { id, taken }), SpoolReport::Advanced { id, taken });
     }
 
     pub fn close(self) {

@@ -1,6 +1,6 @@
 //! Gives the frames of other links the Ethernet header that the gateway would see.
 
-use super::Frame;
+use super::CapturedFrame;
 
 const ETHERNET: u32 = 1;
 /// BSD loopback, in the writer's byte order and in the network's.
@@ -11,14 +11,14 @@ const LINUX_COOKED: u32 = 113;
 const LINUX_COOKED_2: u32 = 276;
 
 /// What a link's header said, and what followed it.
-struct Inner<'a> {
+struct InnerPacket<'a> {
     ether_type: [u8; 2],
     to_many: bool,
     rest: &'a [u8],
 }
 
 /// None if the link is of an unknown type. A frame too short for its link's header comes back empty.
-pub fn as_ethernet<'a>(frame: &Frame<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+pub fn as_ethernet<'a>(frame: &CapturedFrame<'a>, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let inner = match frame.link_type {
         ETHERNET => return Some(frame.bytes),
         LINUX_COOKED => cooked::<16>(frame.bytes, 14, 1),
@@ -29,24 +29,24 @@ pub fn as_ethernet<'a>(frame: &Frame<'a>, scratch: &'a mut Vec<u8>) -> Option<&'
         _ => return None,
     };
     scratch.clear();
-    if let Some(Inner { ether_type, to_many, rest }) = inner {
+    if let Some(InnerPacket { ether_type, to_many, rest }) = inner {
         let destination = if to_many { [0xff; 6] } else { [2, 0, 0, 0, 0, 2] };
         [&destination[..], &[2, 0, 0, 0, 0, 1], &ether_type, rest].into_iter().for_each(|part| scratch.extend(part));
     }
     Some(scratch)
 }
 
-fn cooked<const LEN: usize>(bytes: &[u8], protocol: usize, packet_type: usize) -> Option<Inner<'_>> {
+fn cooked<const LEN: usize>(bytes: &[u8], protocol: usize, packet_type: usize) -> Option<InnerPacket<'_>> {
     let (header, rest) = bytes.split_first_chunk::<LEN>()?;
     // Broadcast and multicast.
     let to_many = matches!(header[packet_type], 1 | 2);
-    Some(Inner { ether_type: [header[protocol], header[protocol + 1]], to_many, rest })
+    Some(InnerPacket { ether_type: [header[protocol], header[protocol + 1]], to_many, rest })
 }
 
-fn ip(rest: &[u8]) -> Option<Inner<'_>> {
+fn ip(rest: &[u8]) -> Option<InnerPacket<'_>> {
     match rest.first()? >> 4 {
-        4 => Some(Inner { ether_type: [0x08, 0x00], to_many: matches!(rest.get(16)?, 224..=239 | 255), rest }),
-        6 => Some(Inner { ether_type: [0x86, 0xdd], to_many: *rest.get(24)? == 0xff, rest }),
+        4 => Some(InnerPacket { ether_type: [0x08, 0x00], to_many: matches!(rest.get(16)?, 224..=239 | 255), rest }),
+        6 => Some(InnerPacket { ether_type: [0x86, 0xdd], to_many: *rest.get(24)? == 0xff, rest }),
         _ => None,
     }
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub struct Writer {
+pub struct CaptureWriter {
     pcap: PcapWriter<BufWriter<File>>,
     path: PathBuf,
 }
@@ -18,7 +18,7 @@ fn failed<E: std::error::Error + 'static>(path: &Path) -> impl FnOnce(E) -> Erro
     move |error| Error::Failure(format!("cannot write {}: {}", path.display(), cause(&error)))
 }
 
-impl Writer {
+impl CaptureWriter {
     pub fn create(path: &Path) -> Result<Self> {
         Self::start(File::create(path), path)
     }

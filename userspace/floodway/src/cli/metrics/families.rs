@@ -1,8 +1,8 @@
 //! The account as Prometheus metrics. `docs/monitoring.md` lists them.
 
-use floodway::stats::{Backend, Flow, Interface, Stats, Wait, Worker};
+use floodway::stats::{Backend, Flow, Interface, Stats, Wait, WorkerStats};
 use floodway::{Error, Result};
-use floodway_engine::{Passed, Reason};
+use floodway_engine::{PassReason, Reason};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -58,7 +58,7 @@ const SOURCES: [Family<floodway::stats::Source>; 3] = [
     ("source_served_messages", Counter, "Its messages that were sent on.", |source| source.served as f64),
     ("source_refused_messages", Counter, "Its messages refused or displaced.", |source| source.refused as f64),
 ];
-const WORKERS: [Family<Worker>; 4] = [
+const WORKERS: [Family<WorkerStats>; 4] = [
     ("worker_busy_seconds", Counter, "Time spent on messages, not spinning or asleep.", |worker| worker.busy_seconds),
     ("worker_received_messages", Counter, "Messages from a worker's own queues.", |worker| worker.received as f64),
     ("worker_collected_messages", Counter, "Messages from other workers.", |worker| worker.collected as f64),
@@ -75,13 +75,13 @@ const INTERFACES: [Family<Interface>; 4] = [
 pub fn page(stats: Stats, spool: Option<(u64, u64)>) -> Result<String> {
     let mut registry = Registry::with_prefix("floodway");
     let mut page = String::new();
-    registry.register_collector(Box::new(Snapshot { stats, spool }));
+    registry.register_collector(Box::new(MetricsSnapshot { stats, spool }));
     prometheus_text::encode(&mut page, &registry).map_err(Error::cannot("write the metrics"))?;
     Ok(page)
 }
 
 #[derive(Debug)]
-struct Snapshot {
+struct MetricsSnapshot {
     stats: Stats,
     spool: Option<(u64, u64)>,
 }
@@ -90,9 +90,9 @@ fn with(labels: &[(&'static str, String)], name: &'static str, value: impl ToStr
     [labels, &[(name, value.to_string())]].concat()
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+struct MetricsEncoder<'a>(DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl MetricsEncoder<'_> {
     fn family(
         &mut self,
         name: &str,
@@ -139,10 +139,10 @@ fn buckets(wait: &Wait) -> Vec<(f64, u64)> {
     buckets
 }
 
-impl Collector for Snapshot {
+impl Collector for MetricsSnapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let Self { stats, spool } = self;
-        let mut page = Page(encoder);
+        let mut page = MetricsEncoder(encoder);
         let backends: Vec<_> = stats.backends.iter().map(|it| (with(&[], "backend", &it.name), it)).collect();
         let mut flows = Vec::new();
         let mut ranks = Vec::new();
@@ -162,7 +162,7 @@ impl Collector for Snapshot {
         page.families(&BACKENDS, &backends)?;
         page.families(&SOURCES, &sources)?;
 
-        let passed = Passed::ALL
+        let passed = PassReason::ALL
             .map(|why| (with(&[], "reason", why.name()), *stats.passed.get(why.name()).unwrap_or(&0) as f64));
         page.family("messages_passed", Counter, "Messages left to the kernel, unranked.", passed)?;
         let lost = [(Vec::new(), stats.kernel_dropped as f64)];

@@ -10,14 +10,14 @@ const LAST: u64 = u32::MAX as u64 * 1_000_000_000;
 
 /// Counts in nanoseconds since 1970.
 #[derive(Default)]
-pub(super) struct Clock {
+pub(super) struct CaptureClock {
     now: u64,
     /// What is added to timestamps since they last jumped back.
     shift: u64,
     pub out_of_order: u64,
 }
 
-impl Clock {
+impl CaptureClock {
     pub(super) fn arrival(&mut self, timestamp: Option<Duration>) -> u64 {
         let Some(timestamp) = timestamp else { return self.now };
         let stamped = timestamp.as_nanos().min(u128::from(LAST) + 1) as u64;

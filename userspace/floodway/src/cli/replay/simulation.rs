@@ -1,91 +1,78 @@
-//! A worker's loop, on a clock that goes from one event straight to the next.
+//! Runs the gateway's worker on a clock that goes from one event straight to the next.
 
 use super::spool::TemporarySpool;
-use crate::capture::Writer;
-use floodway::memory::{self, Core};
+use crate::capture::CaptureWriter;
+use floodway::offline::OfflineGateway;
 use floodway::stats::Stats;
 use floodway::{Config, Result};
-use floodway_engine::{BATCH, Direction, Layout, Memory, Message, Passed, Router, finish_checksum};
+use floodway_engine::{BATCH, Direction, PassReason, PerDirection, Router};
 use std::sync::Arc;
 
-/// Nanoseconds between ticks, as in a gateway.
-const TICK: u64 = 10_000_000;
-/// Within this long and two of the monitor's intervals, a queue that nobody reads has been swept whole.
+/// A fill ring is restocked a batch at a time, so this always leaves frames for a batch of arrivals.
+const RING: u32 = 2 * BATCH as u32;
+/// Within this many nanoseconds and two of the monitor's intervals, a queue that nobody reads has been swept whole.
 const SETTLING: u64 = 2_000_000_000;
 
 pub(super) struct Simulation<'a> {
     config: &'a Config,
-    core: Core,
+    gateway: OfflineGateway,
     spool: TemporarySpool<'a>,
-    output: Option<Writer>,
+    output: Option<CaptureWriter>,
     now: u64,
-    next_tick: u64,
     /// When a message last arrived or left.
     last_event: u64,
     /// How long after that ticks can only expire messages, which a single one at the next event does as well.
     settling: u64,
-    /// Messages that have arrived since the last chance to send.
-    arrived: usize,
-    batch: Vec<Message>,
+    /// Messages in the RX rings.
+    unread: usize,
 }
 
 impl<'a> Simulation<'a> {
-    pub(super) fn new(config: &'a Config, output: Option<Writer>) -> Result<Self> {
-        let layout = Layout::single(&config.settings, BATCH as u32);
-        // SAFETY: a replay has no other pool.
-        #[allow(unsafe_code)]
-        let (_, mut cores) = unsafe { memory::cores(&config.settings, &layout, &Arc::new(config.rules.compile())) }?;
+    pub(super) fn new(config: &'a Config, output: Option<CaptureWriter>) -> Result<Self> {
+        let intervals = u64::try_from(2 * config.settings.sweep.interval.as_nanos()).unwrap_or(u64::MAX);
         Ok(Self {
             config,
-            core: cores.remove(0),
+            gateway: OfflineGateway::new(config, PerDirection { receive: RING, transmit: RING })?,
             spool: TemporarySpool::new(config),
             output,
             now: 0,
-            next_tick: 0,
             last_event: 0,
-            settling: u64::try_from(2 * config.settings.sweep.interval.as_nanos())
-                .map_or(u64::MAX, |intervals| intervals.saturating_add(SETTLING)),
-            arrived: 0,
-            batch: Vec::with_capacity(BATCH),
+            settling: intervals.saturating_add(SETTLING),
+            unread: 0,
         })
     }
 
     pub(super) fn router(&self) -> Arc<Router> {
-        self.core.router().clone()
+        self.gateway.worker.pipeline.router().clone()
     }
 
     /// Takes a frame that was steered. Those of one instant are ranked together, a batch at a time.
     pub(super) fn arrive(&mut self, bytes: &[u8], direction: Direction, time: u64) -> Result<()> {
-        if time > self.now || self.arrived == BATCH {
+        if time > self.now || self.unread == BATCH {
             self.run_until(Some(time))?;
         }
-        let frame = self.core.frames.take().expect("the layout keeps frames for arrivals");
-        self.batch.push(self.core.frames.memory.write(frame, bytes));
-        self.core.receive(direction, &mut self.batch, self.now);
-        self.arrived = self.arrived + 1;
+        assert!(self.gateway.nic(direction).receive(bytes), "the layout keeps frames for arrivals");
+        self.unread += 1;
         self.last_event = self.now;
         Ok(())
     }
 
     /// Runs until the chains and the spool are empty. Returns the account, and each rule's hits.
-    pub(super) fn finish(mut self, passed: impl Fn(Passed) -> u64) -> Result<(Stats, Vec<u64>)> {
+    pub(super) fn finish(mut self, passed: impl Fn(PassReason) -> u64) -> Result<(Stats, Vec<u64>)> {
         self.run_until(None)?;
-        self.output.map(Writer::finish).transpose()?;
-        let stats = Stats::new(&self.config.settings, &self.core.snapshots(), passed, self.now);
-        Ok((stats, self.core.hits().to_vec()))
+        self.output.map(CaptureWriter::finish).transpose()?;
+        let pipeline = &mut self.gateway.worker.pipeline;
+        let stats = Stats::new(&self.config.settings, &pipeline.snapshots(), passed, self.now);
+        Ok((stats, pipeline.hits().to_vec()))
     }
 
     /// Does all that falls due before the next arrival, if there is one.
     fn run_until(&mut self, arrival: Option<u64>) -> Result<()> {
-        self.arrived = 0;
+        self.unread = 0;
         loop {
-            self.work()?;
+            self.run_until_idle()?;
             let Some(time) = self.next_event().into_iter().chain(arrival).min() else { return Ok(()) };
             self.now = time;
-            if time >= self.next_tick {
-                self.next_tick = time + TICK;
-                self.core.tick(time);
-            }
             if arrival == Some(time) {
                 return Ok(());
             }
@@ -95,51 +82,56 @@ impl<'a> Simulation<'a> {
     /// When there is next something to do, if any message waits.
     fn next_event(&mut self) -> Option<u64> {
         let mut due = None::<u64>;
-        let mut swept = false;
-        self.core.each_engine(|engine, _| {
+        let mut has_swept = false;
+        self.gateway.worker.pipeline.each_engine(|engine, _| {
             due = Direction::BOTH.into_iter().filter_map(|direction| engine.due(direction)).chain(due).min();
-            swept |= engine.swept_priorities() != 0;
+            has_swept |= !engine.swept_priorities().is_empty();
         });
+        let next_tick = self.gateway.worker.next_tick();
         match due {
             Some(due) if due > self.now && self.now - self.last_event > self.settling => Some(due),
-            Some(due) if due > self.now => Some(due.min(self.next_tick)),
-            _ => (due.is_some() || swept).then_some(self.next_tick),
+            Some(due) if due > self.now => Some(due.min(next_tick)),
+            _ => (due.is_some() || has_swept).then_some(next_tick),
         }
     }
 
-    /// Sends and sweeps all that can be at this instant.
-    fn work(&mut self) -> Result<()> {
+    /// Receives, sends and sweeps all that can be at this instant.
+    fn run_until_idle(&mut self) -> Result<()> {
+        let now = self.now;
         loop {
-            let mut more = false;
-            for backend in 0..self.config.settings.backends.len() {
-                for direction in Direction::BOTH {
-                    more |= self.send(backend, direction)? == BATCH;
-                }
-                let (engine, frames) = self.core.engine(backend).expect("the only worker has every engine");
-                // Mostly nothing waits, and asking each priority would be a good part of a replay's time.
-                if engine.due(Direction::Receive).is_some() || engine.swept_priorities() != 0 {
-                    more |= engine.sweep(frames);
-                }
-                more |= self.spool.answer(engine)?;
+            let progress = self.gateway.worker.poll(now, || now);
+            if progress.sent > 0 {
+                self.last_event = now;
+                self.transmit()?;
             }
-            if !more {
+            let has_answered = self.answer_spool_requests()?;
+            if progress.sent == 0 && !progress.has_more_to_sweep && !has_answered {
                 return Ok(());
             }
         }
     }
 
-    fn send(&mut self, backend: usize, direction: Direction) -> Result<usize> {
-        self.core.dequeue(backend, direction, BATCH, self.now, &mut self.batch);
-        let sent = self.batch.len();
-        for mut message in self.batch.drain(..) {
-            if let Some(output) = &mut self.output {
-                let bytes = self.core.frames.memory.message_mut(&mut message);
-                finish_checksum(bytes);
-                output.write(self.now, bytes)?;
-            }
-            self.core.complete(message.frame, Ok(()));
-            self.last_event = self.now;
+    /// Empties both NICs' TX rings into the output.
+    fn transmit(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for nic in [&mut self.gateway.backends, &mut self.gateway.terminals] {
+            nic.transmit(u32::MAX, |_, frame| {
+                if let Some(output) = self.output.as_mut().filter(|_| outcome.is_ok()) {
+                    outcome = output.write(self.now, frame);
+                }
+            });
+            nic.complete();
         }
-        Ok(sent)
+        outcome
+    }
+
+    /// Says whether there were any.
+    fn answer_spool_requests(&mut self) -> Result<bool> {
+        let mut any = false;
+        for backend in 0..self.config.settings.backends.len() {
+            let (engine, _) = self.gateway.worker.pipeline.engine(backend).expect("the only worker has every engine");
+            any |= self.spool.answer(engine)?;
+        }
+        Ok(any)
     }
 }

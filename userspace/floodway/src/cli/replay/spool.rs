@@ -2,7 +2,7 @@
 
 use floodway::{Config, Error, Result};
 use floodway_engine::Engine;
-use floodway_engine::batch::Report;
+use floodway_engine::batch::SpoolReport;
 use floodway_spool::Spool;
 use nix::sys::signal::{SigSet, Signal};
 use std::sync::mpsc::{Receiver, channel};
@@ -11,18 +11,18 @@ use tempfile::TempDir;
 pub(super) struct TemporarySpool<'a> {
     config: &'a Config,
     /// Most replays never sweep, and need no folder.
-    open: Option<Open>,
+    open: Option<OpenSpool>,
 }
 
-struct Open {
+struct OpenSpool {
     /// Before the folder, so that it closes before that is removed.
     spool: Spool,
     _folder: TempDir,
-    reports: Receiver<(usize, Report)>,
+    reports: Receiver<(usize, SpoolReport)>,
     /// The backend and priority of each queue.
     addresses: Vec<(usize, usize)>,
     /// Reports that one engine's write brought about for another's.
-    evictions: Vec<(usize, Report)>,
+    evictions: Vec<(usize, SpoolReport)>,
 }
 
 impl<'a> TemporarySpool<'a> {
@@ -37,14 +37,16 @@ impl<'a> TemporarySpool<'a> {
         while let Some((priority, request)) = engine.next_request() {
             let open = match &mut self.open {
                 Some(open) => open,
-                none => none.insert(Open::new(self.config)?),
+                none => none.insert(OpenSpool::new(self.config)?),
             };
             let queue = open.addresses.binary_search(&(engine.backend(), priority));
             let submitted = open.spool.handle().submit(queue.expect("only sweeping priorities ask"), request);
             assert!(submitted.is_ok(), "the spool is open, and has no other request");
             loop {
                 match open.reports.recv().map_err(Error::cannot("hear from the spool"))? {
-                    eviction @ (_, Report::Evicted { .. } | Report::Lost { .. }) => open.evictions.push(eviction),
+                    eviction @ (_, SpoolReport::Evicted { .. } | SpoolReport::Lost { .. }) => {
+                        open.evictions.push(eviction)
+                    }
                     (_, answer) => break engine.report(priority, answer),
                 }
             }
@@ -55,7 +57,7 @@ impl<'a> TemporarySpool<'a> {
     }
 }
 
-impl Open {
+impl OpenSpool {
     fn new(config: &Config) -> Result<Self> {
         let (addresses, queues) = config.spool_queues();
         let what = "make a temporary spool (set TMPDIR to a folder with room)";

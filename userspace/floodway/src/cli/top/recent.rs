@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 pub const WINDOW: Duration = Duration::from_secs(3);
 
 /// Snapshots of one gateway, oldest first. There is always one.
-pub struct Recent(VecDeque<(Instant, Stats)>);
+pub struct RecentStats(VecDeque<(Instant, Stats)>);
 
 /// What a later snapshot of the same gateway has too.
 fn shape(stats: &Stats) -> (usize, Vec<[usize; 2]>) {
     (stats.workers.len(), stats.backends.iter().map(|it| [it.priorities.len(), it.sources.len()]).collect())
 }
 
-impl Recent {
+impl RecentStats {
     pub fn new(when: Instant, stats: Stats) -> Self {
         Self([(when, stats)].into())
     }
@@ -63,7 +63,7 @@ pub fn quantile(before: &Wait, now: &Wait, quantile: f64) -> Option<f64> {
         if added(upper) > 0.0 && left <= added(upper) {
             return Some((lower as f64 + (upper - lower) as f64 * left / added(upper)) / 1e6);
         }
-        left = left - added(upper);
+        left -= added(upper);
         lower = upper;
     }
     None

@@ -1,6 +1,6 @@
 //! What `floodway top` draws. Colour only repeats what the words say.
 
-use super::recent::{Recent, WINDOW, quantile};
+use super::recent::{RecentStats, WINDOW, quantile};
 use crate::output::list;
 use floodway::stats::{Backend, Flow, Stats};
 use ratatui::Frame;
@@ -18,7 +18,7 @@ const NUMBER: u16 = 7;
 
 /// What the user has chosen to look at.
 #[derive(Default)]
-pub struct View {
+pub struct ScreenState {
     pub backend: usize,
     pub first_priority: usize,
     pub transmit: bool,
@@ -50,8 +50,8 @@ fn row<const N: usize>(names: usize, cells: [impl Into<String>; N]) -> Row<'stat
     Row::new(lines.map(|(at, line)| if at < names { line } else { line.right_aligned() }))
 }
 
-impl View {
-    pub fn draw(&mut self, frame: &mut Frame, recent: &Recent) {
+impl ScreenState {
+    pub fn draw(&mut self, frame: &mut Frame, recent: &RecentStats) {
         self.backend %= recent.now().backends.len();
         let priorities = self.of(recent.now()).priorities.len();
         let rows = (frame.area().height.saturating_sub(FIXED_ROWS) / 2).clamp(1, priorities as u16);
@@ -94,7 +94,7 @@ impl View {
         if self.colour && when { Style::new().fg(colour) } else { Style::new() }
     }
 
-    fn title(&self, recent: &Recent) -> Line<'static> {
+    fn title(&self, recent: &RecentStats) -> Line<'static> {
         let Backend { name, rate, paused, .. } = self.of(recent.now());
         if recent.silence() > WINDOW {
             let silence = format!("the gateway has not answered for {}", time(recent.silence().as_secs_f64()));
@@ -113,7 +113,7 @@ impl View {
         Line::from(format!("floodway {way}: {offered}/s in, {delivered}/s out, {dropped}/s dropped")).bold()
     }
 
-    fn backlog(&self, recent: &Recent) -> Line<'static> {
+    fn backlog(&self, recent: &RecentStats) -> Line<'static> {
         let stats = recent.now();
         let backend = self.of(recent.now());
         let queued = self.sum(stats, |flow| flow.queued);
@@ -126,7 +126,7 @@ impl View {
         Line::from(format!("backlog: {}", list(parts)))
     }
 
-    fn flows(&self, recent: &Recent, shown: std::ops::Range<usize>, area: Rect) -> Table<'static> {
+    fn flows(&self, recent: &RecentStats, shown: std::ops::Range<usize>, area: Rect) -> Table<'static> {
         let rows = shown.map(|at| {
             let before = self.flow(recent.before(), at);
             let now = self.flow(recent.now(), at);
@@ -174,7 +174,7 @@ impl View {
         Table::new(rows, [name_width(area), width, FIGURES]).header(row(3, ["idle frames".into(), bar, figures]))
     }
 
-    fn holders(&self, frame: &mut Frame, recent: &Recent, area: Rect) {
+    fn holders(&self, frame: &mut Frame, recent: &RecentStats, area: Rect) {
         let Backend { top_terminals, sources, .. } = self.of(recent.now());
         let address = top_terminals.iter().map(|top| top.address.to_string().len()).fold(15, usize::max) as u16;
         let [left, right] = Layout::horizontal([Length(address + 18), Fill(1)]).spacing(3).areas(area);
@@ -203,7 +203,7 @@ impl View {
     }
 
     /// Trouble comes first, as a narrow terminal cuts the end off.
-    fn host(&self, recent: &Recent) -> Line<'static> {
+    fn host(&self, recent: &RecentStats) -> Line<'static> {
         let Stats { interfaces, workers, .. } = recent.now();
         let down = interfaces.iter().filter(|interface| !interface.carrier || interface.xdp_mode.is_none());
         let mut parts: Vec<_> = down.map(|interface| format!("{} is DOWN", interface.name)).collect();

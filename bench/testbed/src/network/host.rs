@@ -1,0 +1,60 @@
+//! The addresses of the testbed's hosts.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use anyhow::{Context, Result};
+
+use super::namespace::Namespace;
+
+/// The terminals' namespace.
+pub const TERMINAL: Host = Host::numbered(1);
+/// The backend's namespace.
+pub const BACKEND: Host = Host::numbered(200);
+/// The gateway itself, on its bridge.
+pub const GATEWAY: Host = Host::numbered(254);
+
+/// A host on 192.0.2.0/24 and 2001:db8::/64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub mac: [u8; 6],
+    pub v4: Ipv4Addr,
+    pub v6: Ipv6Addr,
+}
+
+impl Host {
+    const fn numbered(number: u8) -> Self {
+        Self {
+            mac: [2, 0, 0, 0, 0, number],
+            v4: Ipv4Addr::new(192, 0, 2, number),
+            v6: Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, number as u16),
+        }
+    }
+
+    /// A neighbour with a MAC that no interface has. The receiving stack drops such frames at its first check, just
+    /// after a sink has seen them, so the forwarder's core pays for no routing, socket or ICMP error. Its addresses are
+    /// its own, or a gateway would learn from ARP that they have another MAC.
+    pub fn sink(self) -> Self {
+        let mut mac = self.mac;
+        mac[4] = 1;
+        Self { mac, ..Self::numbered(self.mac[5] + 1) }
+    }
+
+    pub fn mac_text(&self) -> String {
+        self.mac.map(|byte| format!("{byte:02x}")).join(":")
+    }
+
+    /// Reads what [`Self::mac_text`] writes.
+    pub fn parse_mac(text: &str) -> Result<[u8; 6]> {
+        Ok(text.parse::<macaddr::MacAddr6>().context("write six pairs of hex digits with colons between")?.into_array())
+    }
+
+    /// Gives an interface this host's addresses, and brings it up.
+    pub(crate) fn configure(&self, namespace: &Namespace, interface: &str) -> Result<()> {
+        namespace.ip(&format!("link set {interface} address {} up", self.mac_text()))?;
+        namespace.ip(&format!("address add {}/24 dev {interface}", self.v4))?;
+        namespace.ip(&format!("address add {}/64 dev {interface} nodad", self.v6))?;
+        // Terminals may have any address, and reverse-path filters want a route to each.
+        namespace.ip(&format!("route add default dev {interface}"))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! AF_PACKET: sockets that send whole frames, and the ring that receives them.
+
+mod raw_socket;
+mod ring;
+mod socket;
+
+pub use raw_socket::RawSocket;
+pub use ring::{PacketRing, RingCounts};
+pub use socket::{bind, packet_socket, set_packet_option};

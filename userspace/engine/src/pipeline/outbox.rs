@@ -1,0 +1,121 @@
+//! What a worker has for engines that others own.
+//!
+//! Each backend and direction has frames of its own in the pool, and all share some more. So behind an owner that is slow,
+//! only that backend's messages are shed, the least urgent first, and the RX rings stay stocked.
+
+use super::{EngineLocation, Pipeline};
+use crate::class::Class;
+use crate::direction::{Direction, PerDirection};
+use crate::pool::{Chain, Memory, Message};
+use crate::set::{PrioritySet, WorkerSet};
+use std::vec::Drain;
+
+/// One backend's messages in one direction.
+pub(super) struct Outbox {
+    /// By priority, what is not handed over yet.
+    chains: Vec<Chain>,
+    /// The priorities whose chains are not empty.
+    waiting: PrioritySet,
+    /// The frames in all the chains.
+    unsent: u32,
+    /// By priority.
+    shed: Vec<u64>,
+}
+
+impl Outbox {
+    pub(super) fn new(priorities: usize) -> Self {
+        let chains = (0..priorities).map(|_| Chain::default()).collect();
+        Self { chains, waiting: PrioritySet::EMPTY, unsent: 0, shed: vec![0; priorities] }
+    }
+}
+
+fn channel(backend: usize, direction: Direction) -> usize {
+    2 * backend + direction as usize
+}
+
+fn backend_of(channel: usize) -> usize {
+    channel / 2
+}
+
+impl<M: Memory> Pipeline<M> {
+    /// Keeps the next messages, which are all for one backend, until the next hand-off.
+    pub(super) fn put_in_outbox(
+        &mut self,
+        direction: Direction,
+        messages: &mut Drain<'_, Message>,
+        classes: &[Class],
+        now: u64,
+    ) {
+        let channel = channel(classes[0].backend(), direction);
+        let uncollected = self.inboxes.uncollected(self.index, channel);
+        let is_near_limit = self.outstanding(channel) + classes.len() as u32 > self.hand_off_limit / 2;
+        let limit = self.hand_off_limit + if is_near_limit { self.spare_for(channel) } else { 0 };
+        let outbox = &mut self.outboxes[channel];
+        // Half of the channel's own frames are kept from the least urgent priority, and none from the most urgent.
+        let step = self.hand_off_limit / 2 / (outbox.chains.len() as u32 - 1).max(1);
+        for (&class, message) in classes.iter().zip(messages) {
+            let priority = class.priority();
+            if uncollected + outbox.unsent < limit - priority as u32 * step {
+                let metadata = self.metadata.view();
+                outbox.chains[priority].push(metadata.label(message, class, now), metadata);
+                outbox.waiting.insert(priority);
+                outbox.unsent += 1;
+            } else {
+                outbox.shed[priority] += 1;
+                self.frames.free(message.frame);
+            }
+        }
+        self.pending.insert(channel);
+    }
+
+    /// Hands over what is in the outboxes. Returns the set of workers that are asleep and must be woken.
+    #[inline]
+    pub fn hand_off(&mut self) -> WorkerSet {
+        let mut asleep = WorkerSet::EMPTY;
+        for channel in std::mem::take(&mut self.pending).iter() {
+            let EngineLocation::Remote(owner) = self.engines[backend_of(channel)] else {
+                unreachable!("an owner puts nothing in an outbox")
+            };
+            let Outbox { chains, waiting, unsent, .. } = &mut self.outboxes[channel];
+            for priority in std::mem::take(waiting).iter() {
+                let len = chains[priority].len();
+                let must_wake = self.inboxes.send(self.index, owner, channel, priority, &mut chains[priority]);
+                asleep.insert_if(owner, must_wake);
+                if chains[priority].is_empty() {
+                    *unsent -= len;
+                } else {
+                    waiting.insert(priority);
+                    self.pending.insert(channel);
+                }
+            }
+        }
+        asleep
+    }
+
+    /// Whether an owner's queue was too full for the last hand-off, which must then be tried again soon.
+    pub fn has_unsent(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Frames on their way to other workers.
+    pub fn handed_off(&self) -> u32 {
+        (0..self.outboxes.len()).map(|channel| self.outstanding(channel)).sum()
+    }
+
+    fn outstanding(&self, channel: usize) -> u32 {
+        self.outboxes[channel].unsent + self.inboxes.uncollected(self.index, channel)
+    }
+
+    /// The shared frames that other channels have not taken.
+    fn spare_for(&self, channel: usize) -> u32 {
+        let others = (0..self.outboxes.len()).filter(|&other| other != channel);
+        let taken = others.map(|other| self.outstanding(other).saturating_sub(self.hand_off_limit)).sum();
+        self.hand_off_spare.saturating_sub(taken)
+    }
+
+    /// By backend, direction and priority, the messages that it dropped because their owner was too far behind.
+    pub fn shed(&self) -> Vec<PerDirection<Vec<u64>>> {
+        let of = |backend| PerDirection::from_fn(|direction| self.outboxes[channel(backend, direction)].shed.clone());
+        (0..self.engines.len()).map(of).collect()
+    }
+}

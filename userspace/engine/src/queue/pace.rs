@@ -1,0 +1,115 @@
+//! How fast messages may leave.
+
+use crate::limits::{BATCH, MAX_MESSAGE};
+use crate::pool::Message;
+use crate::settings::Rate;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The most of its pace that an engine makes up for after a stall.
+const CATCH_UP: u64 = 20_000_000;
+const SMALLEST_FRAME: i64 = 60;
+
+/// The time at which all that was sent has been paid for. Engines that share a pace share this.
+pub(crate) type PaidUntil = Arc<AtomicU64>;
+
+/// A token bucket. It counts in units: messages, or bytes for a rate in bits.
+pub(crate) struct Pace {
+    rate: Rate,
+    /// Nanoseconds a unit; 0 when unlimited.
+    nanos_per_unit: f64,
+    paid_until: PaidUntil,
+    /// The part of a nanosecond that is not paid yet.
+    fraction: f64,
+    /// What the last message cost, as the measure of a batch.
+    typical_cost: i64,
+    /// When the present backlog began. Time without one earns a single batch, not a burst.
+    busy_since: Option<u64>,
+}
+
+impl Pace {
+    pub(crate) fn new(rate: Rate, paid_until: PaidUntil) -> Self {
+        let (nanos_per_unit, typical_cost) = match rate {
+            Rate::Unlimited => (0.0, 1),
+            Rate::Messages(rate) => (1e9 / rate, 1),
+            Rate::Bits(rate) => (8e9 / rate, SMALLEST_FRAME),
+        };
+        Self { rate, nanos_per_unit, paid_until, fraction: 0.0, typical_cost, busy_since: None }
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.rate != Rate::Unlimited
+    }
+
+    pub(crate) fn set_rate(&mut self, rate: Rate) {
+        if rate != self.rate {
+            // A debt run up at a slow rate would silence a fast one for long.
+            self.paid_until.store(0, Relaxed);
+            *self = Self::new(rate, self.paid_until.clone());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn cost(&self, messages: &[Message]) -> i64 {
+        match self.rate {
+            Rate::Bits(_) => messages.iter().map(|message| i64::from(message.len)).sum(),
+            _ => messages.len() as i64,
+        }
+    }
+
+    /// How many messages can be started on `units`, however long they are.
+    #[inline]
+    pub(crate) fn messages_within(&self, units: i64) -> usize {
+        if matches!(self.rate, Rate::Bits(_)) { (units as usize).div_ceil(MAX_MESSAGE) } else { units as usize }
+    }
+
+    /// One batch, in units.
+    #[inline]
+    pub(crate) fn batch(&self) -> i64 {
+        self.typical_cost * BATCH as i64
+    }
+
+    pub(crate) fn note_idle(&mut self) {
+        self.busy_since = None;
+    }
+
+    /// The earliest time that still earns anything.
+    fn horizon(&self, now: u64) -> u64 {
+        let earned = (self.batch() as f64 * self.nanos_per_unit) as u64;
+        now.saturating_sub(CATCH_UP).max(self.busy_since.unwrap_or(now).saturating_sub(earned))
+    }
+
+    /// A message may leave while this is above 0.
+    #[inline]
+    pub(crate) fn budget(&mut self, now: u64) -> i64 {
+        if self.rate == Rate::Unlimited {
+            return i64::MAX / 2;
+        }
+        self.busy_since.get_or_insert(now);
+        let paid_until = self.paid_until.load(Relaxed).max(self.horizon(now));
+        let credit = now as i64 - paid_until as i64;
+        (credit as f64 / self.nanos_per_unit).floor() as i64 + 1
+    }
+
+    /// Pays for `messages` that cost `units` together.
+    #[inline]
+    pub(crate) fn spend(&mut self, units: i64, messages: usize, now: u64) {
+        if self.rate == Rate::Unlimited || messages == 0 {
+            return;
+        }
+        let time = units as f64 * self.nanos_per_unit + self.fraction;
+        self.paid_until.fetch_max(self.horizon(now), Relaxed);
+        self.paid_until.fetch_add(time as u64, Relaxed);
+        self.fraction = time.fract();
+        self.typical_cost = units / messages as i64;
+    }
+
+    /// When the next message may leave, if it may borrow `borrowed` units.
+    pub(crate) fn due(&self, borrowed: i64) -> u64 {
+        match self.rate {
+            Rate::Unlimited => 0,
+            _ => self.paid_until.load(Relaxed).saturating_sub((borrowed as f64 * self.nanos_per_unit) as u64),
+        }
+    }
+}

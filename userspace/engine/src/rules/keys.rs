@@ -1,0 +1,96 @@
+//! Chooses a rule's look-up keys: the fields that select its subtable, and the values that a message must have there.
+
+use super::Key;
+use super::fields::left_aligned;
+use super::layout::{FieldCheck, HASH_MULTIPLIER, KEY_ROTATION, MaskedField, PacketField};
+use super::required_bits::RequiredBits;
+use super::search::IGNORE_CASE_MASK;
+
+/// Any more of a rule's fields are left to its checks.
+const MAX_KEY_FIELDS: usize = 16;
+
+/// Folds one more field's value into a look-up key. A single value is its own key.
+#[inline(always)]
+pub(super) fn fold_key(key: u64, value: u64) -> u64 {
+    key.wrapping_mul(HASH_MULTIPLIER).rotate_left(KEY_ROTATION) ^ value
+}
+
+/// The keys under which the table has a rule.
+#[derive(Default)]
+pub(super) struct RuleKeys {
+    /// The fields that the keys are made of. Rules with the same fields share a subtable.
+    pub fields: Vec<MaskedField>,
+    pub keys: Vec<LookupKey>,
+}
+
+pub(super) struct LookupKey {
+    pub value: u64,
+    /// Every message with this key matches the rule, so its checks need not run.
+    pub proves_match: bool,
+}
+
+impl RuleKeys {
+    /// Keys a rule by all its exact checks and its narrowest range, which is cut into at most `max_blocks` blocks.
+    pub(super) fn new<'a>(conditions: impl Iterator<Item = (&'a Key, &'a [FieldCheck])>, max_blocks: u64) -> Self {
+        let mut required = RequiredBits::default();
+        let mut ranges = Vec::new();
+        let mut proves_match = true;
+        for (key, checks) in conditions {
+            for check in checks {
+                let mut field = check.field;
+                if field.negated_checks > 0 || field.kind == PacketField::Contains {
+                    proves_match = false;
+                } else if check.low != check.high {
+                    ranges.push(check);
+                } else {
+                    // Otherwise every pattern of letters and digits would have a subtable of its own.
+                    if matches!(key, Key::Text { ignore_case: true, .. }) {
+                        field.mask &= left_aligned(&[IGNORE_CASE_MASK; 8]);
+                    }
+                    proves_match &= field == check.field && check.low & !field.mask == 0;
+                    required.add(field, check.low & field.mask);
+                }
+            }
+        }
+        let mut keys = Self::default();
+        match ranges.iter().min_by_key(|range| (range.high - range.low) >> lowest_mask_bit(range)) {
+            None => keys.add_key(&required, proves_match),
+            Some(range) => keys.add_range(&required, range, max_blocks, proves_match && ranges.len() == 1),
+        }
+        keys
+    }
+
+    /// Adds a key for each aligned block of values that the range touches.
+    fn add_range(&mut self, required: &RequiredBits, range: &FieldCheck, max_blocks: u64, proves_match: bool) {
+        // Block sizes go up in steps of 16, so that ranges of like width share a subtable.
+        let fits = |&shift: &u32| (range.high >> shift) - (range.low >> shift) < max_blocks;
+        let shift = (lowest_mask_bit(range)..64).step_by(4).find(fits).unwrap_or(63);
+        let bits_within_block = (1 << shift) - 1;
+        let field = MaskedField { mask: range.field.mask & !bits_within_block, ..range.field };
+        for block in range.low >> shift..=range.high >> shift {
+            let first = block << shift;
+            let last = first | (bits_within_block & range.field.mask);
+            let can_occur = first & !field.mask == 0;
+            if can_occur {
+                let mut required = required.clone();
+                required.add(field, first);
+                let all_in_range = range.low <= first && last <= range.high;
+                self.add_key(&required, proves_match && all_in_range);
+            }
+        }
+    }
+
+    fn add_key(&mut self, required: &RequiredBits, proves_match: bool) {
+        let mut fields = required.packed_fields();
+        fields.truncate(MAX_KEY_FIELDS);
+        let value = fields.iter().fold(0, |key, required| fold_key(key, required.value));
+        // Different values of several fields can fold into one key.
+        let is_unambiguous = fields.len() < 2;
+        self.keys.push(LookupKey { value, proves_match: proves_match && !required.has_overlap && is_unambiguous });
+        self.fields = fields.into_iter().map(|required| required.field).collect();
+    }
+}
+
+fn lowest_mask_bit(check: &FieldCheck) -> u32 {
+    check.field.mask.trailing_zeros().min(63)
+}

@@ -1,0 +1,165 @@
+//! The records and constants of the compiled table, which the workers and XDP both read.
+//!
+//! `xdp-prog/build.rs` generates their C definitions from this file, which must therefore hold nothing else.
+//! Only a `pub const` reaches C.
+
+use zerocopy::{Immutable, IntoBytes};
+
+/// The longest text or run of bytes in a condition.
+pub const MAX_KEY: usize = 64;
+/// A longer run of digits is no number.
+pub const MAX_DECIMAL_DIGITS: usize = 19;
+
+/// The most steps that XDP may need for one frame. Rules that would take it further are left to the workers.
+pub const XDP_STEP_BUDGET: usize = 1024;
+
+/// 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
+pub const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// How far a look-up key is rotated before the next field is folded into it.
+pub const KEY_ROTATION: u32 = 29;
+
+/// Greater than the number of any rule.
+pub const NO_RULE: u16 = 0xffff;
+/// Where the empty list of candidates starts.
+pub const NO_CANDIDATES: u32 = 0;
+
+/// XDP gets the table as an array of cells. No record lies across two, except a [`SearchPattern`], which fills five.
+pub const CELL_SIZE: usize = 32;
+pub const OFFSETS_CELL: usize = 0;
+pub const COUNTS_CELL: usize = 1;
+pub const FIRST_SUBTABLE_CELL: usize = 2;
+
+/// The cell at which each array after the subtables starts.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct TableOffsets {
+    pub key_fields: u32,
+    pub displacements: u32,
+    pub slots: u32,
+    pub candidates: u32,
+    pub rules: u32,
+    pub checks: u32,
+    pub patterns: u32,
+    pub hits: u32,
+}
+
+/// How many rules and subtables the table has.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct TableCounts {
+    pub rules: u32,
+    /// The first rules, which fit XDP's budget of steps.
+    pub xdp_rules: u32,
+    pub subtables: u32,
+    pub padding: [u32; 5],
+}
+
+/// A hash table of the rules whose look-up keys have one shape: the same fields, under the same masks.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Subtable {
+    pub hash: PerfectHash,
+    pub first_key_field: u32,
+    pub key_field_count: u16,
+    /// Subtables are in the order of this, so a look-up can stop at the first that cannot do better.
+    pub first_rule: u16,
+}
+
+/// Maps each key of a subtable to a slot of its own. All subtables share one array of each kind.
+#[derive(Clone, Copy, Debug, Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct PerfectHash {
+    pub seed: u64,
+    /// Its part of the displacements, of which each bucket has one.
+    pub first_bucket: u32,
+    pub bucket_count: u32,
+    /// Its part of the slots.
+    pub first_slot: u32,
+    pub slot_count: u32,
+}
+
+/// The rules that a subtable has under one key.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct HashSlot {
+    pub key: u64,
+    /// Where the list starts of the rules that may match, and still need their checks run.
+    pub candidate_list: u32,
+    /// The first rule that every message with this key matches, or `NO_RULE`.
+    pub matched_rule: u32,
+}
+
+/// A rule's checks and priority. One more follows the last rule, for messages that match none.
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct CompiledRule {
+    pub first_check: u32,
+    pub check_count: u16,
+    pub priority: u16,
+}
+
+/// Passes if the message has the field, and its value is in `low..=high`. Every condition is lowered to these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct FieldCheck {
+    pub field: MaskedField,
+    pub low: u64,
+    pub high: u64,
+}
+
+/// Up to 64 bits of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct MaskedField {
+    pub mask: u64,
+    pub offset: u16,
+    /// A message with a shorter payload does not have the field.
+    pub min_payload_len: u16,
+    pub kind: PacketField,
+    /// In a check: 0, or how many checks from this one on make up a negated condition.
+    pub negated_checks: u8,
+    pub padding: u16,
+}
+
+/// The part of a message that is read. XDP takes every kind before `Payload` for a header field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(super) enum PacketField {
+    Port,
+    Dscp,
+    Vlan,
+    Direction,
+    Address4,
+    Address6High,
+    Address6Low,
+    /// Eight payload bytes, big-endian.
+    Payload,
+    /// An ASCII number in the payload.
+    Decimal,
+    /// Not read but searched: the check's `low` numbers a pattern, which is `min_payload_len` long and must lie
+    /// among the first `offset` bytes.
+    Contains,
+}
+
+/// A text to search for. A byte matches where it equals `text` under `mask`. Both are padded with zeros.
+#[derive(Clone, Debug, PartialEq, Eq, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct SearchPattern {
+    pub text: [u8; MAX_KEY],
+    pub mask: [u8; MAX_KEY],
+    /// Where the two rarest bytes are. Only a position that has both gets a closer look.
+    pub probes: [u8; 2],
+    pub padding: [u8; 30],
+}
+
+// XDP indexes these by cell, and finds the smaller records by dividing one.
+const _: () = {
+    assert!(size_of::<TableOffsets>() == CELL_SIZE);
+    assert!(size_of::<TableCounts>() == CELL_SIZE);
+    assert!(size_of::<Subtable>() == CELL_SIZE);
+    assert!(size_of::<FieldCheck>() == CELL_SIZE);
+    assert!(size_of::<SearchPattern>().is_multiple_of(CELL_SIZE));
+    assert!(CELL_SIZE.is_multiple_of(size_of::<HashSlot>()));
+    assert!(CELL_SIZE.is_multiple_of(size_of::<CompiledRule>()));
+    assert!(CELL_SIZE.is_multiple_of(size_of::<MaskedField>()));
+};

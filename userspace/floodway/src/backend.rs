@@ -1,0 +1,118 @@
+//! The kinds of backend. Each has a module here, which reads its own config keys and opens its way out.
+//!
+//! To add a kind, write a module with a [`KindParser`] and a [`BackendKind`], and name it in the two lists below.
+//! `local.rs` is an example that sends from the worker, and `nats.rs` one that sends from a thread of its own.
+
+pub(crate) mod bridge;
+pub(crate) mod handler;
+pub(crate) mod local;
+pub(crate) mod nats;
+
+pub(crate) const KINDS: &[KindParser] = &[bridge::PARSER, local::PARSER, nats::PARSER, handler::PARSER];
+
+// What the kinds share.
+mod keys;
+mod lanes;
+mod outage;
+mod setup;
+
+pub(crate) use keys::{BackendTable, KindKeys};
+pub(crate) use setup::{BackendSetup, BackendThread, OpenedBackends};
+
+use crate::Result;
+use crate::host::Findings;
+use crate::parse::ParseResult;
+use floodway_engine::settings::Modes;
+use std::any::Any;
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The most destinations that a gate keeps track of.
+const MAX_DESTINATIONS: usize = 1024;
+
+/// How a kind is written in a `[[backend]]` table.
+pub(crate) struct KindParser {
+    /// The key that chooses this kind.
+    pub key: &'static str,
+    /// A value for it, to show in advice. None if it takes `true`, and `false` is like leaving it out.
+    pub example: Option<&'static str>,
+    /// The other keys that it reads.
+    pub options: &'static [&'static str],
+    pub parse: fn(&BackendTable<'_>) -> ParseResult<Arc<dyn BackendKind>>,
+}
+
+/// One backend's kind, with the settings that belong to that kind.
+pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
+    /// Gives the backend's owners their [`Egress`](crate::transport::Egress), and adds any threads that it needs.
+    fn open(&self, backend: usize, setup: &mut BackendSetup<'_>) -> Result<()>;
+
+    /// Where it is, for `floodway check`.
+    fn describe(&self) -> String;
+
+    /// Whether its datagrams end in floodway, which then owns its UDP ports.
+    fn terminates(&self) -> bool {
+        false
+    }
+
+    /// The other port of the bridge, if that is where its messages leave.
+    fn interface(&self) -> Option<&str> {
+        None
+    }
+
+    /// What its engine must do beyond the usual.
+    fn modes(&self) -> Modes {
+        Modes::default()
+    }
+
+    /// The files that it reads while it runs.
+    fn files(&self) -> Vec<&PathBuf> {
+        Vec::new()
+    }
+
+    /// Adds its checks to `floodway doctor`.
+    fn diagnose(&self, _name: &str, _findings: &mut Findings) {}
+}
+
+/// By backend, its kind.
+#[derive(Clone, Debug)]
+pub struct BackendKinds(pub(crate) Vec<Arc<dyn BackendKind>>);
+
+impl BackendKinds {
+    /// Where a backend is, in words.
+    pub fn describe(&self, backend: usize) -> String {
+        self.0[backend].describe()
+    }
+
+    /// A backend's settings, if it is of this kind.
+    pub fn get<T: Any>(&self, backend: usize) -> Option<&T> {
+        let kind: &dyn Any = &*self.0[backend];
+        kind.downcast_ref()
+    }
+
+    /// The first backend of this kind.
+    pub(crate) fn position<T: Any>(&self) -> Option<usize> {
+        (0..self.0.len()).find(|&backend| self.get::<T>(backend).is_some())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &dyn BackendKind> {
+        self.0.iter().map(|kind| &**kind)
+    }
+}
+
+impl PartialEq for BackendKinds {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len() && self.iter().zip(other.iter()).all(|(own, other)| own.is_same(other))
+    }
+}
+
+/// Lets a reload tell whether a backend has changed. Deriving `PartialEq` is enough.
+pub(crate) trait DynEq: Any {
+    fn is_same(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> DynEq for T {
+    fn is_same(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}

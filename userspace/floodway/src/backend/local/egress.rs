@@ -1,0 +1,86 @@
+//! A worker's way to a local service: its gate, the TAP device, and the check that messages have arrived.
+
+use super::delivery::DeliveryTracker;
+use super::gate::LocalGate;
+use super::monitor::HostState;
+use crate::host::{KernelLookup, UdpInCounter};
+use crate::memory::Pipeline;
+use crate::transport::{BackendStatus, Egress, Transport};
+use crate::{Error, Result};
+use floodway_engine::{BATCH, Engine, Gate, Memory, Message};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) struct LocalEgress {
+    host: Arc<HostState>,
+    gate: LocalGate,
+    tracker: DeliveryTracker,
+}
+
+impl LocalEgress {
+    pub(super) fn open(host: Arc<HostState>) -> Result<Self> {
+        let lookup = KernelLookup::open().map_err(Error::cannot("open a netlink socket"))?;
+        let datagrams_read = UdpInCounter::open().map_err(Error::cannot("read /proc/net/snmp"))?;
+        Ok(Self { gate: LocalGate::new(host.clone(), lookup), tracker: DeliveryTracker::new(datagrams_read), host })
+    }
+}
+
+impl Transport for LocalEgress {
+    fn room(&self) -> usize {
+        if self.host.is_ready() { BATCH.min(self.tracker.room()) } else { 0 }
+    }
+
+    fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
+        self.tracker.prepare(self.gate.now());
+        let mut written = 0;
+        self.host.write_with(|tap| {
+            for (message, outbound) in messages.iter_mut().zip(self.gate.outbound()) {
+                if !tap.write(pipeline.frames.memory.message_mut(message), outbound.keeps_mac()) {
+                    break;
+                }
+                written += 1;
+            }
+        });
+        self.tracker.note_written(&mut self.gate, pipeline, messages, written);
+    }
+
+    fn flush(&mut self, pipeline: &mut Pipeline) {
+        self.tracker.review(&mut self.gate, pipeline, self.host.is_ready());
+    }
+}
+
+impl Egress for LocalEgress {
+    fn transport(&mut self) -> Option<&mut dyn Transport> {
+        Some(self)
+    }
+
+    fn status(&mut self, _: u64) -> BackendStatus {
+        self.gate.status(self.tracker.is_anything_read(self.gate.now()))
+    }
+
+    fn gate(&mut self, _: &mut Engine, now: u64) -> Option<&mut dyn Gate> {
+        self.gate.begin(now);
+        Some(&mut self.gate)
+    }
+
+    fn next_check(&self) -> Option<u64> {
+        self.gate.next_check().into_iter().chain(self.tracker.next_check()).min()
+    }
+
+    fn waits_for_process(&self) -> bool {
+        self.gate.next_check().is_some()
+    }
+
+    fn tick(&mut self, engine: &Engine, _: u64) {
+        self.host.is_paced.store(engine.is_paced(), Relaxed);
+        self.gate.tick(engine.lanes_in_use());
+    }
+
+    fn has_unconfirmed(&self) -> bool {
+        self.tracker.next_check().is_some()
+    }
+
+    fn recall(&mut self, pipeline: &mut Pipeline) {
+        self.tracker.close(&mut self.gate, pipeline);
+    }
+}

@@ -1,0 +1,203 @@
+//! Looking into a running gateway, and changing it. A change is in force when its call returns.
+
+mod drop_log;
+mod report;
+mod request;
+mod rules;
+mod server;
+mod states;
+
+pub(crate) use drop_log::DropLog;
+pub use request::Request;
+pub use rules::RuleHits;
+pub(crate) use server::ControlServer;
+
+use crate::clock::Clock;
+use crate::config::show_rate;
+use crate::plan::WorkerPlan;
+use crate::thread::{Shutdown, lock};
+use crate::worker::Workers;
+use crate::xdp::Steering;
+use crate::{Config, Error, Result};
+use floodway_engine::Rate;
+use floodway_engine::settings::Settings;
+use states::BackendStates;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+/// A handle on a running gateway, for any thread.
+#[derive(Clone)]
+pub struct Control {
+    /// Locked in this order. Only the first is held while a file is read or written, and a worker that waits for its
+    /// link depends only on the last.
+    edits: Arc<Mutex<()>>,
+    state: Arc<Mutex<ControlState>>,
+    /// None with `terminals.listen`, where the socket counts the strangers in its place.
+    steering: Arc<Mutex<Option<Steering>>>,
+    workers: Arc<Workers>,
+    clock: Clock,
+    shutdown: Shutdown,
+}
+
+struct ControlState {
+    config: Config,
+    plan: WorkerPlan,
+    backends: BackendStates,
+    /// Datagrams that reached a UDP socket from outside `terminals.from`.
+    strangers: Arc<AtomicU64>,
+    /// For each rule and then for no rule, its hits under earlier tables.
+    earlier_hits: Vec<u64>,
+}
+
+impl Control {
+    pub(crate) fn new(
+        config: Config,
+        plan: WorkerPlan,
+        steering: Option<Steering>,
+        strangers: Arc<AtomicU64>,
+        workers: Arc<Workers>,
+        clock: Clock,
+        shutdown: Shutdown,
+    ) -> Self {
+        let earlier_hits = vec![0; config.rules.list().len() + 1];
+        let backends = BackendStates::new(config.settings.backends.len());
+        Self {
+            edits: Arc::default(),
+            state: Arc::new(Mutex::new(ControlState { config, plan, backends, strangers, earlier_hits })),
+            steering: Arc::new(Mutex::new(steering)),
+            workers,
+            clock,
+            shutdown,
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, ControlState> {
+        lock(&self.state)
+    }
+
+    fn steering(&self) -> MutexGuard<'_, Option<Steering>> {
+        lock(&self.steering)
+    }
+
+    pub(crate) fn attach(&self) -> Result<()> {
+        self.steering().as_mut().map_or(Ok(()), |steering| steering.start(&self.workers))
+    }
+
+    pub(crate) fn stop_steering(&self) {
+        self.steering().iter_mut().for_each(Steering::stop);
+    }
+
+    pub(crate) fn detach(&self) {
+        self.steering().iter_mut().for_each(Steering::detach);
+    }
+
+    /// Says when to call it again, unless a worker suspects a link sooner.
+    pub(crate) fn follow_links(&self) -> Duration {
+        if let Some(steering) = &mut *self.steering() {
+            steering.follow_links(&self.workers);
+        }
+        Duration::from_millis(100)
+    }
+
+    /// Makes [`Gateway::wait`](crate::Gateway::wait) stop the gateway.
+    pub fn stop(&self) {
+        self.shutdown.stop();
+    }
+
+    /// The same, and it then gives this error.
+    pub fn fail(&self, cause: impl Into<String>) {
+        self.shutdown.fail(cause.into());
+    }
+
+    /// Reads the config file again. Refuses the whole of it if it is wrong or changes what only a restart can.
+    pub fn reload(&self) -> Result<()> {
+        let _editing = lock(&self.edits);
+        let mut new = Config::load(self.file()?)?;
+        let state = &mut *self.state();
+        if let Some(setting) = state.config.needs_restart(&new) {
+            return Err(Error::Failure(format!("{setting} has changed, which takes a restart; nothing was reloaded")));
+        }
+        new.settings.hash_key = state.config.settings.hash_key;
+        check_rates(state, &new.settings)?;
+        self.install_rules(state, new.rules)?;
+        self.retune(state, new.settings)?;
+        tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
+        Ok(())
+    }
+
+    fn file(&self) -> Result<std::path::PathBuf> {
+        let path = self.state().config.path.clone();
+        path.ok_or_else(|| Error::Failure("this gateway's config did not come from a file".into()))
+    }
+
+    fn retune(&self, state: &mut ControlState, settings: Settings) -> Result<()> {
+        state.config.settings = settings.clone();
+        let settings = Arc::new(settings);
+        self.workers.ask_all(move |worker| worker.retune(&settings)).map(drop)
+    }
+
+    /// Sets a backend's pace. `backend` may be left out where there is only one.
+    pub fn set_rate(&self, backend: Option<&str>, rate: Rate) -> Result<()> {
+        let state = &mut *self.state();
+        let backend = chosen(&state.config, backend)?;
+        let mut settings = state.config.settings.clone();
+        settings.backends[backend].rate = rate;
+        check_rates(state, &settings)?;
+        tracing::info!("{:?} now has a rate of {}", settings.backends[backend].name, show_rate(rate));
+        self.retune(state, settings)
+    }
+
+    /// Holds back, or lets go, what is for a backend. Replies pass either way.
+    pub fn set_paused(&self, backend: Option<&str>, paused: bool) -> Result<()> {
+        let config = &self.state().config;
+        let backend = chosen(config, backend)?;
+        self.workers
+            .ask_all(move |worker| worker.pipeline.engine(backend).map(|(engine, _)| engine.set_paused(paused)))?;
+        tracing::info!("{:?} is {}", config.settings.backends[backend].name, if paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    /// Drops what waits at a priority and below, in memory and on disk, and says how many messages that was.
+    pub fn discard(&self, backend: Option<&str>, priority: &str) -> Result<u64> {
+        let config = &self.state().config;
+        let backend = chosen(config, backend)?;
+        let first = config.priority_named(priority)?;
+        let counts = self.workers.ask_all(move |worker| {
+            worker.pipeline.engine(backend).map(|(engine, frames)| engine.discard(first, frames))
+        })?;
+        let discarded = counts.into_iter().flatten().sum();
+        tracing::info!(
+            "{discarded} messages for {:?} at {priority:?} and below were discarded",
+            config.settings.backends[backend].name
+        );
+        Ok(discarded)
+    }
+}
+
+fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {
+    match (name, &config.settings.backends[..]) {
+        (Some(name), _) => config.backend_named(name),
+        (None, [_]) => Ok(0),
+        (None, all) => {
+            let names: Vec<_> = all.iter().map(|backend| &backend.name).collect();
+            Err(Error::Failure(format!("there are several backends; choose one of {names:?} with --backend")))
+        }
+    }
+}
+
+fn check_rates(state: &ControlState, settings: &Settings) -> Result<()> {
+    for (backend, owners) in settings.backends.iter().zip(&state.plan.layout.owners) {
+        let name = &backend.name;
+        if backend.rate != Rate::Unlimited && owners.len() > 1 {
+            let cause =
+                format!("{name:?} started unlimited, with an engine on every worker, and a pace needs a single one");
+            return Err(Error::Failure(format!("{cause}; set backend.rate in the config, which takes a restart")));
+        } else if backend.rate == Rate::Unlimited && backend.bridged && state.config.sweeps() {
+            return Err(Error::Failure(format!(
+                "a backlog from disk would swamp {name:?} if it were unlimited; give it a rate"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Whether each backend is up, and since when it is not.
+
+use super::drop_log::LogLine;
+use crate::stats;
+use crate::transport::BackendStatus;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+/// The most unreachable addresses that are named for one backend.
+const NAMED: usize = 16;
+
+#[derive(Clone, Default)]
+struct BackendState {
+    /// The latest cause, and when it went down.
+    down: Option<(String, Instant)>,
+    unreachable: Vec<(SocketAddr, &'static str)>,
+    /// What the log has last said of both.
+    logged_down: Option<String>,
+    logged_unreachable: Vec<SocketAddr>,
+}
+
+pub(super) struct BackendStates(Vec<BackendState>);
+
+impl BackendStates {
+    pub(super) fn new(backends: usize) -> Self {
+        Self(vec![BackendState::default(); backends])
+    }
+
+    /// Takes all that is known of a backend now. The first cause counts.
+    pub(super) fn update(&mut self, backend: usize, statuses: impl Iterator<Item = BackendStatus>) {
+        let state = &mut self.0[backend];
+        let mut cause = None;
+        state.unreachable.clear();
+        for status in statuses {
+            cause = cause.or(status.down);
+            state.unreachable.extend(status.unreachable);
+        }
+        state.unreachable.sort_unstable();
+        state.unreachable.dedup_by_key(|(address, _)| *address);
+        state.unreachable.truncate(NAMED);
+        let since = state.down.as_ref().map_or_else(Instant::now, |(_, since)| *since);
+        state.down = cause.map(|cause| (cause, since));
+    }
+
+    pub(super) fn fill_in(&self, index: usize, backend: &mut stats::Backend) {
+        let BackendState { down, unreachable, .. } = &self.0[index];
+        backend.up = down.is_none();
+        backend.down_reason = down.as_ref().map(|(cause, _)| cause.clone());
+        backend.down_seconds = down.as_ref().map(|(_, since)| since.elapsed().as_secs_f64());
+        let row = |&(address, reason): &(SocketAddr, &str)| stats::Unreachable { address, reason: reason.into() };
+        backend.unreachable = unreachable.iter().map(row).collect();
+    }
+
+    /// Gives the lines that the log has yet to get.
+    pub(super) fn changes(&mut self, backend: usize, name: &str) -> Vec<LogLine> {
+        let state = &mut self.0[backend];
+        let mut lines = Vec::new();
+        let cause = state.down.as_ref().map(|(cause, _)| cause.clone());
+        if std::mem::replace(&mut state.logged_down, cause.clone()) != cause {
+            lines.push(match &cause {
+                Some(cause) => LogLine::Warning(format!("{name:?} is down, and its messages wait: {cause}")),
+                None => LogLine::Info(format!("{name:?} is up")),
+            });
+        }
+        // A backend that is down has said enough.
+        if cause.is_none() {
+            let now = state.unreachable.iter().map(|(address, _)| *address).collect();
+            let before = std::mem::replace(&mut state.logged_unreachable, now);
+            let new = state.unreachable.iter().filter(|(address, _)| !before.contains(address));
+            lines.extend(
+                new.map(|(address, cause)| LogLine::Warning(format!("{name:?}: messages for {address} wait: {cause}"))),
+            );
+            let over = before.iter().filter(|address| !state.logged_unreachable.contains(address));
+            lines.extend(over.map(|address| LogLine::Info(format!("{name:?}: messages for {address} no longer wait"))));
+        }
+        lines
+    }
+}

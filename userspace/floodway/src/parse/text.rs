@@ -1,0 +1,48 @@
+//! Keeps a user's text from steering or deceiving the terminal that shows it.
+
+/// Control characters, and those that look like a space or like nothing: no-break, zero-width, changes of direction.
+pub(crate) fn is_invisible(character: char) -> bool {
+    // Rust's escaping knows which these are. The space keeps it from escaping a combining accent too.
+    let is_escaped = || String::from_iter([' ', character]).escape_debug().any(|shown| shown == '\\');
+    character.is_control() || (!character.is_ascii() && is_escaped())
+}
+
+/// One line, with a mark in place of each character that cannot be seen.
+pub fn plain(text: &str) -> String {
+    text.replace('\t', " ").replace(is_invisible, "\u{fffd}")
+}
+
+/// A TOML string on one line, with escapes for what cannot be seen.
+pub(crate) fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for character in text.chars() {
+        match (character, u32::from(character)) {
+            ('"' | '\\' | '\t' | '\r' | '\n', _) => quoted.extend(character.escape_default()),
+            _ if !is_invisible(character) => quoted.push(character),
+            // A short escape from 0x80 to 0xff would be refused when it is read back.
+            (_, code @ (..0x80 | 0x100..=0xffff)) => quoted += &format!("\\u{code:04X}"),
+            (_, code) => quoted += &format!("\\U{code:08X}"),
+        }
+    }
+    quoted + "\""
+}
+
+/// The first short escape from 0x80 to 0xff in a TOML string with its quotes: its place, its spelling and its number.
+pub(crate) fn byte_escape(string: &str) -> Option<(usize, &str, u8)> {
+    // Single quotes have no escapes.
+    if !string.starts_with('"') {
+        return None;
+    }
+    let mut characters = string.char_indices();
+    while let Some((at, _)) = characters.find(|&(_, character)| character == '\\') {
+        let escape = match characters.next()?.1 {
+            'x' => string.get(at..at + 4)?,
+            'u' => string.get(at..at + 6)?,
+            _ => continue,
+        };
+        if let Ok(byte @ 0x80..) = u8::from_str_radix(&escape[2..], 16) {
+            return Some((at, escape, byte));
+        }
+    }
+    None
+}

@@ -1,0 +1,50 @@
+//! A worker's way to one backend.
+
+use super::Transport;
+use crate::memory::Pipeline;
+use floodway_engine::{Engine, Gate};
+use std::any::Any;
+use std::net::SocketAddr;
+
+/// Every worker that owns an engine for a backend has one. Times are in nanoseconds since 1970.
+pub trait Egress: Any + Send {
+    /// What the backend's messages leave by. None stands for the AF_XDP socket on its interface.
+    fn transport(&mut self) -> Option<&mut dyn Transport>;
+
+    fn status(&mut self, now: u64) -> BackendStatus;
+
+    /// What decides on each message before it leaves, if anything must. It is asked for before each batch.
+    fn gate(&mut self, _engine: &mut Engine, _now: u64) -> Option<&mut dyn Gate> {
+        None
+    }
+
+    /// When a message that it holds back, or waits to hear of, is worth another check.
+    fn next_check(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether messages wait for another process, which may in turn be waiting for the worker's core.
+    fn waits_for_process(&self) -> bool {
+        false
+    }
+
+    /// Called every few milliseconds, and when the settings have changed.
+    fn tick(&mut self, _engine: &Engine, _now: u64) {}
+
+    /// Whether messages have left whose fate is not known yet. A stopping gateway waits for those.
+    fn has_unconfirmed(&self) -> bool {
+        false
+    }
+
+    /// A stopping gateway has waited long enough. Puts what is not delivered back in its chains, and takes no more.
+    fn recall(&mut self, _pipeline: &mut Pipeline) {}
+}
+
+/// What a worker knows of whether a backend is up.
+#[derive(Clone, Debug, Default)]
+pub struct BackendStatus {
+    /// Why nothing can leave for it.
+    pub down: Option<String>,
+    /// Addresses whose messages wait, and why.
+    pub unreachable: Vec<(SocketAddr, &'static str)>,
+}

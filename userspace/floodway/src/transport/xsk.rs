@@ -1,0 +1,265 @@
+//! An AF_XDP socket as a transport.
+#![allow(unsafe_code)]
+
+mod frame_set;
+mod samples;
+
+pub(crate) use samples::MacSamples;
+
+use super::{ReceiveCounters, Transport, Wakeup};
+use crate::memory::{self, Pipeline};
+use af_xdp::{KickResult, Socket};
+use floodway_engine::{BATCH, BackendSet, Direction, Frame, Memory, Message, Reason, finish_checksum};
+use floodway_xdp::SharedState;
+use frame_set::FrameSet;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+/// Sent messages that the device has yet to complete. The TX and completion rings are this long.
+pub(crate) const IN_FLIGHT: u32 = 1024;
+/// The most batches that one call takes from the RX ring.
+const MAX_BATCHES: usize = 64;
+/// After so many drops in a row the link is taken to be down, until it has been checked.
+const MAX_DROPS_IN_A_ROW: u32 = 4;
+/// For how many nanoseconds after a message more are expected.
+const BUSY_POLL_TIME: u64 = 2_000_000;
+/// Nanoseconds between two samples of the MAC address that terminals send to.
+const SAMPLE_GAP: u64 = 2_000_000;
+
+/// Whether a port's link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
+/// second late and meanwhile drops whatever it is given.
+#[derive(Debug, Default)]
+pub(crate) struct Carrier {
+    pub up: AtomicBool,
+    /// The kernel has unbound a socket for good, as its device went away, if only for a moment.
+    pub unbound: AtomicBool,
+    /// The thread that checks links.
+    pub monitor: OnceLock<Thread>,
+}
+
+/// What a socket is for.
+pub(crate) struct XskConfig {
+    pub port: usize,
+    pub ring: u32,
+    /// The direction of what arrives. What leaves has the other.
+    pub arriving: Direction,
+    /// The backends whose messages leave by it.
+    pub backends: BackendSet,
+    pub carrier: Arc<Carrier>,
+    /// None for rings in memory, which no XDP program steers to.
+    pub xdp_queue: Option<XdpQueue>,
+    /// Only on the terminals' port of a bridge.
+    pub mac_samples: Option<MacSamples>,
+}
+
+/// The XDP program's count of the room in one RX ring.
+pub(crate) struct XdpQueue {
+    pub shared: SharedState,
+    pub number: usize,
+}
+
+pub(crate) struct XskTransport {
+    socket: Option<Socket>,
+    config: XskConfig,
+    /// The frames that the kernel has, to receive into and to send. It gives none back when a socket closes.
+    lent: FrameSet,
+    in_flight: FrameSet,
+    batch: Vec<Message>,
+    completed: Vec<Frame>,
+    drops_in_a_row: u32,
+    kernel_dropped: u64,
+    last_arrival: u64,
+    next_sample: u64,
+    /// Frames that are yet to be lent without XDP being told. In zero-copy, what it sheds and passes arrives in our
+    /// frames too, so if it could use them all up, the interface would receive nothing whenever a worker hangs.
+    to_withhold: u32,
+}
+
+impl XskTransport {
+    /// `frames` is the size of the socket's UMEM.
+    pub(crate) fn new(socket: Socket, config: XskConfig, frames: usize) -> Self {
+        Self {
+            to_withhold: if socket.is_zero_copy() { config.ring / 8 } else { 0 },
+            socket: Some(socket),
+            config,
+            lent: FrameSet::new(frames),
+            in_flight: FrameSet::new(frames),
+            batch: Vec::with_capacity(BATCH),
+            completed: Vec::with_capacity(IN_FLIGHT as usize),
+            drops_in_a_row: 0,
+            kernel_dropped: 0,
+            last_arrival: 0,
+            next_sample: 0,
+        }
+    }
+
+    pub(crate) fn port(&self) -> usize {
+        self.config.port
+    }
+
+    /// Whether a backend's messages in this direction can leave by it.
+    pub(crate) fn carries(&self, backend: usize, direction: Direction) -> bool {
+        self.socket.is_some() && direction != self.config.arriving && self.config.backends.contains(backend)
+    }
+
+    /// Readable when there is something to receive.
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // `poll` also transmits, and would hide a drop.
+        self.socket.as_ref().filter(|socket| socket.unsent() == 0)?.fd().ok()
+    }
+
+    /// Tops up the fill ring and reads the kernel's counters. Call it every few milliseconds.
+    pub(crate) fn tick(&mut self, pipeline: &mut Pipeline) -> ReceiveCounters {
+        self.refill(pipeline, 1);
+        if self.socket.as_ref().is_some_and(Socket::was_unbound) {
+            self.config.carrier.unbound.store(true, Relaxed);
+        }
+        if let Some(Ok(statistics)) = self.socket.as_ref().map(Socket::statistics) {
+            // XDP has counted these against the ring, where they never took a place.
+            self.grant((statistics.receive_dropped - self.kernel_dropped) as u32);
+            self.kernel_dropped = statistics.receive_dropped;
+        }
+        ReceiveCounters { kernel_dropped: self.kernel_dropped, frames_lent: self.lent.len() }
+    }
+
+    /// Lets go of the device. The kernel may still write to the frames that it was lent.
+    pub(crate) fn close(&mut self) {
+        self.socket = None;
+    }
+
+    /// Gives the frames of a closed socket back.
+    ///
+    /// # Safety
+    /// Its queue has been bound again, which the kernel allows only once it has let go of the frames.
+    pub(crate) unsafe fn reclaim(self, pipeline: &mut Pipeline) {
+        assert!(self.socket.is_none(), "only a closed socket gives its frames back");
+        // SAFETY: the caller vouches for it.
+        unsafe { self.lent.reclaim() }.for_each(|frame| pipeline.frames.free(frame));
+        // SAFETY: as above.
+        unsafe { self.in_flight.reclaim() }.for_each(|frame| pipeline.complete(frame, Err(Reason::SendFailed)));
+    }
+
+    /// Restocks the fill ring once it lacks `least` frames. Telling XDP costs its core a cache miss, hence the batching.
+    #[inline]
+    fn refill(&mut self, pipeline: &mut Pipeline, least: u32) {
+        let lacking = self.config.ring - self.lent.len();
+        let Some(socket) = self.socket.as_mut().filter(|_| lacking >= least) else { return };
+        let wanted = lacking.min(socket.fill_room());
+        let mut filled = 0;
+        while filled < wanted {
+            let frames = pipeline.frames.take_in_order(wanted - filled).inspect(|frame| self.lent.insert(frame));
+            if frames.len() == 0 {
+                break;
+            }
+            filled += frames.len() as u32;
+            // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
+            unsafe { socket.fill(frames.map(|frame| memory::address(frame.lend()))) };
+        }
+        let withheld = filled.min(self.to_withhold);
+        self.to_withhold -= withheld;
+        self.grant(filled - withheld);
+    }
+
+    /// Lets XDP steer so many more messages here.
+    #[inline]
+    fn grant(&self, messages: u32) {
+        if let Some(queue) = &self.config.xdp_queue {
+            queue.shared.grant(queue.number, messages);
+        }
+    }
+
+    fn is_up(&self) -> bool {
+        self.config.carrier.up.load(Relaxed)
+    }
+}
+
+impl Transport for XskTransport {
+    fn receive(&mut self, pipeline: &mut Pipeline, now: u64) -> u32 {
+        let mut received = 0;
+        for _ in 0..MAX_BATCHES {
+            let Some(socket) = &mut self.socket else { break };
+            let count = socket.receive(BATCH as u32, |packet| {
+                // SAFETY: the RX ring names each lent frame once.
+                let message = unsafe { pipeline.frames.memory.received(packet) };
+                self.lent.remove(&message.frame);
+                self.batch.push(message);
+            });
+            if count > 0 {
+                self.last_arrival = now;
+                let memory = &mut pipeline.frames.memory;
+                if let Some(samples) = self.config.mac_samples.as_ref().filter(|_| now >= self.next_sample) {
+                    self.next_sample = now + SAMPLE_GAP;
+                    samples.push(memory.message(&self.batch[0]));
+                }
+                // Now, while the headers are in the cache anyway.
+                self.batch.iter_mut().for_each(|message| finish_checksum(memory.message_mut(message)));
+                pipeline.receive(self.config.arriving, &mut self.batch, now);
+            }
+            // With busy polling the backlog is in the NIC, which drops blindly, so that is what must be emptied.
+            let expects_more = now.saturating_sub(self.last_arrival) < BUSY_POLL_TIME;
+            let has_more = count == BATCH as u32 || socket.wake(expects_more) >= BATCH as u32 / 2;
+            self.refill(pipeline, (self.config.ring / 64).max(BATCH as u32));
+            received += count;
+            if !has_more {
+                break;
+            }
+        }
+        received
+    }
+
+    fn room(&self) -> usize {
+        let Some(socket) = self.socket.as_ref().filter(|_| self.is_up()) else { return 0 };
+        let in_tx_ring = (BATCH as u32).saturating_sub(socket.unsent());
+        in_tx_ring.min(IN_FLIGHT - self.in_flight.len()) as usize
+    }
+
+    fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
+        let socket = self.socket.as_mut().expect("a closed socket has no room");
+        let packets = messages.drain(..).map(|message| {
+            // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
+            pipeline.frames.memory.prefetch(&message);
+            self.in_flight.insert(&message.frame);
+            memory::lend(message)
+        });
+        // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
+        unsafe { socket.transmit(packets) };
+    }
+
+    fn flush(&mut self, pipeline: &mut Pipeline) {
+        let Some(socket) = self.socket.as_mut().filter(|_| self.in_flight.len() > 0) else { return };
+        let carrier = &self.config.carrier;
+        // A zero-copy driver also needs the kick to complete what it has sent.
+        let needs_kick = carrier.up.load(Relaxed) && (socket.unsent() > 0 || socket.is_zero_copy());
+        let kick = if needs_kick { socket.kick() } else { Ok(KickResult::Done) };
+        let dropped = if let Ok(KickResult::Dropped(address)) = kick { address } else { None };
+        socket.complete(|address| {
+            // SAFETY: the completion ring names each sent frame once.
+            let frame = unsafe { memory::reclaim(address) };
+            self.in_flight.remove(&frame);
+            if Some(address) == dropped {
+                self.drops_in_a_row += 1;
+                pipeline.complete(frame, Err(Reason::SendFailed));
+            } else {
+                self.drops_in_a_row = 0;
+                self.completed.push(frame);
+            }
+        });
+        pipeline.complete_all(self.completed.drain(..), Ok(()));
+        if kick.is_err() || self.drops_in_a_row >= MAX_DROPS_IN_A_ROW {
+            self.drops_in_a_row = 0;
+            carrier.up.store(false, Relaxed);
+            carrier.monitor.get().inspect(|monitor| monitor.unpark());
+        }
+    }
+
+    fn wakeup(&self) -> Wakeup {
+        match &self.socket {
+            Some(socket) if self.is_up() && socket.unsent() > 0 => Wakeup::Now,
+            Some(_) if self.is_up() && self.in_flight.len() > 0 => Wakeup::Soon,
+            _ => Wakeup::OnEvent,
+        }
+    }
+}

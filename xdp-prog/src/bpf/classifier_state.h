@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-only
+// What the classifier remembers while it works on one message.
+//
+// It lives in a map and the loops are bpf_loop calls, so the verifier checks each body once, whatever the table holds.
+#pragma once
+
+#include "generated.h"
+#include "maps.h"
+
+// A power of two, so that a mask bounds an index.
+#define HEADER_FIELD_SLOTS 8
+_Static_assert(PACKET_FIELD_PAYLOAD <= HEADER_FIELD_SLOTS, "every header field needs a slot");
+
+// The buffer is longer than any payload, so that a masked offset is all the verifier needs.
+#define PAYLOAD_OFFSET_MASK (FRAME_SIZE - 1)
+#define PAYLOAD_BUFFER_LEN (FRAME_SIZE + 128)
+_Static_assert((FRAME_SIZE & PAYLOAD_OFFSET_MASK) == 0, "the mask needs a power of two");
+
+struct classifier_state {
+	// The message. Its header fields are indexed by PacketField, and so are the bits that say which it has.
+	__u64 header_fields[HEADER_FIELD_SLOTS];
+	__u32 present_fields;
+	__u32 payload_len;
+
+	struct TableOffsets offsets;
+	// The first rule that is known to match.
+	__u32 best_rule;
+
+	// The look-up key that is being built.
+	__u32 next_key_field;
+	__u32 key_field_missing;
+	__u64 field_value;
+	__u64 key;
+
+	// The candidate rule that is being checked.
+	__u32 next_candidate;
+	__u32 rule;
+	__u32 next_check;
+	__u32 checks_end;
+
+	// The text search that is under way.
+	__u32 search_positions;
+	__u32 search_found;
+	struct SearchPattern pattern __attribute__((aligned(8)));
+
+	__u8 payload[PAYLOAD_BUFFER_LEN];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct classifier_state);
+} scratches SEC(".maps");
+
+// What a bpf_loop callback returns.
+enum { LOOP_CONTINUE, LOOP_BREAK };
+
+// The argument of every bpf_loop callback.
+struct loop_context {
+	void *table;
+	struct classifier_state *state;
+};
+
+// Eight bytes of the payload, as they lie in memory.
+static __always_inline __u64 payload_u64(struct classifier_state *state, __u32 offset)
+{
+	return *(__u64 *)(state->payload + (offset & PAYLOAD_OFFSET_MASK));
+}
