@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use floodway::memory::Pipeline;
-use floodway::offline::{self, MemoryDevice, OfflineGateway, Worker};
+use floodway::offline::{self, OfflineGateway, SimulatedNic, Worker};
 use floodway_engine::{Account, BATCH, MAX_PRIORITIES, PerDirection};
 
 use super::contents::FrameContents;
@@ -18,7 +18,7 @@ const CHECKED_ROUNDS: usize = 4 * FRAMES / BATCH;
 pub(super) struct Rig<'a> {
     worker: Worker,
     /// The terminals' NIC and the backend's. Without them the worker has a [`Loopback`].
-    nics: Option<(MemoryDevice, MemoryDevice)>,
+    nics: Option<(SimulatedNic, SimulatedNic)>,
     contents: &'a FrameContents<'a>,
     epoch: Instant,
 }

@@ -5,13 +5,13 @@
 #![allow(unsafe_code)]
 
 mod mapping;
-mod memory;
 mod ring;
+mod simulated;
 mod socket;
 mod umem;
 
-pub use memory::MemoryDevice;
-pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, Statistics};
+pub use simulated::SimulatedNic;
+pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, XskCounters};
 pub use umem::{FRAME_SIZE, HEADROOM, Pages, Umem};
 
 /// Turns a system call's `-1` into its error.

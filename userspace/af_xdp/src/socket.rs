@@ -2,8 +2,8 @@
 
 use crate::check;
 use crate::mapping::Mapping;
-use crate::memory::MemoryDevice;
 use crate::ring::{self, Consumer, Producer};
+use crate::simulated::SimulatedNic;
 use crate::umem::{FRAME_SIZE, Umem};
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use std::io;
@@ -56,7 +56,7 @@ pub enum KickResult {
 
 /// The kernel's counters since the socket was bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Statistics {
+pub struct XskCounters {
     /// Packets that XDP redirected here, but that found no fill frame or no RX slot.
     pub receive_dropped: u64,
     pub transmit_invalid: u64,
@@ -150,12 +150,12 @@ impl Socket {
     }
 
     /// A socket that needs no privileges and makes no system call. The device plays the kernel's part.
-    pub fn in_memory(umem: &Arc<Umem>, sizes: RingSizes) -> io::Result<(Self, MemoryDevice)> {
+    pub fn in_memory(umem: &Arc<Umem>, sizes: RingSizes) -> io::Result<(Self, SimulatedNic)> {
         let (fill, device_fill) = ring::in_memory(sizes.receive)?;
         let (device_rx, rx) = ring::in_memory(sizes.receive)?;
         let (tx, device_tx) = ring::in_memory(sizes.transmit)?;
         let (device_completion, completion) = ring::in_memory(sizes.transmit)?;
-        let device = MemoryDevice::new(umem.clone(), device_fill, device_rx, device_tx, device_completion);
+        let device = SimulatedNic::new(umem.clone(), device_fill, device_rx, device_tx, device_completion);
         let socket =
             Self { fill, rx, tx, completion, fd: None, zero_copy: false, busy_polling: false, _umem: umem.clone() };
         Ok((socket, device))
@@ -192,9 +192,9 @@ impl Socket {
         error.is_ok_and(|error| error == libc::ENETDOWN)
     }
 
-    pub fn statistics(&self) -> io::Result<Statistics> {
+    pub fn statistics(&self) -> io::Result<XskCounters> {
         let counts: libc::xdp_statistics = get(self.fd()?, SOL_XDP, libc::XDP_STATISTICS)?;
-        Ok(Statistics {
+        Ok(XskCounters {
             receive_dropped: counts.rx_dropped + counts.rx_ring_full,
             transmit_invalid: counts.tx_invalid_descs,
         })

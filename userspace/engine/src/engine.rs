@@ -8,10 +8,10 @@ mod expiry;
 mod gated;
 mod long;
 mod losses;
-mod monitor;
 mod returns;
 mod snapshot;
 mod sweep;
+mod sweep_plan;
 
 pub use long::long_reserve;
 pub use losses::Loss;
@@ -97,7 +97,7 @@ impl Engine {
     ) -> Self {
         let frames = Self::share(settings, backend, engines);
         let priorities = settings.priorities.len();
-        let modes = settings.backends[backend].modes;
+        let features = settings.backends[backend].features;
         let most_held = Self::most_held(settings, backend, engines);
         let lanes = PerDirection { receive: LANES, transmit: 1 };
         let directions = PerDirection::from_fn(|direction| DirectionState {
@@ -125,8 +125,8 @@ impl Engine {
             spool: SpoolClient::new(settings, backend),
             metadata,
             continuations: 0,
-            assembled: Vec::with_capacity(if modes.long_messages { MAX_RECORD } else { 0 }),
-            reports_losses: modes.reports_losses,
+            assembled: Vec::with_capacity(if features.long_messages { MAX_RECORD } else { 0 }),
+            reports_losses: features.reports_losses,
             losses: MessageBuffer::default(),
         };
         engine.retune(settings);

@@ -38,7 +38,7 @@ pub use limits::{
     BATCH, BUCKETS, FRAME_SIZE, HEADROOM, MAX_BACKENDS, MAX_MESSAGE, MAX_PRIORITIES, MAX_SOURCES, MAX_WORKERS,
 };
 pub use message_buffer::MessageBuffer;
-pub use packet::{Envelope, LinkHeader, NO_LINK, NoMessage, Packet, finish_checksum};
+pub use packet::{Envelope, LinkHeader, NO_LINK, NotADatagram, Packet, finish_checksum};
 pub use pipeline::{Layout, Pipeline};
 pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message};
 pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, QUANTUM, floor};

@@ -25,7 +25,7 @@ const DESTINATION_OPTIONS: u8 = 60;
 
 /// Why a frame holds no message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoMessage {
+pub enum NotADatagram {
     /// Not UDP over IP, or broken before the UDP header's end.
     Other,
     /// Part of a UDP datagram.
@@ -45,12 +45,12 @@ pub struct Packet<'a> {
 }
 
 #[inline]
-fn array<const N: usize>(bytes: &[u8], at: usize) -> Result<&[u8; N], NoMessage> {
-    bytes.get(at..at + N).and_then(|bytes| bytes.try_into().ok()).ok_or(NoMessage::Other)
+fn array<const N: usize>(bytes: &[u8], at: usize) -> Result<&[u8; N], NotADatagram> {
+    bytes.get(at..at + N).and_then(|bytes| bytes.try_into().ok()).ok_or(NotADatagram::Other)
 }
 
 #[inline]
-fn be16(bytes: &[u8], at: usize) -> Result<u16, NoMessage> {
+fn be16(bytes: &[u8], at: usize) -> Result<u16, NotADatagram> {
     array(bytes, at).map(|&bytes| u16::from_be_bytes(bytes))
 }
 
@@ -59,7 +59,7 @@ impl<'a> Packet<'a> {
     pub(crate) const EMPTY: Self = Self { bytes: &[], ip: 0, v6: false, payload: 0, payload_len: 0 };
 
     #[inline]
-    pub fn parse(frame: &'a [u8]) -> Result<Self, NoMessage> {
+    pub fn parse(frame: &'a [u8]) -> Result<Self, NotADatagram> {
         Self::parse_plain(frame, frame.len()).map_or_else(|| Self::parse_within(frame, frame.len()), Ok)
     }
 
@@ -86,19 +86,19 @@ impl<'a> Packet<'a> {
 
     /// Parses any frame in the first `len` of `bytes`.
     #[inline]
-    pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NoMessage> {
-        let frame = bytes.get(..len).ok_or(NoMessage::Other)?;
+    pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NotADatagram> {
+        let frame = bytes.get(..len).ok_or(NotADatagram::Other)?;
         Self::with_udp(bytes, len, find_headers(frame)?)
     }
 
     #[inline(always)]
-    fn with_udp(bytes: &'a [u8], len: usize, offsets: HeaderOffsets) -> Result<Self, NoMessage> {
+    fn with_udp(bytes: &'a [u8], len: usize, offsets: HeaderOffsets) -> Result<Self, NotADatagram> {
         let HeaderOffsets { ip, udp, end, v6 } = offsets;
         match be16(bytes, udp + 4)?.checked_sub(8) {
             Some(payload_len) if udp + 8 + usize::from(payload_len) <= end && end <= len => {
                 Ok(Self { bytes, ip: ip as u8, v6, payload: udp as u32 + 8, payload_len })
             }
-            _ => Err(NoMessage::Other),
+            _ => Err(NotADatagram::Other),
         }
     }
 
@@ -196,11 +196,11 @@ fn address(frame: &[u8], ip: usize, v6: bool, which: usize) -> IpAddr {
 }
 
 #[inline(always)]
-fn fragment(frame: &[u8], ip: usize, v6: bool) -> NoMessage {
-    NoMessage::Fragment { source: address(frame, ip, v6, SOURCE), destination: address(frame, ip, v6, DESTINATION) }
+fn fragment(frame: &[u8], ip: usize, v6: bool) -> NotADatagram {
+    NotADatagram::Fragment { source: address(frame, ip, v6, SOURCE), destination: address(frame, ip, v6, DESTINATION) }
 }
 
-fn find_headers(frame: &[u8]) -> Result<HeaderOffsets, NoMessage> {
+fn find_headers(frame: &[u8]) -> Result<HeaderOffsets, NotADatagram> {
     let mut ip = 14;
     // Up to two tags.
     while ip < 22 && matches!(be16(frame, ip - 2)?, ETHERTYPE_VLAN | ETHERTYPE_QINQ) {
@@ -209,15 +209,15 @@ fn find_headers(frame: &[u8]) -> Result<HeaderOffsets, NoMessage> {
     match be16(frame, ip - 2)? {
         ETHERTYPE_IPV4 => find_ipv4_headers(frame, ip),
         ETHERTYPE_IPV6 => find_ipv6_headers(frame, ip),
-        _ => Err(NoMessage::Other),
+        _ => Err(NotADatagram::Other),
     }
 }
 
 #[inline(always)]
-fn find_ipv4_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage> {
+fn find_ipv4_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NotADatagram> {
     let header = array::<20>(frame, ip)?;
     if !(0x45..=0x4f).contains(&header[0]) || header[9] != UDP {
-        return Err(NoMessage::Other);
+        return Err(NotADatagram::Other);
     }
     // The more-fragments flag, and the fragment offset.
     if be16(header, 6)? & 0x3fff != 0 {
@@ -229,10 +229,10 @@ fn find_ipv4_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage
 }
 
 #[inline(always)]
-fn find_ipv6_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage> {
+fn find_ipv6_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NotADatagram> {
     let header = array::<40>(frame, ip)?;
     if header[0] >> 4 != 6 {
-        return Err(NoMessage::Other);
+        return Err(NotADatagram::Other);
     }
     let mut next = header[6];
     let mut at = ip + 40;
@@ -250,5 +250,5 @@ fn find_ipv6_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NoMessage
         };
         next = following;
     }
-    Err(NoMessage::Other)
+    Err(NotADatagram::Other)
 }

@@ -67,7 +67,7 @@ impl<M: Memory> Pipeline<M> {
         let inboxes = Arc::new(Inboxes::new(workers, priorities));
         let backend_paces: Vec<PaidUntil> = settings.backends.iter().map(|_| PaidUntil::default()).collect();
         let terminals_pace = PaidUntil::default();
-        let unique_arrival_times = settings.backends.iter().any(|backend| backend.modes.unique_arrival_times);
+        let unique_arrival_times = settings.backends.iter().any(|backend| backend.features.unique_arrival_times);
         let locate = |backend: usize, index: usize| match layout.owner(backend, index) {
             owner if owner != index => EngineLocation::Remote(owner),
             _ => {

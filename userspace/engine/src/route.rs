@@ -5,7 +5,7 @@ mod prefix;
 use crate::class::{Class, UNNAMED};
 use crate::direction::Direction;
 use crate::limits::{BUCKETS, MAX_MESSAGE};
-use crate::packet::{NoMessage, Packet};
+use crate::packet::{NotADatagram, Packet};
 use crate::set::BackendSet;
 use crate::settings::Settings;
 use ipnet::IpNet;
@@ -114,7 +114,7 @@ impl Router {
     pub fn steer(&self, frame: &[u8], direction: Direction) -> SteerDecision {
         let packet = match Packet::parse(frame) {
             Ok(packet) => packet,
-            Err(NoMessage::Fragment { source, destination })
+            Err(NotADatagram::Fragment { source, destination })
                 if self.to.get(if direction == Direction::Receive { destination } else { source }) != 0 =>
             {
                 return SteerDecision::Pass(PassReason::Fragment);

@@ -6,18 +6,18 @@
 mod cells;
 mod compile;
 mod fields;
-mod hidden;
 mod keys;
 mod layout;
 mod lower;
 mod perfect_hash;
 mod required_bits;
 mod search;
+mod shadowed;
 mod table;
 
 pub use cells::Cell;
-pub use hidden::hidden_rules;
 pub use layout::MAX_KEY;
+pub use shadowed::hidden_rules;
 pub use table::Table;
 
 use crate::direction::Direction;

@@ -38,12 +38,12 @@ pub struct Backend {
     pub frames: u32,
     /// By priority, in frames of that share.
     pub inhibit: Vec<PerDirection<Inhibit>>,
-    pub modes: Modes,
+    pub features: EngineFeatures,
 }
 
 /// What only some kinds of backend need. It is fixed when the engines are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Modes {
+pub struct EngineFeatures {
     /// A message may have several frames. Whoever dequeues one reads it with `FrameCache::copy`.
     pub long_messages: bool,
     /// `Engine::losses` gets a copy of what is dropped from a chain, and of a refused transmission.

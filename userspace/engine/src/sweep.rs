@@ -61,7 +61,7 @@ impl SpoolClient {
             backend,
             policy: settings.sweep,
             next_check: 0,
-            max_message_len: if settings.backends[backend].modes.long_messages { MAX_RECORD } else { MAX_MESSAGE },
+            max_message_len: if settings.backends[backend].features.long_messages { MAX_RECORD } else { MAX_MESSAGE },
             requests: VecDeque::with_capacity(2 * buffers),
             backlogs: (0..settings.priorities.len()).map(backlog).collect(),
             free_buffers: (0..buffers).map(|_| Batch::with_room()).collect(),

@@ -22,7 +22,7 @@ pub(crate) use setup::{BackendSetup, BackendThread, OpenedBackends};
 use crate::Result;
 use crate::host::Findings;
 use crate::parse::ParseResult;
-use floodway_engine::settings::Modes;
+use floodway_engine::settings::EngineFeatures;
 use std::any::Any;
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -50,10 +50,9 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
     /// Where it is, for `floodway check`.
     fn describe(&self) -> String;
 
-    /// Whether its datagrams end in floodway, which then owns its UDP ports.
-    fn terminates(&self) -> bool {
-        false
-    }
+    /// Whether its datagrams end in floodway. If so, floodway binds its UDP ports, and XDP goes on steering for it
+    /// while a worker hangs.
+    fn terminates_udp(&self) -> bool;
 
     /// The other port of the bridge, if that is where its messages leave.
     fn interface(&self) -> Option<&str> {
@@ -61,8 +60,8 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
     }
 
     /// What its engine must do beyond the usual.
-    fn modes(&self) -> Modes {
-        Modes::default()
+    fn features(&self) -> EngineFeatures {
+        EngineFeatures { long_messages: self.terminates_udp(), ..EngineFeatures::default() }
     }
 
     /// The files that it reads while it runs.

@@ -115,7 +115,7 @@ impl Config {
 
     /// The backends whose datagrams end in floodway.
     pub(crate) fn terminated(&self) -> BackendSet {
-        BackendSet::from_flags(self.kinds.iter().map(|kind| kind.terminates()))
+        BackendSet::from_flags(self.kinds.iter().map(|kind| kind.terminates_udp()))
     }
 
     pub(crate) fn terminated_ports(&self) -> BTreeSet<u16> {

@@ -41,12 +41,12 @@ pub(crate) fn run(mut handler: Box<dyn Handler>, sender: Sender, control: Contro
     handler.start(control, sender.clone());
     let channel = sender.channel();
     let mut taken = ToBackend::default();
-    channel.set_open(true);
+    channel.set_ready(true);
     let handle = |handler: &mut dyn Handler, messages: &MessageBuffer<MessageInfo>| {
         for (&info, frame) in messages.iter().take_while(|_| !channel.is_closed()) {
             match Packet::verified(frame) {
                 Some(packet) => handler.handle(Message::new(info, &packet, sender.clone())),
-                None => channel.post(|to_worker| to_worker.done.push((info.id, Err(Reason::BadChecksum)))),
+                None => channel.post(|to_worker| to_worker.outcomes.push((info.id, Err(Reason::BadChecksum)))),
             }
         }
     };

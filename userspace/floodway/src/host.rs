@@ -25,7 +25,7 @@ pub(crate) use findings::Findings;
 pub use findings::{Finding, Verdict};
 pub(crate) use interfaces::{Interfaces, Link};
 pub(crate) use lookup::{KernelLookup, Route, SocketBuffer};
-pub(crate) use nat::Nat;
+pub(crate) use nat::NatLookup;
 pub(crate) use neighbours::{IcmpUnreachable, Mac, NeighbourEvent, NeighbourSocket};
 pub(crate) use resources::{cpus, memlock};
 pub(crate) use sock_diag::{Listener, SockDiag, UdpInCounter};

@@ -4,29 +4,29 @@
 
 pub use crate::transport::{BackendStatus, Egress, ReceiveCounters, Transport, Wakeup};
 pub use crate::worker::{PollProgress, Worker};
-pub use af_xdp::MemoryDevice;
+pub use af_xdp::SimulatedNic;
 
 use crate::memory::{self, Pipeline};
 use crate::transport::{Carrier, IN_FLIGHT, XskConfig, XskTransport};
 use crate::worker::WorkerParts;
 use crate::{Config, Error, Result};
 use af_xdp::{RingSizes, Socket};
-use floodway_engine::settings::Modes;
+use floodway_engine::settings::EngineFeatures;
 use floodway_engine::{Direction, FRAME_SIZE, Layout, PerDirection};
 use std::sync::Arc;
 
 /// A worker with an AF_XDP socket on each of two NICs in memory. All backends are behind the second.
 pub struct OfflineGateway {
     pub worker: Worker,
-    pub terminals: MemoryDevice,
-    pub backends: MemoryDevice,
+    pub terminals: SimulatedNic,
+    pub backends: SimulatedNic,
 }
 
 impl OfflineGateway {
     /// `rings` has the size of the RX ring for each direction's messages, a power of two.
     pub fn new(config: &Config, rings: PerDirection<u32>) -> Result<Self> {
         let mut settings = config.settings.clone();
-        settings.backends.iter_mut().for_each(|backend| backend.modes = Modes::default());
+        settings.backends.iter_mut().for_each(|backend| backend.features = EngineFeatures::default());
         let layout = Layout::single(&settings, rings.receive + rings.transmit);
         // SAFETY: frames move only between this pipeline and its own sockets.
         #[allow(unsafe_code)]
@@ -44,7 +44,7 @@ impl OfflineGateway {
     }
 
     /// The NIC that messages of this direction come in by. They leave by the other.
-    pub fn nic(&mut self, arriving: Direction) -> &mut MemoryDevice {
+    pub fn nic(&mut self, arriving: Direction) -> &mut SimulatedNic {
         match arriving {
             Direction::Receive => &mut self.terminals,
             Direction::Transmit => &mut self.backends,
@@ -52,7 +52,7 @@ impl OfflineGateway {
     }
 }
 
-fn add_nic(worker: &mut Worker, backends: usize, arriving: Direction, ring: u32) -> Result<MemoryDevice> {
+fn add_nic(worker: &mut Worker, backends: usize, arriving: Direction, ring: u32) -> Result<SimulatedNic> {
     let umem = worker.pipeline.frames.memory.umem().clone();
     let sizes = RingSizes { receive: ring, transmit: IN_FLIGHT };
     let (socket, device) = Socket::in_memory(&umem, sizes).map_err(Error::cannot("get memory for rings"))?;

@@ -11,7 +11,7 @@ mod xsk;
 pub use egress::{BackendStatus, Egress};
 pub(crate) use threaded::{BackendChannel, MessageInfo, ThreadedTransport, ToBackend};
 pub(crate) use udp::{UdpBinding, UdpTransport};
-pub(crate) use xsk::{Carrier, IN_FLIGHT, MacSamples, XdpQueue, XskConfig, XskTransport};
+pub(crate) use xsk::{Carrier, DestinationMacSamples, IN_FLIGHT, XdpQueue, XskConfig, XskTransport};
 
 use crate::memory::Pipeline;
 use floodway_engine::Message;

@@ -8,7 +8,7 @@ pub(crate) use port::fits_a_frame;
 
 use crate::host::{self, Interfaces, Link};
 use crate::plan::{MAX_QUEUES, TERMINALS_PORT, WorkerPlan};
-use crate::transport::{MacSamples, XdpQueue, XskConfig, XskTransport};
+use crate::transport::{DestinationMacSamples, XdpQueue, XskConfig, XskTransport};
 use crate::worker::{Worker, Workers};
 use crate::{Error, Result, stats};
 use af_xdp::{Socket, Umem};
@@ -41,7 +41,7 @@ pub(crate) struct XdpOptions {
 pub(crate) struct Steering {
     pub program: Program,
     pub ports: Vec<Port>,
-    pub mac_samples: MacSamples,
+    pub mac_samples: DestinationMacSamples,
     interfaces: Interfaces,
     umem: Arc<Umem>,
     layout: Layout,
@@ -70,7 +70,7 @@ impl Steering {
         Ok(Self {
             program: load().map_err(Error::cannot("load the XDP program, which needs Linux 6.1 or later"))?,
             ports: plan.ports.iter().cloned().enumerate().map(|(number, plan)| Port::new(number, plan)).collect(),
-            mac_samples: MacSamples::new(),
+            mac_samples: DestinationMacSamples::new(),
             interfaces,
             umem,
             layout: plan.layout.clone(),

@@ -3,7 +3,7 @@
 //! Time is simulated, and delivery is judged by the frames that the backend's NIC sends.
 
 use floodway::Config;
-use floodway::offline::{MemoryDevice, OfflineGateway};
+use floodway::offline::{OfflineGateway, SimulatedNic};
 use floodway_engine::{BATCH, Direction, Envelope, NO_LINK, Packet, PerDirection, Reason};
 
 const URGENT: u8 = b'!';
@@ -27,7 +27,7 @@ fn frame(kind: u8, number: u32) -> Vec<u8> {
     frame
 }
 
-fn transmit(nic: &mut MemoryDevice, most: u32, sent: &mut [Vec<u32>; 2]) -> u32 {
+fn transmit(nic: &mut SimulatedNic, most: u32, sent: &mut [Vec<u32>; 2]) -> u32 {
     nic.transmit(most, |_, frame| {
         let (&kind, number) = Packet::verified(frame).expect("it is intact").payload().split_first().unwrap();
         sent[usize::from(kind == BULK)].push(u32::from_be_bytes(number.try_into().unwrap()));

@@ -121,7 +121,7 @@ pub(super) struct MaskedField {
     pub padding: u16,
 }
 
-/// The part of a message that is read. XDP takes every kind before `Payload` for a header field.
+/// The part of a message that is read. Add a header field before `Payload`: XDP tells the two sorts apart by that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes, Immutable)]
 #[repr(u8)]
 pub(super) enum PacketField {

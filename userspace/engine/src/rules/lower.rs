@@ -2,7 +2,7 @@
 
 use super::fields::left_aligned;
 use super::layout::{FieldCheck, MaskedField, PacketField, SearchPattern};
-use super::search::MaskedText;
+use super::search::CaseMaskedPattern;
 use super::{Condition, Key};
 use ipnet::IpNet;
 use std::ops::RangeInclusive;
@@ -12,7 +12,7 @@ impl Condition {
     pub(super) fn lower(&self, patterns: &mut Vec<SearchPattern>) -> Vec<FieldCheck> {
         let mut checks = match self.key.clone() {
             Key::Text { offset, text, ignore_case } => {
-                let text = MaskedText::new(&text, ignore_case);
+                let text = CaseMaskedPattern::new(&text, ignore_case);
                 bytes_checks(offset.into(), &text.bytes, &text.mask)
             }
             Key::Bytes { offset, bytes, mask } => bytes_checks(offset.into(), &bytes, &mask),

@@ -9,12 +9,12 @@ pub(super) const IGNORE_CASE_MASK: u8 = 0xdf;
 const BLOCK: usize = 64;
 
 /// A text, with a mask under which it equals exactly the texts that it should match.
-pub(super) struct MaskedText {
+pub(super) struct CaseMaskedPattern {
     pub bytes: Vec<u8>,
     pub mask: Vec<u8>,
 }
 
-impl MaskedText {
+impl CaseMaskedPattern {
     pub(super) fn new(text: &[u8], ignore_case: bool) -> Self {
         let mask_of = |byte: &u8| if ignore_case && byte.is_ascii_alphabetic() { IGNORE_CASE_MASK } else { 0xff };
         Self { bytes: text.iter().map(|byte| byte & mask_of(byte)).collect(), mask: text.iter().map(mask_of).collect() }
@@ -24,7 +24,7 @@ impl MaskedText {
 impl SearchPattern {
     pub(super) fn new(text: &[u8], ignore_case: bool) -> Self {
         let mut pattern = Self { text: [0; MAX_KEY], mask: [0; MAX_KEY], probes: [0; 2], padding: Default::default() };
-        let masked = MaskedText::new(text, ignore_case);
+        let masked = CaseMaskedPattern::new(text, ignore_case);
         pattern.text[..text.len()].copy_from_slice(&masked.bytes);
         pattern.mask[..text.len()].copy_from_slice(&masked.mask);
         if let Some(pair) = memchr::arch::all::packedpair::Pair::new(&text.to_ascii_lowercase()) {

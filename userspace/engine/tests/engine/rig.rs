@@ -3,7 +3,9 @@
 use crate::ram::{self, Ram, arrive};
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
-use floodway_engine::settings::{Backend, Modes, Priority, Settings, Source, SweepPolicy, TieBreak, any_address};
+use floodway_engine::settings::{
+    Backend, EngineFeatures, Priority, Settings, Source, SweepPolicy, TieBreak, any_address,
+};
 use floodway_engine::{
     Account, BATCH, Engine, Frame, Inhibit, Layout, Memory, Packet, PerDirection, Pipeline, Rate, Reason, Snapshot,
     floor,
@@ -89,7 +91,7 @@ pub fn backend(number: u16, priorities: usize, frames: u32, rate: Rate) -> Backe
         spread: false,
         frames,
         inhibit,
-        modes: Modes::default(),
+        features: EngineFeatures::default(),
     }
 }
 

@@ -105,7 +105,7 @@ fn behind_a_stalled_owner_only_its_lesser_messages_are_shed() {
 #[test]
 fn no_two_workers_give_a_message_the_same_arrival_time() {
     let mut settings = settings(1, 16_384, Rate::Unlimited);
-    settings.backends[0].modes.unique_arrival_times = true;
+    settings.backends[0].features.unique_arrival_times = true;
     let mut rig = Rig::with_workers(settings, 3);
     for worker in (0..3).cycle().take(300) {
         rig.offer_at(worker, Note { terminal: worker as u16, ..request(0) });

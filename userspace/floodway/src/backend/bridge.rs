@@ -50,6 +50,10 @@ impl BackendKind for BridgeBackend {
         Ok(())
     }
 
+    fn terminates_udp(&self) -> bool {
+        false
+    }
+
     fn describe(&self) -> String {
         format!("on {}", self.interface)
     }

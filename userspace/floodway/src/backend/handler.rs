@@ -2,7 +2,7 @@
 
 use super::{BackendKind, BackendSetup, KindParser};
 use crate::Result;
-use floodway_engine::settings::Modes;
+use floodway_engine::settings::EngineFeatures;
 use std::sync::Arc;
 
 pub(super) const PARSER: KindParser = KindParser {
@@ -28,11 +28,11 @@ impl BackendKind for HandlerBackend {
         format!("the application's handler, {} in flight", self.in_flight)
     }
 
-    fn terminates(&self) -> bool {
+    fn terminates_udp(&self) -> bool {
         true
     }
 
-    fn modes(&self) -> Modes {
-        Modes { long_messages: true, reports_losses: true, ..Modes::default() }
+    fn features(&self) -> EngineFeatures {
+        EngineFeatures { long_messages: true, reports_losses: true, ..EngineFeatures::default() }
     }
 }

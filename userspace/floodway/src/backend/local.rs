@@ -39,6 +39,10 @@ impl BackendKind for LocalBackend {
         Ok(())
     }
 
+    fn terminates_udp(&self) -> bool {
+        false
+    }
+
     fn describe(&self) -> String {
         "on this host".into()
     }

@@ -76,7 +76,7 @@ impl BackendThread {
         shutdown.spawn(&name, move || {
             if !guard.catch_panic(&what, work) {
                 channel.set_down_reason(Some("it has panicked".into()));
-                channel.set_open(false);
+                channel.set_ready(false);
             }
         })
     }

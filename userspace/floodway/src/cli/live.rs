@@ -7,7 +7,7 @@ use floodway::{Result, RuleEdit, RuleHits};
 use std::path::Path;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum LiveCommand {
     /// Print the account of the running gateway
     Stats {
         #[arg(long)]
@@ -81,7 +81,7 @@ pub struct RuleDefinition {
     save: bool,
 }
 
-impl Command {
+impl LiveCommand {
     pub fn run(self, socket: &Path) -> Result<()> {
         let request = match self {
             Self::Stats { json } => return crate::show::stats(&Request::Stats.send::<Stats>(socket)?, json),

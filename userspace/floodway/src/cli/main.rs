@@ -46,7 +46,7 @@ enum Command {
     /// Run the gateway until SIGTERM or Ctrl-C; SIGHUP reloads
     Run { config: PathBuf },
     /// Run a capture through the engine, on its own clock and without root
-    Replay(replay::Options),
+    Replay(replay::ReplayArgs),
     /// Say in one line whether the gateway steers and its backends are up, and exit with 0 only then
     Health {
         /// Only this backend counts
@@ -54,10 +54,10 @@ enum Command {
         backend: Option<String>,
     },
     #[command(flatten)]
-    Live(live::Command),
+    Live(live::LiveCommand),
     /// Look into a spool
     #[command(subcommand)]
-    Spool(spool::Command),
+    Spool(spool::SpoolCommand),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder

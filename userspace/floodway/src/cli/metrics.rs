@@ -22,11 +22,11 @@ const FRESH: Duration = Duration::from_millis(50);
 /// A port that is held, and not yet answered.
 pub struct MetricsPort {
     listener: TcpListener,
-    spool: Option<Arc<SpoolSize>>,
+    spool: Option<Arc<SpoolUsageGauge>>,
 }
 
 /// The spool's size. A thread of its own measures it, so that a stalled disk stalls no scrape.
-struct SpoolSize {
+struct SpoolUsageGauge {
     directory: PathBuf,
     bytes: AtomicU64,
     max_bytes: u64,
@@ -45,7 +45,7 @@ impl MetricsPort {
         })?;
         let directory = config.spool_directory.clone();
         let max_bytes = config.spool_size;
-        let spool = config.sweeps().then(|| Arc::new(SpoolSize { directory, bytes: 0.into(), max_bytes }));
+        let spool = config.sweeps().then(|| Arc::new(SpoolUsageGauge { directory, bytes: 0.into(), max_bytes }));
         Ok(Self { listener, spool })
     }
 

@@ -18,7 +18,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ReplayArgs {
     config: PathBuf,
     /// A pcap or pcapng file, gzipped or not
     capture: PathBuf,
@@ -52,7 +52,7 @@ struct ReplayReport {
     capture: CaptureCounts,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &ReplayArgs) -> Result<()> {
     let mut config = Config::load(&options.config)?;
     if !config.fixed_hash_key {
         config.settings.hash_key = 0;
@@ -79,7 +79,7 @@ fn open_capture(path: &Path) -> Result<Capture> {
     Capture::open(bar.wrap_read(file), path.display())
 }
 
-fn open_output(path: &Path, options: &Options) -> Result<CaptureWriter> {
+fn open_output(path: &Path, options: &ReplayArgs) -> Result<CaptureWriter> {
     let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
     match [&options.capture, &options.config].into_iter().find(|input| identity(input) == identity(path)) {
         Some(input) => Err(Error::Failure(format!("--output would overwrite {}; name another file", input.display()))),
@@ -87,7 +87,7 @@ fn open_output(path: &Path, options: &Options) -> Result<CaptureWriter> {
     }
 }
 
-fn replay(config: &Config, options: &Options) -> Result<ReplayReport> {
+fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     let capture = open_capture(&options.capture)?;
     let output = options.output.as_deref().map(|path| open_output(path, options)).transpose()?;
     let mut simulation = Simulation::new(config, output)?;

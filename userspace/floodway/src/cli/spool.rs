@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum SpoolCommand {
     /// Check every batch, and print what waits for each backend and priority
     List {
         directory: PathBuf,
@@ -19,7 +19,7 @@ pub enum Command {
     Export { directory: PathBuf, pcap: PathBuf },
 }
 
-impl Command {
+impl SpoolCommand {
     pub fn run(self) -> Result<()> {
         match self {
             Self::List { directory, json } => list(&directory, json),

@@ -48,7 +48,7 @@ pub(super) fn resolve(
             spread: bridged && rate == Rate::Unlimited,
             frames,
             inhibit: thresholds::resolve(&file.priority, frames, name)?,
-            modes: kind.modes(),
+            features: kind.features(),
         });
         kinds.push(kind);
     }

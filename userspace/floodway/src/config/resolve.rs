@@ -57,7 +57,7 @@ pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> P
     let (backends, kinds) = backends::resolve(&file, kind_keys, &ingress, &priority_names)?;
     let advice =
         "steered messages skip the host's firewall, so [terminals] needs `from`: the terminals' networks, or [\"any\"]";
-    let skips_firewall = kinds.iter().any(|kind| kind.terminates() || kind.interface().is_some());
+    let skips_firewall = kinds.iter().any(|kind| kind.terminates_udp() || kind.interface().is_some());
     let is_firewalled = ingress.interface().is_none() || !skips_firewall;
     let from = terminals.from.as_ref().map(|from| from.0.clone()).or_else(|| is_firewalled.then(any_address));
     let from = from.ok_or_else(|| ParseError::at(table, advice))?;

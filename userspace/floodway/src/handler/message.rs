@@ -69,7 +69,7 @@ impl Message {
 impl Drop for Message {
     fn drop(&mut self) {
         let outcome = if std::thread::panicking() { Err(Reason::SendFailed) } else { Ok(()) };
-        self.sender.channel().post(|to_worker| to_worker.done.push((self.info.id, outcome)));
+        self.sender.channel().post(|to_worker| to_worker.outcomes.push((self.info.id, outcome)));
     }
 }
 

@@ -79,9 +79,9 @@ impl Sender {
         }
         let id = fastrand::u16(..);
         self.channel().post(|to_worker| {
-            let has_room = to_worker.sends.size() < MAX_UNSENT;
+            let has_room = to_worker.to_terminals.size() < MAX_UNSENT;
             has_room
-                .then(|| to_worker.sends.push(priority, |frame| envelope.wrap(link, id, payload, frame)))
+                .then(|| to_worker.to_terminals.push(priority, |frame| envelope.wrap(link, id, payload, frame)))
                 .ok_or(SendError::Busy)
         })
     }

@@ -118,9 +118,9 @@ impl Device {
 }
 
 /// Features that come back on when this is dropped.
-struct SwitchedOff(Device, Vec<usize>);
+struct FeatureRestoreGuard(Device, Vec<usize>);
 
-impl Drop for SwitchedOff {
+impl Drop for FeatureRestoreGuard {
     fn drop(&mut self) {
         // A device that has gone has nothing to put back.
         let _ = self.0.switch(&self.1, true);
@@ -135,7 +135,7 @@ impl Link {
         let features = device.features()?.into_iter().filter(|feature| feature.changeable && is_in_the_way(feature));
         let bits: Vec<_> = features.map(|feature| feature.bit).collect();
         device.switch(&bits, false)?;
-        Ok(SwitchedOff(device, bits))
+        Ok(FeatureRestoreGuard(device, bits))
     }
 
     /// Those of the named offloads that are on.

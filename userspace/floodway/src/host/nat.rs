@@ -8,9 +8,9 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessa
 use std::io;
 use std::net::SocketAddr;
 
-pub(crate) struct Nat(netlink_sys::Socket);
+pub(crate) struct NatLookup(netlink_sys::Socket);
 
-impl Nat {
+impl NatLookup {
     pub(crate) fn open() -> io::Result<Self> {
         netlink::open(netlink_sys::protocols::NETLINK_NETFILTER).map(Self)
     }

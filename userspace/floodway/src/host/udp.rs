@@ -66,9 +66,9 @@ impl UdpSocket {
     /// The next datagram's addresses and length, if one waits.
     pub(crate) fn receive(&mut self, payload: &mut [u8]) -> Option<(Envelope, usize)> {
         #[repr(align(8))]
-        struct ControlBuffer([u8; 128]);
+        struct CmsgBuffer([u8; 128]);
         let mut parts = [IoSliceMut::new(payload)];
-        let mut control = ControlBuffer([0; 128]);
+        let mut control = CmsgBuffer([0; 128]);
         let datagram = socket::recvmsg::<SockaddrStorage>(
             self.fd.as_raw_fd(),
             &mut parts,

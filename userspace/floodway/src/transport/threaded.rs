@@ -67,23 +67,23 @@ impl Transport for ThreadedTransport {
         if self.channel.has_posted.load(Relaxed)
             && let Ok(mut posted) = self.channel.to_worker.try_lock()
         {
-            std::mem::swap(&mut posted.done, &mut self.received.done);
+            std::mem::swap(&mut posted.outcomes, &mut self.received.outcomes);
             if self.unreported_losses < MAX_UNREPORTED_LOSSES {
-                std::mem::swap(&mut posted.sends, &mut self.received.sends);
+                std::mem::swap(&mut posted.to_terminals, &mut self.received.to_terminals);
                 self.channel.has_posted.store(false, Relaxed);
             }
         }
-        for (id, outcome) in self.received.done.drain(..) {
+        for (id, outcome) in self.received.outcomes.drain(..) {
             if let Some(frame) = self.unconfirmed[id as usize].take() {
                 self.unconfirmed_by_priority[pipeline.priority_of(&frame)] -= 1;
                 pipeline.complete(frame, outcome);
                 self.free_ids.push(id);
             }
         }
-        for (&priority, frame) in self.received.sends.iter() {
+        for (&priority, frame) in self.received.to_terminals.iter() {
             pipeline.offer(self.backend, Direction::Transmit, frame, Some(priority), now);
         }
-        self.received.sends.clear();
+        self.received.to_terminals.clear();
         self.stuck = self.channel.stuck();
         self.engine(pipeline).hold_back(self.stuck);
         0
@@ -93,7 +93,7 @@ impl Transport for ThreadedTransport {
         let stuck: u32 = self.stuck.iter().map(|priority| self.unconfirmed_by_priority[priority]).sum();
         let in_flight = self.unconfirmed_count() - stuck;
         let room = BATCH.min(self.max_in_flight.saturating_sub(in_flight) as usize);
-        if self.channel.is_open.load(Relaxed) { room } else { 0 }
+        if self.channel.is_ready.load(Relaxed) { room } else { 0 }
     }
 
     fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
@@ -136,7 +136,7 @@ impl Transport for ThreadedTransport {
     fn wakeup(&self) -> Wakeup {
         let Ok(mut posted) = self.channel.to_worker.try_lock() else { return Wakeup::Soon };
         let takes_sends = self.unreported_losses < MAX_UNREPORTED_LOSSES;
-        if !posted.done.is_empty() || (!posted.sends.is_empty() && takes_sends) {
+        if !posted.outcomes.is_empty() || (!posted.to_terminals.is_empty() && takes_sends) {
             return Wakeup::Now;
         }
         posted.must_wake = true;
@@ -154,7 +154,7 @@ impl Egress for ThreadedTransport {
     }
 
     fn has_unconfirmed(&self) -> bool {
-        self.channel.is_open.load(Relaxed) && (self.unconfirmed_count() > 0 || self.channel.has_posted.load(Relaxed))
+        self.channel.is_ready.load(Relaxed) && (self.unconfirmed_count() > 0 || self.channel.has_posted.load(Relaxed))
     }
 
     fn recall(&mut self, pipeline: &mut Pipeline) {

@@ -4,7 +4,7 @@
 mod frame_set;
 mod samples;
 
-pub(crate) use samples::MacSamples;
+pub(crate) use samples::DestinationMacSamples;
 
 use super::{ReceiveCounters, Transport, Wakeup};
 use crate::memory::{self, Pipeline};
@@ -52,7 +52,7 @@ pub(crate) struct XskConfig {
     /// None for rings in memory, which no XDP program steers to.
     pub xdp_queue: Option<XdpQueue>,
     /// Only on the terminals' port of a bridge.
-    pub mac_samples: Option<MacSamples>,
+    pub mac_samples: Option<DestinationMacSamples>,
 }
 
 /// The XDP program's count of the room in one RX ring.

@@ -8,7 +8,7 @@ use crate::backend::BackendSetup;
 use crate::host::{Interfaces, LinkEvents, Mac, NeighbourEvent, NeighbourSocket};
 use crate::plan::PortPlan;
 use crate::thread::PeriodicThread;
-use crate::transport::MacSamples;
+use crate::transport::DestinationMacSamples;
 use crate::worker::Workers;
 use crate::{Error, Result};
 use floodway_engine::Router;
@@ -42,7 +42,7 @@ struct MacLookup {
 
 pub(super) struct BridgeMonitor {
     queues: Arc<MonitorQueues>,
-    mac_samples: MacSamples,
+    mac_samples: DestinationMacSamples,
     workers: Arc<Workers>,
     router: Arc<Router>,
     /// By backend, the workers that have an engine for it.

@@ -3,7 +3,7 @@
 //! Mostly it is seen there. An empty socket has a quick reader or gets nothing, and the count of the datagrams that
 //! this host has read tells which.
 
-use super::gate::{LocalGate, OutboundMessage};
+use super::gate::{ClearedRequest, LocalGate};
 use crate::backend::outage::ProbeTiming;
 use crate::host::{SocketBuffer, UdpInCounter};
 use crate::memory::Pipeline;
@@ -39,7 +39,7 @@ type BufferChange = Option<(SocketBuffer, SocketBuffer)>;
 
 struct UnconfirmedMessage {
     frame: Frame,
-    outbound: OutboundMessage,
+    cleared: ClearedRequest,
     /// Where NAT was thought to take it.
     real: SocketAddr,
     written: u64,
@@ -101,30 +101,29 @@ impl DeliveryTracker {
         messages: &mut Vec<Message>,
         written: usize,
     ) {
-        let batch = SmallVec::<[OutboundMessage; BATCH]>::from_slice(gate.outbound());
+        let batch = SmallVec::<[ClearedRequest; BATCH]>::from_slice(gate.cleared());
         let mut fates = SmallVec::<[ArrivalState; BATCH]>::new();
         let mut levels = SmallVec::<[BufferChange; BATCH]>::new();
-        for (at, outbound) in batch.iter().enumerate() {
+        for (at, cleared) in batch.iter().enumerate() {
             // A second look at a socket would show no change.
-            let same_socket = batch[..at].iter().position(|other| other.socket == outbound.socket);
-            let look = || gate.sockets.refresh(outbound.socket?, gate.now());
+            let same_socket = batch[..at].iter().position(|other| other.socket == cleared.socket);
+            let look = || gate.sockets.refresh(cleared.socket?, gate.now());
             levels.push(same_socket.map_or_else(look, |earlier| levels[earlier]));
-            let alike = batch[..at].iter().position(|other| (other.to, other.socket) == (outbound.to, outbound.socket));
-            fates
-                .push(alike.map_or_else(|| self.judge(gate, pipeline, outbound, levels[at]), |earlier| fates[earlier]));
+            let alike = batch[..at].iter().position(|other| (other.to, other.socket) == (cleared.to, cleared.socket));
+            fates.push(alike.map_or_else(|| self.judge(gate, pipeline, cleared, levels[at]), |earlier| fates[earlier]));
         }
         fates[written..].fill(ArrivalState::Missed);
         let first_new = self.unconfirmed.len();
         // From the last, as each that is taken back goes to the front of its queue.
-        for ((message, outbound), fate) in messages.drain(..).zip(batch).zip(fates).rev() {
+        for ((message, cleared), fate) in messages.drain(..).zip(batch).zip(fates).rev() {
             let frame = message.frame;
             match fate {
                 ArrivalState::Arrived => pipeline.complete(frame, Ok(())),
-                ArrivalState::Missed => pipeline.retry(frame, gate.lane_for_retry(&outbound)),
+                ArrivalState::Missed => pipeline.retry(frame, gate.lane_for_retry(&cleared)),
                 ArrivalState::Unknown => self.unconfirmed.push(UnconfirmedMessage {
                     frame,
-                    outbound,
-                    real: gate.after_nat(outbound.to),
+                    cleared,
+                    real: gate.after_nat(cleared.to),
                     written: gate.now(),
                 }),
             }
@@ -136,21 +135,21 @@ impl DeliveryTracker {
         &mut self,
         gate: &mut LocalGate,
         pipeline: &mut Pipeline,
-        outbound: &OutboundMessage,
+        cleared: &ClearedRequest,
         levels: BufferChange,
     ) -> ArrivalState {
-        if gate.after_nat(outbound.to) != outbound.to {
-            gate.ask_nat(outbound.from, outbound.to);
+        if gate.after_nat(cleared.to) != cleared.to {
+            gate.ask_nat(cleared.from, cleared.to);
         }
-        let Some(socket) = outbound.socket else { return ArrivalState::Arrived };
+        let Some(socket) = cleared.socket else { return ArrivalState::Arrived };
         let is_seen = levels.is_some_and(|(before, after)| after.unread > before.unread);
         let has_changed = levels.is_some_and(|(before, after)| after.unread > 0 && after != before);
-        match gate.is_local(outbound.to) && levels.is_some() {
+        match gate.is_local(cleared.to) && levels.is_some() {
             // If the address went during the batch, some may have arrived. They come twice rather than never.
-            false if !is_seen || gate.outbound().len() > 1 => ArrivalState::Missed,
+            false if !is_seen || gate.cleared().len() > 1 => ArrivalState::Missed,
             _ if has_changed => {
-                self.confirm(gate, pipeline, |message| message.outbound.socket == Some(socket));
-                gate.destinations.entry(outbound.to).and_modify(|destination| destination.vanished = 0);
+                self.confirm(gate, pipeline, |message| message.cleared.socket == Some(socket));
+                gate.destinations.entry(cleared.to).and_modify(|destination| destination.vanished = 0);
                 ArrivalState::Arrived
             }
             _ => ArrivalState::Unknown,
@@ -164,7 +163,7 @@ impl DeliveryTracker {
         has_arrived: impl Fn(&UnconfirmedMessage) -> bool,
     ) {
         for message in self.unconfirmed.extract_if(.., |message| has_arrived(message)) {
-            gate.destinations.entry(message.outbound.to).and_modify(|destination| destination.vanished = 0);
+            gate.destinations.entry(message.cleared.to).and_modify(|destination| destination.vanished = 0);
             pipeline.complete(message.frame, Ok(()));
         }
     }
@@ -181,34 +180,34 @@ impl DeliveryTracker {
         if has_risen {
             return self.confirm(gate, pipeline, |_| true);
         }
-        let Some(&UnconfirmedMessage { outbound, real, written, .. }) = self.unconfirmed.first() else { return };
+        let Some(&UnconfirmedMessage { cleared, real, written, .. }) = self.unconfirmed.first() else { return };
         let is_seen =
             |socket: u64| gate.sockets.refresh(socket, now).is_some_and(|(before, after)| after.unread > before.unread);
-        if outbound.socket.is_some_and(is_seen) || gate.after_nat(outbound.to) != real {
-            return self.confirm(gate, pipeline, |message| message.outbound.socket == outbound.socket);
+        if cleared.socket.is_some_and(is_seen) || gate.after_nat(cleared.to) != real {
+            return self.confirm(gate, pipeline, |message| message.cleared.socket == cleared.socket);
         }
         // A proxy's socket may stand on the port, while NAT takes the messages to a container.
-        gate.ask_nat(outbound.from, outbound.to);
-        let asked = gate.destinations.get(&outbound.to).and_then(|destination| destination.asked);
+        gate.ask_nat(cleared.from, cleared.to);
+        let asked = gate.destinations.get(&cleared.to).and_then(|destination| destination.asked);
         if !is_ready {
             self.take_back(gate, pipeline, |_| true);
         } else if now >= written + ARRIVAL_TIMEOUT && asked.is_none_or(|asked| now >= asked + NAT_TIMEOUT) {
-            self.note_vanished(gate, pipeline, outbound.to);
+            self.note_vanished(gate, pipeline, cleared.to);
         }
     }
 
     fn note_vanished(&mut self, gate: &mut LocalGate, pipeline: &mut Pipeline, to: SocketAddr) {
         let now = gate.now();
         let is_overdue =
-            |message: &UnconfirmedMessage| message.outbound.to == to && now >= message.written + ARRIVAL_TIMEOUT;
+            |message: &UnconfirmedMessage| message.cleared.to == to && now >= message.written + ARRIVAL_TIMEOUT;
         let destination = gate.destinations.entry(to).or_default();
-        let waiting = || self.unconfirmed.iter().filter(|message| message.outbound.to == to);
+        let waiting = || self.unconfirmed.iter().filter(|message| message.cleared.to == to);
         let mut is_outage = false;
         if destination.vanished + waiting().count() as u32 >= VANISHED_FOR_OUTAGE {
-            waiting().for_each(|it| is_outage = destination.outage.note_refusal(it.outbound.from.ip(), PROBES, now));
+            waiting().for_each(|it| is_outage = destination.outage.note_refusal(it.cleared.from.ip(), PROBES, now));
         }
         if is_outage {
-            return self.take_back(gate, pipeline, |message| message.outbound.to == to);
+            return self.take_back(gate, pipeline, |message| message.cleared.to == to);
         }
         for message in self.unconfirmed.extract_if(.., |message| is_overdue(message)) {
             destination.vanished = destination.vanished.saturating_add(1).min(VANISHED_FOR_OUTAGE);
@@ -224,7 +223,7 @@ impl DeliveryTracker {
     ) {
         self.unconfirmed.reverse();
         for message in self.unconfirmed.extract_if(.., |message| has_missed(message)) {
-            pipeline.retry(message.frame, gate.lane_for_retry(&message.outbound));
+            pipeline.retry(message.frame, gate.lane_for_retry(&message.cleared));
         }
         self.unconfirmed.reverse();
     }

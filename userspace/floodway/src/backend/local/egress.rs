@@ -34,8 +34,8 @@ impl Transport for LocalEgress {
         self.tracker.prepare(self.gate.now());
         let mut written = 0;
         self.host.write_with(|tap| {
-            for (message, outbound) in messages.iter_mut().zip(self.gate.outbound()) {
-                if !tap.write(pipeline.frames.memory.message_mut(message), outbound.keeps_mac()) {
+            for (message, cleared) in messages.iter_mut().zip(self.gate.cleared()) {
+                if !tap.write(pipeline.frames.memory.message_mut(message), cleared.keeps_mac()) {
                     break;
                 }
                 written += 1;

@@ -67,7 +67,7 @@ pub(super) struct Destination {
 
 /// A message that the gate has let through.
 #[derive(Clone, Copy)]
-pub(super) struct OutboundMessage {
+pub(super) struct ClearedRequest {
     pub from: SocketAddr,
     pub to: SocketAddr,
     /// The cookie of the socket that is to get it. None if it only passes through this host.
@@ -76,7 +76,7 @@ pub(super) struct OutboundMessage {
     is_for_another_mac: bool,
 }
 
-impl OutboundMessage {
+impl ClearedRequest {
     pub(super) fn keeps_mac(&self) -> bool {
         self.is_for_another_mac
     }
@@ -89,7 +89,7 @@ pub(super) struct LocalGate {
     pub probe: Option<(SocketAddr, FlowAddresses, u64)>,
     host: Arc<HostState>,
     lanes: LaneTable<LaneOwner>,
-    outbound: Vec<OutboundMessage>,
+    cleared: Vec<ClearedRequest>,
     now: u64,
     /// When a message that was held in this round is worth another look.
     next_check: Option<u64>,
@@ -104,7 +104,7 @@ impl LocalGate {
             probe: None,
             host,
             lanes: LaneTable::new(),
-            outbound: Vec::with_capacity(BATCH),
+            cleared: Vec::with_capacity(BATCH),
             now: 0,
             next_check: None,
             next_unobserved: 0,
@@ -115,7 +115,7 @@ impl LocalGate {
     pub(super) fn begin(&mut self, now: u64) {
         self.now = now;
         self.next_check = None;
-        self.outbound.clear();
+        self.cleared.clear();
         self.take_nat_answers();
     }
 
@@ -128,8 +128,8 @@ impl LocalGate {
     }
 
     /// What it has let through in this round, in order.
-    pub(super) fn outbound(&self) -> &[OutboundMessage] {
-        &self.outbound
+    pub(super) fn cleared(&self) -> &[ClearedRequest] {
+        &self.cleared
     }
 
     fn check_again_at(&mut self, time: u64) {
@@ -148,10 +148,10 @@ impl LocalGate {
     }
 
     /// The lane in which a message that is taken back goes ahead of the rest of its flow.
-    pub(super) fn lane_for_retry(&self, outbound: &OutboundMessage) -> usize {
-        let own = outbound.socket.and_then(|socket| self.lanes.of(LaneOwner::ServiceSocket(socket)));
-        let origin = self.lanes.owners().map(|(lane, _)| lane).find(|&lane| lane == outbound.lane);
-        own.or(origin).or_else(|| self.lanes.of(LaneOwner::Destination(outbound.to))).unwrap_or(MAIN_LANE)
+    pub(super) fn lane_for_retry(&self, cleared: &ClearedRequest) -> usize {
+        let own = cleared.socket.and_then(|socket| self.lanes.of(LaneOwner::ServiceSocket(socket)));
+        let origin = self.lanes.owners().map(|(lane, _)| lane).find(|&lane| lane == cleared.lane);
+        own.or(origin).or_else(|| self.lanes.of(LaneOwner::Destination(cleared.to))).unwrap_or(MAIN_LANE)
     }
 
     fn destination(&mut self, to: SocketAddr) -> &mut Destination {
@@ -214,16 +214,16 @@ impl LocalGate {
         self.lanes.of(LaneOwner::ServiceSocket(destination.waited_for.filter(is_former)?))
     }
 
-    fn send(&mut self, outbound: OutboundMessage) -> GateVerdict {
+    fn send(&mut self, cleared: ClearedRequest) -> GateVerdict {
         let now = self.now;
-        self.destination(outbound.to).last_sent = now;
-        self.outbound.push(outbound);
+        self.destination(cleared.to).last_sent = now;
+        self.cleared.push(cleared);
         GateVerdict::Send
     }
 
     /// For a message whose receiver is out of sight.
-    fn send_unobserved(&mut self, outbound: OutboundMessage, origin: Origin) -> GateVerdict {
-        self.destination(outbound.to).hold_reason = None;
+    fn send_unobserved(&mut self, cleared: ClearedRequest, origin: Origin) -> GateVerdict {
+        self.destination(cleared.to).hold_reason = None;
         if matches!(origin, Origin::Spool { .. }) && !self.host.is_paced.load(Relaxed) {
             if self.now < self.next_unobserved {
                 self.check_again_at(self.next_unobserved);
@@ -231,17 +231,17 @@ impl LocalGate {
             }
             self.next_unobserved = self.now + UNOBSERVED_GAP;
         }
-        self.send(outbound)
+        self.send(cleared)
     }
 
     /// For a message whose destination has a listener.
     fn check_socket(
         &mut self,
         mut candidate: GateCandidate<'_>,
-        mut outbound: OutboundMessage,
+        mut cleared: ClearedRequest,
         flow: FlowAddresses,
     ) -> GateVerdict {
-        let OutboundMessage { from, to, .. } = outbound;
+        let ClearedRequest { from, to, .. } = cleared;
         let now = self.now;
         let origin = candidate.origin;
         let Some(socket) = self.sockets.find(flow, now) else {
@@ -267,8 +267,8 @@ impl LocalGate {
             return verdict;
         }
         if socket.window.admit(candidate.frame.len(), candidate.priority == 0, now) {
-            outbound.socket = Some(level.cookie);
-            return self.send(outbound);
+            cleared.socket = Some(level.cookie);
+            return self.send(cleared);
         }
         let claim = if socket.window.full_for(now) > STALLED { LaneClaim::Stalled } else { LaneClaim::Busy };
         let next_check = socket.next_check;
@@ -326,14 +326,14 @@ impl Gate for LocalGate {
         let is_local =
             if now < destination.next_check { destination.route == Some(Route::Local) } else { self.is_local(to) };
         let lane = if let Origin::Lane(lane) = origin { lane } else { MAIN_LANE };
-        let outbound = OutboundMessage { from, to, socket: None, lane, is_for_another_mac: false };
+        let cleared = ClearedRequest { from, to, socket: None, lane, is_for_another_mac: false };
         if is_local {
-            self.check_socket(candidate, outbound, (from, real))
+            self.check_socket(candidate, cleared, (from, real))
         } else if self.is_routed_on(to) {
-            self.send_unobserved(outbound, origin)
+            self.send_unobserved(cleared, origin)
         } else if is_for_another_host {
             // For a macvlan in a container, or a host behind a bridge.
-            self.send_unobserved(OutboundMessage { is_for_another_mac: true, ..outbound }, origin)
+            self.send_unobserved(ClearedRequest { is_for_another_mac: true, ..cleared }, origin)
         } else {
             self.try_nat(&mut candidate, from, to, HoldReason::NoAddress);
             self.hold(from, to, HoldReason::NoAddress, origin)

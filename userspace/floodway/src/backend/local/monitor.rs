@@ -1,6 +1,6 @@
 //! The thread that keeps the TAP device in order, and finds out for the worker what is slow or takes privileges.
 
-use crate::host::{Interfaces, KernelLookup, Link, Listener, Mac, Nat, Route, SockDiag, Tap};
+use crate::host::{Interfaces, KernelLookup, Link, Listener, Mac, NatLookup, Route, SockDiag, Tap};
 use crate::{Error, Result};
 use crossbeam_queue::ArrayQueue;
 use floodway_engine::Rate;
@@ -114,7 +114,7 @@ pub(super) struct LocalMonitor {
     interfaces: Interfaces,
     sockets: SockDiag,
     /// None in a kernel without netfilter.
-    nat: Option<Nat>,
+    nat: Option<NatLookup>,
     /// The interface's index and MAC address, as the TAP device is redirected to them.
     target: (u32, Mac),
     next_slow_round: Instant,
@@ -160,7 +160,7 @@ impl LocalMonitor {
             host: Arc::new(host),
             interfaces,
             sockets,
-            nat: Nat::open().ok(),
+            nat: NatLookup::open().ok(),
             target: Default::default(),
             next_slow_round: Instant::now(),
             tap_failure: String::new(),
@@ -280,6 +280,6 @@ impl LocalMonitor {
             let setting = std::fs::read(format!("/proc/sys/net/{folder}/forwarding"));
             forwards.store(setting.is_ok_and(|setting| setting.starts_with(b"1")), Relaxed);
         }
-        host.has_nat.store(self.nat.as_ref().is_some_and(Nat::is_configured), Relaxed);
+        host.has_nat.store(self.nat.as_ref().is_some_and(NatLookup::is_configured), Relaxed);
     }
 }

@@ -6,7 +6,7 @@ use super::publisher::Publisher;
 use crate::Result;
 use crate::backend::{BackendKind, BackendSetup, BackendThread};
 use crate::host::{Findings, Verdict};
-use floodway_engine::settings::Modes;
+use floodway_engine::settings::EngineFeatures;
 use std::path::PathBuf;
 
 impl BackendKind for NatsConfig {
@@ -24,13 +24,13 @@ impl BackendKind for NatsConfig {
         format!("NATS at {}, subjects {}, {} in flight", self.servers.join(", "), subjects.join(", "), self.in_flight)
     }
 
-    fn terminates(&self) -> bool {
+    fn terminates_udp(&self) -> bool {
         true
     }
 
     /// The arrival time is part of a message's id.
-    fn modes(&self) -> Modes {
-        Modes { long_messages: true, unique_arrival_times: true, ..Modes::default() }
+    fn features(&self) -> EngineFeatures {
+        EngineFeatures { long_messages: true, unique_arrival_times: true, ..EngineFeatures::default() }
     }
 
     fn files(&self) -> Vec<&PathBuf> {

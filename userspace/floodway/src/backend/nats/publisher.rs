@@ -88,8 +88,8 @@ impl NatsSession {
                     [ack].into_iter().chain(more).for_each(|ack| self.note_ack(&ack));
                 }
             }
-            if !self.unacked.done.is_empty() {
-                self.channel.post(|to_worker| to_worker.done.append(&mut self.unacked.done));
+            if !self.unacked.outcomes.is_empty() {
+                self.channel.post(|to_worker| to_worker.outcomes.append(&mut self.unacked.outcomes));
             }
         }
     }
@@ -109,7 +109,7 @@ impl NatsSession {
         let is_storing = self.last_stored.is_some_and(|stored| stored.elapsed() < 2 * ACK_TIMEOUT);
         let is_down = !connected || (!self.unacked.stuck().is_empty() && !is_storing);
         self.channel.set_down_reason(self.problems.latest().filter(|_| is_down));
-        self.channel.set_open(connected);
+        self.channel.set_ready(connected);
     }
 
     /// Publishes the messages that are due, from number `first` on.

@@ -67,7 +67,7 @@ pub(super) struct UnackedMessages {
     next: u64,
     pending: BTreeMap<u64, UnackedMessage>,
     /// Ids and outcomes that the worker has yet to get.
-    pub done: Vec<(u32, Result<(), Reason>)>,
+    pub outcomes: Vec<(u32, Result<(), Reason>)>,
 }
 
 impl UnackedMessages {
@@ -78,7 +78,7 @@ impl UnackedMessages {
 
     pub(super) fn push(&mut self, info: MessageInfo, frame: &[u8]) {
         let Some(packet) = Packet::verified(frame) else {
-            return self.done.push((info.id, Err(Reason::BadChecksum)));
+            return self.outcomes.push((info.id, Err(Reason::BadChecksum)));
         };
         let terminal = packet.envelope().from;
         let payload = Bytes::copy_from_slice(packet.payload());
@@ -95,7 +95,7 @@ impl UnackedMessages {
     }
 
     pub(super) fn end(&mut self, number: u64, outcome: Result<(), Reason>) {
-        self.done.extend(self.pending.remove(&number).map(|pending| (pending.info.id, outcome)));
+        self.outcomes.extend(self.pending.remove(&number).map(|pending| (pending.info.id, outcome)));
     }
 
     /// The messages from number `first` on that are to be sent now.

@@ -29,21 +29,22 @@ pub(crate) struct ToBackend {
 #[derive(Default)]
 pub(crate) struct ToWorker {
     /// Messages' ids, each with its outcome.
-    pub done: Vec<(u32, Result<(), Reason>)>,
+    pub outcomes: Vec<(u32, Result<(), Reason>)>,
     /// Frames for terminals, each with the priority that it has if no rule matches.
-    pub sends: MessageBuffer<usize>,
+    pub to_terminals: MessageBuffer<usize>,
     /// The worker may be asleep.
     pub(super) must_wake: bool,
 }
 
-/// The backend's thread uses the `pub(crate)` methods.
+/// The backend's thread calls [`set_ready`](Self::set_ready), and then [`poll_take`](Self::poll_take) in a loop. It
+/// checks each frame with `Packet::verified`, and [`post`](Self::post)s an outcome for each id.
 pub(crate) struct BackendChannel {
     pub(super) to_backend: Mutex<ToBackend>,
     pub(super) to_worker: Mutex<ToWorker>,
     /// `to_worker` may have something. It spares a spinning worker the lock.
     pub(super) has_posted: AtomicBool,
     /// The backend can take messages.
-    pub(super) is_open: AtomicBool,
+    pub(super) is_ready: AtomicBool,
     is_closed: AtomicBool,
     stuck: AtomicU64,
     down_reason: Mutex<Option<String>>,
@@ -56,7 +57,7 @@ impl BackendChannel {
             to_backend: Mutex::default(),
             to_worker: Mutex::default(),
             has_posted: false.into(),
-            is_open: false.into(),
+            is_ready: false.into(),
             is_closed: false.into(),
             stuck: 0.into(),
             down_reason: Mutex::default(),
@@ -65,8 +66,8 @@ impl BackendChannel {
     }
 
     /// Says whether the worker is to pass on messages. At first it does not.
-    pub(crate) fn set_open(&self, is_open: bool) {
-        if self.is_open.swap(is_open, Relaxed) != is_open {
+    pub(crate) fn set_ready(&self, is_ready: bool) {
+        if self.is_ready.swap(is_ready, Relaxed) != is_ready {
             self.worker.wake();
         }
     }
@@ -88,7 +89,7 @@ impl BackendChannel {
 
     pub(super) fn down_reason(&self) -> Option<String> {
         let reason = self.down_reason.try_lock().ok().and_then(|reason| reason.clone());
-        reason.or_else(|| (!self.is_open.load(Relaxed)).then(|| "it is not ready yet".into()))
+        reason.or_else(|| (!self.is_ready.load(Relaxed)).then(|| "it is not ready yet".into()))
     }
 
     /// The worker is done with this channel for good.

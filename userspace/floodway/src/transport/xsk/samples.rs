@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 /// When it is full the oldest sample goes.
 #[derive(Clone)]
-pub(crate) struct MacSamples(Arc<ArrayQueue<(IpAddr, Mac)>>);
+pub(crate) struct DestinationMacSamples(Arc<ArrayQueue<(IpAddr, Mac)>>);
 
-impl MacSamples {
+impl DestinationMacSamples {
     pub(crate) fn new() -> Self {
         Self(Arc::new(ArrayQueue::new(256)))
     }

@@ -5,7 +5,7 @@ use crate::umem::{FRAME_SIZE, HEADROOM, Umem};
 use std::sync::Arc;
 
 /// It does nothing by itself, so the caller decides how fast packets come, leave and are completed.
-pub struct MemoryDevice {
+pub struct SimulatedNic {
     umem: Arc<Umem>,
     fill: Consumer<u64>,
     rx: Producer<libc::xdp_desc>,
@@ -21,7 +21,7 @@ fn frame_index(address: u64) -> u32 {
     (address / FRAME_SIZE as u64) as u32
 }
 
-impl MemoryDevice {
+impl SimulatedNic {
     pub(crate) fn new(
         umem: Arc<Umem>,
         fill: Consumer<u64>,
