@@ -85,7 +85,14 @@ fn every_feature_is_timed() -> Result<()> {
 
 #[test]
 fn the_engine_benchmark_passes_its_own_checks() -> Result<()> {
-    for work in ["--rules 8192 --sources 4096", "--priorities 1 --backlog 4096", "--workers 2", "--preset sip"] {
+    for work in [
+        "--rules 8192 --sources 4096",
+        "--priorities 1 --backlog 4096",
+        "--workers 2",
+        "--rings",
+        "--rings --backlog 1024 --workers 2",
+        "--preset sip",
+    ] {
         let report: Value = serde_json::from_str(&bench(&format!("engine --duration 10ms --json {work}"))?)?;
         assert!(report["messages_per_second"].as_u64() > Some(0), "{report}");
     }

@@ -12,10 +12,11 @@ use crate::cpus::Cpus;
 use crate::figures::{Spread, cell, table};
 use crate::peers::acl_sched::AclSched;
 
-/// Each side's speed depends on what waits, so only like is set against like.
+/// Each side's speed depends on what waits, so only like is set against like. A standing queue is shorter than the
+/// least urgent priority's share of the frames that go round, or they would all sit in it and none would arrive.
 const WORKLOADS: [Workload; 3] = [
     Workload { name: "no standing queue", priorities: 8, backlog: 0 },
-    Workload { name: "a standing queue", priorities: 8, backlog: 4096 },
+    Workload { name: "a standing queue", priorities: 8, backlog: 1024 },
     Workload { name: "every message waits for a turn", priorities: 1, backlog: 4096 },
 ];
 

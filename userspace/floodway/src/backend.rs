@@ -35,11 +35,18 @@ const MAX_DESTINATIONS: usize = 1024;
 pub(crate) struct KindParser {
     /// The key that chooses this kind.
     pub key: &'static str,
-    /// A value for it, to show in advice. None if it takes `true`, and `false` is like leaving it out.
-    pub example: Option<&'static str>,
+    pub value: KindValue,
     /// The other keys that it reads.
     pub options: &'static [&'static str],
     pub parse: fn(&BackendTable<'_>) -> ParseResult<Arc<dyn BackendKind>>,
+}
+
+/// What the key that chooses a kind takes.
+pub(crate) enum KindValue {
+    /// `true`. `false` is like leaving the key out.
+    Flag,
+    /// Something like this example, which advice shows.
+    Like(&'static str),
 }
 
 /// One backend's kind, with the settings that belong to that kind.

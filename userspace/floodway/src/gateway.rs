@@ -10,7 +10,7 @@ pub use capabilities::keep_needed_capabilities;
 use crate::backend::handler::HandlerBackend;
 use crate::control::{Control, ControlServer};
 use crate::stats::Stats;
-use crate::thread::{PeriodicThread, Shutdown, join_within};
+use crate::thread::{PeriodicThread, Shutdown, wait_for_threads};
 use crate::worker::Workers;
 use crate::{Config, Error, Handler, Result};
 use drain::ShutdownDrain;
@@ -97,7 +97,7 @@ impl Gateway {
         // Not sooner, as some drivers send only while a program is attached; not later, as the sockets close next.
         self.control.detach();
         workers.join();
-        join_within(backend_threads, BACKEND_THREAD_TIMEOUT);
+        wait_for_threads(&backend_threads, BACKEND_THREAD_TIMEOUT);
         if let Some(spool) = spool {
             spool.close(deadline).map_err(Error::cannot("close the spool"))?;
         }

@@ -24,12 +24,16 @@ pub struct OfflineGateway {
 
 impl OfflineGateway {
     /// `rings` has the size of the RX ring for each direction's messages, a power of two.
-    pub fn new(config: &Config, rings: PerDirection<u32>) -> Result<Self> {
+    ///
+    /// # Safety
+    /// As for [`memory::pipelines`].
+    #[allow(unsafe_code)]
+    pub unsafe fn new(config: &Config, rings: PerDirection<u32>) -> Result<Self> {
         let mut settings = config.settings.clone();
+        // Every backend is served like a bridged one, whatever its kind.
         settings.backends.iter_mut().for_each(|backend| backend.features = EngineFeatures::default());
         let layout = Layout::single(&settings, rings.receive + rings.transmit);
-        // SAFETY: frames move only between this pipeline and its own sockets.
-        #[allow(unsafe_code)]
+        // SAFETY: the caller vouches for it.
         let (_, mut pipelines) = unsafe { memory::pipelines(&settings, &layout, &Arc::new(config.rules.compile())) }?;
         Self::around(pipelines.remove(0), settings.backends.len(), rings)
     }

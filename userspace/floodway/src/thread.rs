@@ -18,13 +18,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Waits for threads to end. One that takes longer than `timeout` is left behind.
-pub(crate) fn join_within(threads: Vec<JoinHandle<()>>, timeout: Duration) {
+pub(crate) fn wait_for_threads(threads: &[JoinHandle<()>], timeout: Duration) {
     let deadline = Instant::now() + timeout;
     while !threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
-    }
-    for thread in threads.into_iter().filter(JoinHandle::is_finished) {
-        // A panic has been reported already.
-        let _ = thread.join();
     }
 }

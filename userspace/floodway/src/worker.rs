@@ -120,6 +120,7 @@ impl Worker {
     }
 
     /// Empties the RX rings and the hand-off, so that whatever is most urgent is there to be chosen.
+    #[inline]
     fn receive(&mut self) -> u32 {
         let received = self.transports.receive(&mut self.pipeline, self.now);
         for owner in self.pipeline.hand_off().iter() {
@@ -140,7 +141,7 @@ impl Worker {
         loop {
             let batch = self.send();
             sent += batch;
-            if batch < BATCH {
+            if batch < BATCH || self.transports.next_due(&mut self.pipeline).is_none() {
                 return sent;
             }
             self.now = clock();
@@ -151,12 +152,14 @@ impl Worker {
     }
 
     /// Sends at most one batch on each transport.
+    #[inline]
     fn send(&mut self) -> usize {
         let sent = self.transports.send(&mut self.pipeline, self.now);
         self.counters.sent += sent as u64;
         sent
     }
 
+    #[inline]
     fn sweep(&mut self) -> bool {
         let mut has_more = false;
         self.pipeline.each_engine(|engine, frames| {

@@ -42,8 +42,11 @@ impl Rig {
              priority = [{{ name = 'urgent' }}, {{ name = 'bulk' }}]\n\
              rule = [{{ name = 'alarm', priority = 'urgent', match = [{{ offset = 0, text = '!' }}] }}]"
         ));
+        // SAFETY: no frame leaves its rig.
+        #[allow(unsafe_code)]
         let gateway =
-            OfflineGateway::new(&config.unwrap(), PerDirection { receive: ring, transmit: REPLY_RING }).unwrap();
+            unsafe { OfflineGateway::new(&config.unwrap(), PerDirection { receive: ring, transmit: REPLY_RING }) }
+                .unwrap();
         Self { gateway, now: 1 << 60, accepted: Default::default(), sent: Default::default(), next_number: 0 }
     }
 

@@ -94,7 +94,7 @@ impl Engine {
     }
 
     /// Sends what the grant allows, until `out` is `end` long. Says how many units it spent.
-    #[inline]
+    #[inline(always)]
     fn serve<M: Memory>(
         &mut self,
         direction: Direction,

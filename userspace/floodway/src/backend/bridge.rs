@@ -9,7 +9,7 @@ mod monitor;
 mod probes;
 mod queues;
 
-use super::{BackendKind, BackendSetup, BackendTable, KindParser};
+use super::{BackendKind, BackendSetup, BackendTable, KindParser, KindValue};
 use crate::Result;
 use crate::parse::units::Name;
 use crate::parse::{ParseResult, ensure};
@@ -18,7 +18,8 @@ use monitor::BridgeMonitor;
 use queues::MonitorQueues;
 use std::sync::Arc;
 
-pub(super) const PARSER: KindParser = KindParser { key: "interface", example: Some("\"eth2\""), options: &[], parse };
+pub(super) const PARSER: KindParser =
+    KindParser { key: "interface", value: KindValue::Like("\"eth2\""), options: &[], parse };
 
 #[derive(Debug, PartialEq)]
 struct BridgeBackend {

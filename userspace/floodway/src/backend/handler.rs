@@ -1,13 +1,13 @@
 //! `handler = true`: the application's own code. `crate::handler` has the other end of its channel.
 
-use super::{BackendKind, BackendSetup, KindParser};
+use super::{BackendKind, BackendSetup, KindParser, KindValue};
 use crate::Result;
 use floodway_engine::settings::EngineFeatures;
 use std::sync::Arc;
 
 pub(super) const PARSER: KindParser = KindParser {
     key: "handler",
-    example: None,
+    value: KindValue::Flag,
     options: &["in_flight"],
     parse: |table| Ok(Arc::new(HandlerBackend { in_flight: table.in_flight()?.unwrap_or(64) })),
 };

@@ -1,6 +1,6 @@
 //! The keys of a `[[backend]]` table that belong to its kind, and which kind they choose.
 
-use super::{BackendKind, KINDS, KindParser};
+use super::{BackendKind, KINDS, KindParser, KindValue};
 use crate::parse::{Optional, ParseError, ParseResult, syntax, within};
 use serde::Deserialize;
 use std::ops::Range;
@@ -93,16 +93,19 @@ impl<'a> BackendTable<'a> {
     fn choose_parser(&self) -> ParseResult<&'static KindParser> {
         let mut chosen = Vec::new();
         for parser in KINDS {
-            let is_chosen = match parser.example {
-                Some(_) => self.keys.values.contains_key(parser.key),
-                None => self.get::<bool>(parser.key)?.is_some_and(Spanned::into_inner),
+            let is_chosen = match parser.value {
+                KindValue::Like(_) => self.keys.values.contains_key(parser.key),
+                KindValue::Flag => self.get::<bool>(parser.key)?.is_some_and(Spanned::into_inner),
             };
             chosen.extend(is_chosen.then_some(parser));
         }
         if let [only] = chosen[..] {
             return Ok(only);
         }
-        let example = |parser: &KindParser| format!("`{} = {}`", parser.key, parser.example.unwrap_or("true"));
+        let example = |parser: &KindParser| match parser.value {
+            KindValue::Like(example) => format!("`{} = {example}`", parser.key),
+            KindValue::Flag => format!("`{} = true`", parser.key),
+        };
         let examples: Vec<String> = KINDS.iter().map(example).collect();
         let (last, others) = examples.split_last().expect("there are several kinds");
         Err(self.error(format!("say where this backend is, with one of {} and {last}", others.join(", "))))

@@ -10,7 +10,7 @@ mod monitor;
 mod sockets;
 mod window;
 
-use super::{BackendKind, BackendSetup, KindParser};
+use super::{BackendKind, BackendSetup, KindParser, KindValue};
 use crate::host::Findings;
 use crate::thread::PeriodicThread;
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub(super) const PARSER: KindParser = KindParser {
     key: "local",
-    example: None,
+    value: KindValue::Flag,
     options: &[],
     parse: |table| Ok(Arc::new(LocalBackend { interface: table.require_interface()?.to_owned() })),
 };
@@ -34,8 +34,9 @@ struct LocalBackend {
 impl BackendKind for LocalBackend {
     fn open(&self, backend: usize, setup: &mut BackendSetup<'_>) -> Result<()> {
         let mut monitor = LocalMonitor::open(&setup.settings.backends[backend], &self.interface)?;
-        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(monitor.host())?);
-        setup.opened.monitors.push(PeriodicThread::start("local", setup.shutdown, move || monitor.round())?);
+        let host = monitor.host();
+        let monitor = PeriodicThread::start("local", setup.shutdown, move || monitor.round())?;
+        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(host, monitor)?);
         Ok(())
     }
 

@@ -16,11 +16,11 @@ mod unacked;
 #[cfg(feature = "nats")]
 pub use config::NatsConfig;
 
-use super::KindParser;
+use super::{KindParser, KindValue};
 
 pub(super) const PARSER: KindParser = KindParser {
     key: "nats",
-    example: Some("\"nats://host\""),
+    value: KindValue::Like("\"nats://host\""),
     options: &["subject", "credentials", "tls_ca", "tls_cert", "tls_key", "in_flight"],
     #[cfg(feature = "nats")]
     parse: |table| Ok(std::sync::Arc::new(NatsConfig::parse(table)?)),

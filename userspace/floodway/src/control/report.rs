@@ -21,14 +21,11 @@ struct WorkerSummary {
     shed: Vec<PerDirection<Vec<u64>>>,
     /// By backend.
     statuses: Vec<Option<BackendStatus>>,
-    drops: Vec<EngineDrops>,
 }
 
 impl WorkerSummary {
     fn of(worker: &mut Worker) -> Self {
-        let mut drops = Vec::new();
-        worker.pipeline.each_engine(|engine, _| drops.push(EngineDrops::of(engine)));
-        Self { shed: worker.pipeline.shed(), statuses: worker.statuses(), drops }
+        Self { shed: worker.pipeline.shed(), statuses: worker.statuses() }
     }
 }
 
@@ -158,8 +155,14 @@ impl Control {
     /// Logs what has begun or ended since the last time, and says when to call it again.
     pub(crate) fn log_changes(&self, drop_log: &mut DropLog) -> Duration {
         // Asked before anything is locked, so that a hung worker holds up no command.
-        let Ok(summaries) = self.workers.ask_all(WorkerSummary::of) else { return LOG_INTERVAL };
-        for line in self.changes(drop_log, &summaries) {
+        let answers = self.workers.ask_all(|worker| {
+            let mut drops = Vec::new();
+            worker.pipeline.each_engine(|engine, _| drops.push(EngineDrops::of(engine)));
+            (WorkerSummary::of(worker), drops)
+        });
+        let Ok(answers) = answers else { return LOG_INTERVAL };
+        let (summaries, drops): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+        for line in self.changes(drop_log, &summaries, &Vec::from_iter(drops.iter().flatten())) {
             match line {
                 LogLine::Warning(line) => tracing::warn!("{line}"),
                 LogLine::Info(line) => tracing::info!("{line}"),
@@ -168,7 +171,7 @@ impl Control {
         LOG_INTERVAL
     }
 
-    fn changes(&self, drop_log: &mut DropLog, summaries: &[WorkerSummary]) -> Vec<LogLine> {
+    fn changes(&self, drop_log: &mut DropLog, summaries: &[WorkerSummary], engines: &[&EngineDrops]) -> Vec<LogLine> {
         let state = &mut *self.state();
         let steering = self.steering();
         state.update_backends(steering.as_ref(), summaries);
@@ -176,10 +179,9 @@ impl Control {
         for (index, backend) in state.config.settings.backends.iter().enumerate() {
             lines.extend(state.backends.changes(index, &backend.name));
         }
-        let engines: Vec<&EngineDrops> = summaries.iter().flat_map(|summary| &summary.drops).collect();
         let shedders = ShedCounts { steering: steering.as_ref(), workers: summaries };
         let shed = |backend, direction, priority| shedders.shed(backend, direction, priority);
-        lines.extend(drop_log.review(&state.config.settings, &engines, shed));
+        lines.extend(drop_log.review(&state.config.settings, engines, shed));
         lines
     }
 }

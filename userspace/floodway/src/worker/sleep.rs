@@ -37,16 +37,9 @@ impl Worker {
         } else if wakeup == Wakeup::Soon || self.pipeline.has_unsent() {
             return Some(now);
         }
+        let due = self.transports.next_due(&mut self.pipeline);
         let checks = self.transports.egresses.iter().flatten().filter_map(|egress| egress.next_check());
-        let mut until = checks.fold(self.next_tick, u64::min);
-        for at in 0..self.transports.paths.len() {
-            let path = self.transports.paths[at];
-            let due = self.pipeline.engine(path.backend).and_then(|(engine, _)| engine.due(path.direction));
-            if let Some(due) = due.filter(|_| self.transports.room(path) > 0) {
-                until = until.min(due);
-            }
-        }
-        Some(until)
+        Some(checks.chain(due).fold(self.next_tick, u64::min))
     }
 
     /// Whether it should yield its core while it spins.

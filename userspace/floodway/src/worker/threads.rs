@@ -2,7 +2,7 @@
 
 use super::{RunState, Worker};
 use crate::clock::Clock;
-use crate::thread::{FdWaker, Shutdown, join_within, lock};
+use crate::thread::{FdWaker, Shutdown, lock, wait_for_threads};
 use crate::{Error, Result};
 use crossbeam_queue::SegQueue;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -174,6 +174,6 @@ impl Workers {
             self.send(worker, |worker| worker.state = RunState::Exiting);
         }
         let threads = std::mem::take(&mut *lock(&self.threads));
-        join_within(threads, EXIT_TIMEOUT);
+        wait_for_threads(&threads, EXIT_TIMEOUT);
     }
 }

@@ -34,8 +34,9 @@ pub(super) struct Transports {
     pub egresses: Vec<Option<Box<dyn Egress>>>,
     pub udp: Option<UdpTransport>,
     sockets: Vec<XskTransport>,
-    /// In the order of their turns.
     pub paths: Vec<TxPath>,
+    /// Engines that share a transport or a pace take turns at going first.
+    first_path: usize,
     batch: Vec<Message>,
     fallback_batch: Vec<Message>,
     /// What the kernel dropped on sockets that have been replaced.
@@ -69,6 +70,7 @@ impl Transports {
             udp,
             sockets: Vec::new(),
             paths: Vec::new(),
+            first_path: 0,
             batch: Vec::with_capacity(BATCH),
             fallback_batch: Vec::with_capacity(BATCH),
             dropped_before: 0,
@@ -114,21 +116,31 @@ impl Transports {
         self.udp.as_ref().filter(|_| path.has_udp_fallback).map_or(room, |udp| room.min(udp.room()))
     }
 
+    /// When a path that has room will next have a message to send. The time may have passed.
+    #[inline]
+    pub(super) fn next_due(&mut self, pipeline: &mut Pipeline) -> Option<u64> {
+        let mut earliest = None;
+        for at in 0..self.paths.len() {
+            let path = self.paths[at];
+            let due = pipeline.engine(path.backend).and_then(|(engine, _)| engine.due(path.direction));
+            if let Some(due) = due.filter(|_| self.room(path) > 0) {
+                earliest = Some(due.min(earliest.unwrap_or(u64::MAX)));
+            }
+        }
+        earliest
+    }
+
     /// Sends at most one batch on each path, and says how many messages that was.
     #[inline]
     pub(super) fn send(&mut self, pipeline: &mut Pipeline, now: u64) -> usize {
         let mut sent = 0;
-        let mut first_sender = None;
-        for at in 0..self.paths.len() {
+        let first = self.first_path;
+        for at in (first..self.paths.len()).chain(0..first) {
             let batch = self.send_batch(self.paths[at], pipeline, now);
-            if batch > 0 {
-                sent += batch;
-                first_sender.get_or_insert(at);
+            if batch > 0 && sent == 0 {
+                self.first_path = if at + 1 < self.paths.len() { at + 1 } else { 0 };
             }
-        }
-        // Engines that share a transport or a pace take turns at going first.
-        if let Some(first) = first_sender {
-            self.paths.rotate_left(first + 1);
+            sent += batch;
         }
         self.each(|transport| transport.flush(pipeline));
         sent
@@ -215,9 +227,10 @@ impl Transports {
 
     fn find_paths(&mut self, pipeline: &mut Pipeline) {
         self.paths.clear();
+        self.first_path = 0;
         for backend in (0..self.egresses.len()).filter(|&backend| pipeline.engine(backend).is_some()) {
+            let has_own = self.egress(backend).is_some_and(|egress| egress.transport().is_some());
             for direction in Direction::BOTH {
-                let has_own = self.egress(backend).is_some_and(|egress| egress.transport().is_some());
                 let socket = self.sockets.iter().position(|socket| socket.carries(backend, direction));
                 let has_udp = self.udp.as_ref().is_some_and(|udp| udp.carries(backend, direction));
                 let transport = match socket {

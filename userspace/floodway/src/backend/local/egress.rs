@@ -5,6 +5,7 @@ use super::gate::LocalGate;
 use super::monitor::HostState;
 use crate::host::{KernelLookup, UdpInCounter};
 use crate::memory::Pipeline;
+use crate::thread::PeriodicThread;
 use crate::transport::{BackendStatus, Egress, Transport};
 use crate::{Error, Result};
 use floodway_engine::{BATCH, Engine, Gate, Memory, Message};
@@ -15,13 +16,20 @@ pub(super) struct LocalEgress {
     host: Arc<HostState>,
     gate: LocalGate,
     tracker: DeliveryTracker,
+    /// It ends with the worker, which a stop waits for only so long.
+    _monitor: PeriodicThread,
 }
 
 impl LocalEgress {
-    pub(super) fn open(host: Arc<HostState>) -> Result<Self> {
+    pub(super) fn open(host: Arc<HostState>, monitor: PeriodicThread) -> Result<Self> {
         let lookup = KernelLookup::open().map_err(Error::cannot("open a netlink socket"))?;
         let datagrams_read = UdpInCounter::open().map_err(Error::cannot("read /proc/net/snmp"))?;
-        Ok(Self { gate: LocalGate::new(host.clone(), lookup), tracker: DeliveryTracker::new(datagrams_read), host })
+        Ok(Self {
+            gate: LocalGate::new(host.clone(), lookup),
+            tracker: DeliveryTracker::new(datagrams_read),
+            host,
+            _monitor: monitor,
+        })
     }
 }
 

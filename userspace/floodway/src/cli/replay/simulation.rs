@@ -30,9 +30,12 @@ pub(super) struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     pub(super) fn new(config: &'a Config, output: Option<CaptureWriter>) -> Result<Self> {
         let intervals = u64::try_from(2 * config.settings.sweep.interval.as_nanos()).unwrap_or(u64::MAX);
+        // SAFETY: a replay has no other pool.
+        #[allow(unsafe_code)]
+        let gateway = unsafe { OfflineGateway::new(config, PerDirection { receive: RING, transmit: RING }) }?;
         Ok(Self {
             config,
-            gateway: OfflineGateway::new(config, PerDirection { receive: RING, transmit: RING })?,
+            gateway,
             spool: TemporarySpool::new(config),
             output,
             now: 0,
