@@ -6,8 +6,8 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The terminals' interface, and one for each backend.
-pub const MAX_PORTS: usize = 1 + MAX_BACKENDS;
+/// The devices that the program can steer on: the terminals' interface and the backends', or their bonds' members.
+pub const MAX_PORTS: usize = 40;
 pub const UDP_PORTS: usize = 1 << 16;
 
 /// The most MAC addresses in the `stations` map.
@@ -70,6 +70,9 @@ pub(crate) struct GlobalState {
     pub fail_closed: AtomicU32,
     /// Whether the bridge has ports that are not floodway's.
     pub has_other_ports: AtomicU32,
+    /// So many of the first ports face the terminals.
+    pub terminal_ports: AtomicU32,
+    padding: AtomicU32,
     pub ports: [PortConfig; MAX_PORTS],
     /// By direction, then backend: the MTU of the way out.
     pub mtu: [[AtomicU32; MAX_BACKENDS]; 2],

@@ -60,6 +60,7 @@ impl Program {
 
         let shared_state = SharedState::new(&find_map(&object, "shared")?, &find_map(&object, "queues")?, queues)?;
         write_settings(shared_state.global(), settings, router);
+        shared_state.global().terminal_ports.store(1, Relaxed);
 
         let maps = object.maps().map(|map| Ok((map.name().to_owned(), MapHandle::try_from(&map)?)));
         Ok(Self {

@@ -9,6 +9,33 @@ pub const FRAME_SIZE: usize = 2048;
 pub const HEADROOM: usize = 256;
 const HUGE_PAGE: usize = 2 << 20;
 
+/// The room that each frame takes in a [`Umem`]. Only its first [`FRAME_SIZE`] bytes are ever read here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChunkSize {
+    Small = 11,
+    /// For drivers that round their buffers down to whole KiB, and would receive only 1,024 bytes into a small one.
+    Large = 12,
+}
+
+impl ChunkSize {
+    #[inline]
+    pub const fn bytes(self) -> usize {
+        1 << self as u32
+    }
+
+    /// Where the frame with this index starts.
+    #[inline]
+    pub fn address(self, index: u32) -> u64 {
+        u64::from(index) << self as u32
+    }
+
+    /// The frame that an address lies in.
+    #[inline]
+    pub fn index(self, address: u64) -> u32 {
+        (address >> self as u32) as u32
+    }
+}
+
 /// What backs a [`Umem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pages {
@@ -24,23 +51,34 @@ pub enum Pages {
 pub struct Umem {
     pub(crate) mapping: Mapping,
     pages: Pages,
+    chunk_size: ChunkSize,
 }
 
 impl Umem {
     /// Room for at least `frames` frames, on the largest pages that can be had.
-    pub fn new(frames: u32) -> io::Result<Self> {
-        let len = (frames as usize * FRAME_SIZE).next_multiple_of(HUGE_PAGE);
+    pub fn new(frames: u32, chunk_size: ChunkSize) -> io::Result<Self> {
+        let len = (frames as usize * chunk_size.bytes()).next_multiple_of(HUGE_PAGE);
         if let Ok(mapping) = Mapping::anonymous(len, libc::MAP_HUGETLB) {
-            return Ok(Self { mapping, pages: Pages::Huge });
+            return Ok(Self { mapping, pages: Pages::Huge, chunk_size });
         }
         let mapping = Mapping::anonymous(len, 0)?;
         // SAFETY: advice on our own mapping changes none of its contents.
         let advised = unsafe { libc::madvise(mapping.start.cast(), len, libc::MADV_HUGEPAGE) } == 0;
-        Ok(Self { mapping, pages: if advised { Pages::Transparent } else { Pages::Small } })
+        Ok(Self { mapping, pages: if advised { Pages::Transparent } else { Pages::Small }, chunk_size })
     }
 
     pub fn pages(&self) -> Pages {
         self.pages
+    }
+
+    #[inline]
+    pub fn chunk_size(&self) -> ChunkSize {
+        self.chunk_size
+    }
+
+    /// How many frames it has room for.
+    pub fn frames(&self) -> usize {
+        self.size() / self.chunk_size.bytes()
     }
 
     /// The size in bytes, all of which a socket locks in memory.
@@ -48,13 +86,13 @@ impl Umem {
         self.mapping.len
     }
 
-    /// The frame with this index, whose address is `index * FRAME_SIZE`. Only its owner may follow the pointer.
+    /// The frame with this index. Only its owner may follow the pointer.
     ///
     /// # Panics
     /// If there is no such frame.
     #[inline]
     pub fn frame(&self, index: u32) -> *mut [u8; FRAME_SIZE] {
-        let address = index as usize * FRAME_SIZE;
+        let address = self.chunk_size.address(index) as usize;
         assert!(address < self.mapping.len);
         self.mapping.start.wrapping_add(address).cast()
     }

@@ -17,7 +17,7 @@ pub use crate::backend::BackendKinds;
 pub use crate::backend::nats::NatsConfig;
 pub use crate::parse::text::plain;
 pub use crate::parse::units::{parse_rate, show_rate};
-pub use crate::xdp::XdpMode;
+pub use crate::plan::XdpMode;
 pub use builder::Builder;
 pub use edit::RuleEdit;
 pub use ingress::Ingress;
@@ -25,7 +25,7 @@ pub use rules::Rules;
 pub(crate) use save::EditedFile;
 
 use crate::host::Interfaces;
-use crate::plan::{PlanRequest, WorkerPlan};
+use crate::plan::{PlanRequest, WorkerPlan, XdpOptions};
 use crate::transport::UdpTransport;
 use crate::{Error, Result};
 use floodway_engine::BackendSet;
@@ -48,6 +48,8 @@ pub struct Config {
     pub fixed_hash_key: bool,
     pub ingress: Ingress,
     pub xdp_mode: XdpMode,
+    /// If it is not chosen, zero-copy is used on the drivers where it is known to be sound.
+    pub zero_copy: Option<bool>,
     pub kinds: BackendKinds,
     /// Entries in each RX ring, if chosen.
     pub ring: Option<u32>,
@@ -139,6 +141,15 @@ impl Config {
         names
     }
 
+    pub(crate) fn xdp_options(&self) -> XdpOptions {
+        XdpOptions {
+            mode: self.xdp_mode,
+            zero_copy: self.zero_copy,
+            busy_poll: self.busy_poll,
+            fail_closed: self.terminated(),
+        }
+    }
+
     /// Shares this host's queues and CPUs out among workers.
     pub(crate) fn plan(&self, interfaces: &Interfaces) -> Result<WorkerPlan> {
         let passing = |name: &str| {
@@ -149,6 +160,7 @@ impl Config {
             settings: &self.settings,
             ports: self.interface_names().into_iter().map(|name| (name, passing(name))).collect(),
             terminated: self.terminated(),
+            xdp: self.xdp_options(),
             ring: self.ring,
             cpus: self.cpus.as_deref(),
         };

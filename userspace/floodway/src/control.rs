@@ -94,10 +94,7 @@ impl Control {
 
     /// Says when to call it again, unless a worker suspects a link sooner.
     pub(crate) fn follow_links(&self) -> Duration {
-        if let Some(steering) = &mut *self.steering() {
-            steering.follow_links(&self.workers);
-        }
-        Duration::from_millis(100)
+        self.steering().as_mut().map_or(Duration::from_secs(1), |steering| steering.follow_links(&self.workers))
     }
 
     /// Makes [`Gateway::wait`](crate::Gateway::wait) stop the gateway.

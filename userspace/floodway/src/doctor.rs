@@ -2,11 +2,10 @@
 
 use crate::control::ControlServer;
 use crate::host::{self, Finding, Findings, HostProblem, Interfaces, Link, Verdict, shell_quote};
-use crate::plan::WorkerPlan;
-use crate::xdp::fits_a_frame;
+use crate::plan::{WorkerPlan, fits_a_frame};
 use crate::{Config, Error, Result};
 use bytesize::ByteSize;
-use floodway_engine::{FRAME_SIZE, Router};
+use floodway_engine::Router;
 use floodway_xdp::Program;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, eaccess};
@@ -30,11 +29,21 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
     let cpus = |plan: &WorkerPlan| format!("on CPUs {:?}", plan.cpus);
     let plan = bridged.then(|| findings.require("workers", config.plan(&interfaces), cpus)).flatten();
     if let Some(plan) = plan.filter(|plan| !plan.ports.is_empty()) {
-        let bytes = u64::from(plan.layout.frames(&config.settings)) * FRAME_SIZE as u64;
+        let bytes = plan.pool_bytes();
         findings.require("memlock", host::memlock(bytes), |()| format!("the pool's {} can be locked", ByteSize(bytes)));
-        queues(&mut findings, config, &interfaces, &plan);
+        let memory = plan.describe_memory();
+        findings.advise("memory", plan.memory_advice().map(|advice| (true, format!("{memory}; {advice}"))), memory.clone());
+        queues(&mut findings, config, &plan);
     }
-    ports.iter().for_each(|link| interface(&mut findings, link, &ports));
+    for link in &ports {
+        let devices = interfaces.devices_of(link).map_err(Error::cannot("list the interfaces"))?;
+        if link.bond.is_some() {
+            let members = Vec::from_iter(devices.iter().map(|device| &device.name));
+            let none = (members.is_empty(), "it has no members, so messages would wait".into());
+            findings.advise(&format!("{} bond", link.name), [none], format!("floodway steers on its members, {members:?}"));
+        }
+        devices.iter().for_each(|device| interface(&mut findings, config, device, &ports));
+    }
     backends(&mut findings, config);
     if let Some(socket) = &config.socket {
         findings
@@ -62,12 +71,15 @@ fn kernel(findings: &mut Findings, config: &Config, privileged: bool) {
     findings.require("kernel", loaded.map_err(refusal), |_| format!("Linux {release} takes the XDP program"));
 }
 
-fn queues(findings: &mut Findings, config: &Config, interfaces: &Interfaces, plan: &WorkerPlan) {
+fn queues(findings: &mut Findings, config: &Config, plan: &WorkerPlan) {
     let name = &plan.ports[0].name;
     let workers = plan.cpus.len();
-    let queues = interfaces.queues(name).map_or(1, |queues| queues.receive as usize);
+    let queues = plan.ports[0].sockets as usize;
     let listed = config.cpus.as_ref().map_or(workers, Vec::len);
-    let mend = |count: usize| format!("ethtool -L {} combined {count}", shell_quote(name));
+    let mend = |count: usize| {
+        let command = |device: &String| format!("ethtool -L {} combined {count}", shell_quote(device));
+        Vec::from_iter(plan.ports[0].device_names.iter().map(command)).join(" && ")
+    };
     let troubles = [
         (
             listed > queues,
@@ -91,7 +103,7 @@ fn queues(findings: &mut Findings, config: &Config, interfaces: &Interfaces, pla
     );
 }
 
-fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
+fn interface(findings: &mut Findings, config: &Config, link: &Link, ports: &[&Link]) {
     let name = shell_quote(&link.name);
     let mtu = link.mtu;
     let topic = |about: &str| format!("{} {about}", link.name);
@@ -106,15 +118,16 @@ fn interface(findings: &mut Findings, link: &Link, ports: &[&Link]) {
     findings.advise(&topic("link"), [(!link.carrier, down)], "up".into());
 
     let features = host::xdp_features(link.index).ok();
-    let (native, zero_copy) = features.map_or((true, false), |features| (features.native, features.zero_copy));
-    let good = match features {
-        Some(_) if zero_copy => "native XDP and zero-copy",
-        Some(_) => "native XDP, in copy mode",
-        None => "this kernel does not say what it can do; `floodway run` logs the mode that it gets",
+    let native = features.is_none_or(|features| features.native);
+    let zero_copy = config.xdp_options().zero_copy_chunks(link, &link.nic_settings().unwrap_or_default());
+    let good = match (features, zero_copy) {
+        (None, _) => "this kernel does not say what it can do; `floodway run` logs the mode that it gets".into(),
+        (Some(_), Ok(_)) => "native XDP and zero-copy".into(),
+        (Some(_), Err(cause)) => format!("native XDP, in copy mode, as {cause}"),
     };
     let generic =
         format!("no native XDP, so the slower generic mode is used; see which driver it is with: ethtool -i {name}");
-    findings.advise(&topic("driver"), [(!native, generic)], good.into());
+    findings.advise(&topic("driver"), [(!native, generic)], good);
 
     let largest = ports.iter().map(|port| port.mtu).max().unwrap_or(mtu);
     let troubles = [

@@ -13,12 +13,13 @@ mod neighbours;
 mod netlink;
 mod resources;
 mod sock_diag;
+mod stacking;
 mod tap;
 mod udp;
 
 pub(crate) use bridge::find_bridge;
 pub(crate) use capabilities::{keep_capabilities, keep_no_capabilities, privileges, steering_capabilities};
-pub(crate) use ethtool::QueueCounts;
+pub(crate) use ethtool::{NicSettings, QueueCounts};
 pub(crate) use fdb::{FdbTarget, LinkEvents};
 pub(crate) use features::xdp_features;
 pub(crate) use findings::Findings;

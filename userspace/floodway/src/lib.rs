@@ -31,6 +31,7 @@ mod worker;
 mod transport;
 
 mod clock;
+mod drivers;
 mod error;
 mod host;
 pub mod memory;

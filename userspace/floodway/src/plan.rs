@@ -1,19 +1,23 @@
 //! Which worker serves which queue, and owns which engine.
 
-use crate::host::{self, Interfaces, QueueCounts};
+mod port;
+
+pub(crate) use port::{PortPlan, XdpMode, XdpOptions, fits_a_frame};
+
+use crate::host::{self, Interfaces};
 use crate::{Error, Result};
+use af_xdp::ChunkSize;
 use floodway_engine::settings::Settings;
 use floodway_engine::{BackendSet, Layout};
+use floodway_xdp::MAX_PORTS;
+use port::SurveyedInterface;
 
 /// Room is kept for this many RX queues on each interface.
 pub(crate) const MAX_QUEUES: u32 = 128;
 /// The terminals' interface is the first port.
 pub(crate) const TERMINALS_PORT: usize = 0;
-/// RX ring entries for all of the terminals' queues together, and the most and least for one queue. The deepest rides
-/// out 20 ms at 600,000 messages a second before anything is shed.
-const RINGS: u32 = 32_768;
-const DEEPEST: u32 = 16_384;
-const SHALLOWEST: u32 = 1024;
+/// What the kernel keeps for every frame of the UMEM, once for each socket: a `struct xdp_buff_xsk`.
+const KERNEL_BYTES_PER_FRAME: u64 = 128;
 const LEAST_HAND_OFF: u32 = 256;
 
 /// What the config asks for.
@@ -23,6 +27,7 @@ pub(crate) struct PlanRequest<'a> {
     pub ports: Vec<(&'a str, BackendSet)>,
     /// The backends whose datagrams end in floodway.
     pub terminated: BackendSet,
+    pub xdp: XdpOptions,
     pub ring: Option<u32>,
     pub cpus: Option<&'a [usize]>,
 }
@@ -32,27 +37,42 @@ pub(crate) struct WorkerPlan {
     /// By worker.
     pub cpus: Vec<usize>,
     pub layout: Layout,
+    /// In the UMEM, and the room that each takes there.
+    pub frames: u32,
+    pub chunk_size: ChunkSize,
     pub ports: Vec<PortPlan>,
 }
 
-/// One interface that XDP is attached to.
-#[derive(Clone, Debug)]
-pub(crate) struct PortPlan {
-    pub name: String,
-    /// The backends whose traffic passes it.
-    pub backends: BackendSet,
-    /// The first this many workers serve its queues in turn.
-    pub workers: usize,
-    /// How many of those also have a queue to send on.
-    senders: usize,
-    /// The frames that each of those workers has for its rings.
-    pub reserve: u32,
-}
+impl WorkerPlan {
+    /// The size of the UMEM, all of which is locked.
+    pub(crate) fn pool_bytes(&self) -> u64 {
+        u64::from(self.frames) * self.chunk_size.bytes() as u64
+    }
 
-impl PortPlan {
-    /// The size of each RX ring, when the interface has this many queues.
-    pub(crate) fn ring(&self, queues: u32) -> u32 {
-        1 << (self.reserve / queues.div_ceil(self.workers as u32)).max(1).ilog2()
+    pub(crate) fn sockets(&self) -> u32 {
+        self.ports.iter().map(|port| port.devices as u32 * port.sockets).sum()
+    }
+
+    /// What the kernel takes for these sockets, beside the pool.
+    pub(crate) fn kernel_bytes(&self) -> u64 {
+        u64::from(self.sockets()) * u64::from(self.frames) * KERNEL_BYTES_PER_FRAME
+    }
+
+    /// The memory that the gateway takes in all.
+    pub(crate) fn describe_memory(&self) -> String {
+        let [pool, kernel] = [self.pool_bytes(), self.kernel_bytes()].map(|bytes| bytes >> 20);
+        let sockets = self.sockets();
+        format!("{} MiB in all: {pool} for the pool, and {kernel} in the kernel for {sockets} sockets", pool + kernel)
+    }
+
+    /// How to take less, if the sockets take more than the pool.
+    pub(crate) fn memory_advice(&self) -> Option<String> {
+        let port = self.ports.iter().max_by_key(|port| port.devices as u32 * port.sockets)?;
+        let queues = (port.sockets / 2).clamp(1, port.workers.min(4) as u32);
+        let commands = self.ports.iter().filter(|port| port.sockets > queues).flat_map(|port| &port.device_names);
+        let commands = commands.map(|name| format!("ethtool -L {} combined {queues}", host::shell_quote(name)));
+        let commands = Vec::from_iter(commands).join(" && ");
+        (self.kernel_bytes() > self.pool_bytes()).then(|| format!("each queue costs memory; lower it with: {commands}"))
     }
 }
 
@@ -60,30 +80,28 @@ impl PlanRequest<'_> {
     /// Fits the request to this host's interfaces and CPUs.
     pub(crate) fn plan(&self, interfaces: &Interfaces) -> Result<WorkerPlan> {
         let names: Vec<&str> = self.ports.iter().map(|&(name, _)| name).collect();
-        host::find_bridge(&interfaces.all().map_err(Error::cannot("list the interfaces"))?, &names)?;
-        let count =
-            |name: &&str| interfaces.queues(name).map_err(Error::cannot(format!("count the queues of {name:?}")));
-        let queues = names.iter().map(count).collect::<Result<Vec<_>>>()?;
-        let most_queues = queues.iter().map(|queues| queues.receive).max().unwrap_or(1);
+        let all = interfaces.all().map_err(Error::cannot("list the interfaces"))?;
+        let (links, _) = host::find_bridge(&all, &names)?;
+        let survey = |link| SurveyedInterface::new(link, interfaces, self.xdp);
+        let surveyed = links.into_iter().map(survey).collect::<Result<Vec<_>>>()?;
+        let most_queues = surveyed.iter().map(SurveyedInterface::fewest_queues).max().unwrap_or(1);
         let cpus = host::cpus(self.cpus, most_queues as usize)?;
+        let chunk_size = surveyed.iter().filter_map(SurveyedInterface::chunk_size).max().unwrap_or(ChunkSize::Small);
 
-        let ports: Vec<PortPlan> = (0..names.len()).map(|port| self.port(port, queues[port], cpus.len())).collect();
+        let port = |(port, interface): (usize, &SurveyedInterface)| interface.plan(self, port, cpus.len());
+        let ports: Vec<PortPlan> = surveyed.iter().enumerate().map(port).collect();
+        let devices: usize = ports.iter().map(|port| port.devices).sum();
+        if devices > MAX_PORTS {
+            return Err(Error::Failure(format!(
+                "the interfaces and their bonds' members are {devices} devices, and floodway serves {MAX_PORTS}"
+            )));
+        }
         let reserves = (0..cpus.len()).map(|worker| self.reserve(worker, &ports)).collect();
         // Together they ride out as long a stall of an owner as a ring does of its own worker.
         let backends = self.settings.backends.len() as u32;
-        let hand_off = ports.first().map_or(0, |port| port.reserve / backends).max(LEAST_HAND_OFF);
+        let hand_off = ports.first().map_or(0, |port| port.ring_frames / backends).max(LEAST_HAND_OFF);
         let layout = Layout { reserves, hand_off, owners: self.owners(&ports) };
-        Ok(WorkerPlan { cpus, layout, ports })
-    }
-
-    fn port(&self, port: usize, queues: QueueCounts, cpus: usize) -> PortPlan {
-        let (name, backends) = self.ports[port];
-        let depth = (1 << (RINGS / queues.receive).max(1).ilog2()).min(DEEPEST);
-        // Replies come at the backends' pace, not in floods.
-        let depth = if port == TERMINALS_PORT { depth } else { depth / 4 };
-        let workers = cpus.min(queues.receive as usize);
-        let reserve = self.ring.unwrap_or(depth.max(SHALLOWEST)) * queues.receive.div_ceil(workers as u32);
-        PortPlan { name: name.to_owned(), backends, workers, senders: workers.min(queues.transmit as usize), reserve }
+        Ok(WorkerPlan { cpus, frames: layout.frames(self.settings), chunk_size, layout, ports })
     }
 
     /// By backend, the workers that get an engine for it.
@@ -109,7 +127,7 @@ impl PlanRequest<'_> {
 
     /// The frames that a worker keeps outside the engines.
     fn reserve(&self, worker: usize, ports: &[PortPlan]) -> u32 {
-        let rings: u32 = ports.iter().filter(|port| worker < port.workers).map(|port| port.reserve).sum();
+        let rings: u32 = ports.iter().filter(|port| worker < port.workers).map(PortPlan::reserve).sum();
         let long_messages = self.terminated.len() as u32 * floodway_engine::long_reserve(self.settings);
         if worker == 0 { rings + long_messages } else { rings }
     }

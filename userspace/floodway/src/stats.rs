@@ -132,7 +132,12 @@ pub struct WorkerStats {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interface {
     pub name: String,
+    /// The bond that it is a member of, and whether that does not use it now.
+    pub bond: Option<String>,
+    pub standby: bool,
+    pub driver: String,
     pub carrier: bool,
+    /// The RX queues that have a socket.
     pub queues: u32,
     /// `native` or `generic`; None while floodway is not attached.
     pub xdp_mode: Option<String>,

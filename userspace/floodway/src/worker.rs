@@ -19,6 +19,7 @@ use floodway_engine::BATCH;
 use floodway_engine::settings::Settings;
 use floodway_xdp::SharedState;
 use std::any::Any;
+use std::ops::Range;
 use transports::Transports;
 
 /// The time between ticks, and so the longest sleep.
@@ -212,14 +213,26 @@ impl Worker {
         self.transports.tick(&mut self.pipeline, self.now);
     }
 
-    /// Closes a port's sockets, which XDP no longer steers to, after taking what they have received.
-    pub(crate) fn close_sockets(&mut self, port: usize) {
-        self.transports.close_sockets(port, &mut self.pipeline, self.now);
+    /// Closes sockets that XDP no longer steers to, after taking what they have received.
+    pub(crate) fn close_sockets(&mut self, ids: Range<usize>) {
+        self.transports.close_sockets(ids, &mut self.pipeline, self.now);
     }
 
-    /// Takes on a port's newly bound sockets, and stocks their rings.
-    pub(crate) fn replace_sockets(&mut self, port: usize, sockets: Vec<XskTransport>) {
-        self.transports.replace_sockets(port, sockets, &mut self.pipeline);
+    /// The same for a device that is down and may never be back. What it has not sent is dropped.
+    pub(crate) fn abandon_sockets(&mut self, ids: Range<usize>) {
+        self.close_sockets(ids.clone());
+        self.transports.drop_unsent(ids, &mut self.pipeline);
+    }
+
+    /// Takes on newly bound sockets in place of closed ones, and stocks their rings.
+    pub(crate) fn replace_sockets(&mut self, ids: Range<usize>, sockets: Vec<XskTransport>) {
+        self.transports.replace_sockets(ids, sockets, &mut self.pipeline);
+    }
+
+    /// Sends on devices that are up. Workers with different values of `spread` prefer different ones.
+    pub(crate) fn choose_sockets(&mut self, spread: usize) {
+        self.transports.spread = spread;
+        self.transports.find_paths(&mut self.pipeline);
     }
 
     #[cfg(test)]

@@ -46,7 +46,7 @@ static __always_inline __u32 only_backend(__u32 set)
 	return 0xcd7ea84fb6935210ull >> nibble * 4 & (MAX_BACKENDS - 1);
 }
 
-// Port 0 faces the terminals. It is global so that the verifier checks its loop once, not on every path to it.
+// It is global so that the verifier checks its loop once, not on every path to it.
 __noinline int port_of(__u32 ifindex)
 {
 	struct GlobalState *global = array_get(&shared, 0);
@@ -97,7 +97,7 @@ int steer(struct xdp_md *ctx)
 	if (port_index >= MAX_PORTS)
 		return XDP_PASS;
 	struct PortConfig *port = &global->ports[port_index];
-	__u32 transmit = port_index != 0;
+	__u32 transmit = port_index >= global->terminal_ports;
 	// A queue that was added later has no socket, and is counted with the first.
 	__u32 has_socket = ctx->rx_queue_index < port->queue_count;
 	__u32 queue_index = port->first_queue + (has_socket ? ctx->rx_queue_index : 0);

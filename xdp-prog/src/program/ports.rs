@@ -8,6 +8,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use zerocopy::IntoBytes;
 
 impl Program {
+    /// So many of the first ports face the terminals. At first it is one.
+    pub fn set_terminal_ports(&self, count: usize) {
+        self.shared_state.global().terminal_ports.store(count as u32, Relaxed);
+    }
+
     /// Steers the set of `backends` on an interface, whose queues are `first_queue` and those after it.
     pub fn set_port(&self, port: usize, ifindex: u32, first_queue: usize, queues: usize, backends: BackendSet) {
         let port = &self.shared_state.global().ports[port];

@@ -68,6 +68,7 @@ pub(super) struct Terminals {
     pub rate: Option<RateValue>,
     #[serde(default)]
     pub xdp_mode: XdpMode,
+    pub zero_copy: Option<bool>,
 }
 
 /// The keys that backends of every kind have.

@@ -16,6 +16,7 @@ impl Config {
             ("terminals.interface or terminals.listen", self.ingress != new.ingress),
             ("terminals.from", ours.from != theirs.from),
             ("terminals.xdp_mode", self.xdp_mode != new.xdp_mode),
+            ("terminals.zero_copy", self.zero_copy != new.zero_copy),
             ("the list of backends", differ(&ours.backends, &theirs.backends, |backend| backend.name.clone())),
             ("backend.udp_ports", differ(&ours.backends, &theirs.backends, |backend| backend.ports.clone())),
             ("backend.to", differ(&ours.backends, &theirs.backends, |backend| backend.to.clone())),

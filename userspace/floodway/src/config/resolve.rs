@@ -105,6 +105,7 @@ pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> P
         fixed_hash_key: file.hash_key.is_some(),
         ingress,
         xdp_mode: terminals.xdp_mode,
+        zero_copy: terminals.zero_copy,
         kinds,
         ring: within(&file.pool.ring, 256..=1 << 18)?,
         cpus: file.workers.cpus.map(Spanned::into_inner),

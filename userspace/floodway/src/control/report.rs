@@ -85,9 +85,8 @@ impl ShedCounts<'_> {
 /// A bridged backend is down while its link is.
 fn link_status(config: &Config, steering: Option<&Steering>, backend: usize) -> Option<BackendStatus> {
     let name = config.kinds.0[backend].interface()?;
-    let port = steering?.ports.iter().find(|port| port.plan.name == name)?;
-    let fault = if port.attachment.is_none() { "is gone, or cannot be served" } else { "has no carrier" };
-    (!port.link.carrier).then(|| BackendStatus { down: Some(format!("{name:?} {fault}")), ..BackendStatus::default() })
+    let fault = steering?.fault_of(name)?;
+    Some(BackendStatus { down: Some(format!("{name:?} {fault}")), ..BackendStatus::default() })
 }
 
 impl ControlState {
@@ -118,7 +117,7 @@ impl Control {
         let steering = self.steering();
         let steering = steering.as_ref();
 
-        let frames = state.plan.layout.frames(&state.config.settings);
+        let frames = state.plan.frames;
         let idle = reports.iter().flatten().next().map_or(0, |report| report.idle.shared);
         let mut pool = stats::Pool { frames, idle, ..Default::default() };
         let mut kernel_dropped = 0;
@@ -147,7 +146,7 @@ impl Control {
         for (index, backend) in stats.backends.iter_mut().enumerate() {
             state.backends.fill_in(index, backend);
         }
-        let interfaces = steering.iter().flat_map(|steering| &steering.ports).map(|port| port.stats()).collect();
+        let interfaces = steering.iter().flat_map(|steering| steering.devices()).map(|port| port.stats()).collect();
         let is_steering = !self.shutdown.is_requested() && steering.is_none_or(Steering::is_steering);
         Stats { steering: is_steering, kernel_dropped, workers, interfaces, pool, ..stats }
     }

@@ -11,10 +11,9 @@ use crate::plan::WorkerPlan;
 use crate::thread::{PeriodicThread, Shutdown};
 use crate::transport::BackendChannel;
 use crate::worker::{Heartbeat, SpoolSubmitter, Worker, WorkerParts, Workers};
-use crate::xdp::{Steering, XdpOptions};
+use crate::xdp::Steering;
 use crate::{Config, Error, Result};
 use af_xdp::{Pages, Umem};
-use floodway_engine::FRAME_SIZE;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -86,7 +85,7 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
 fn check_host(config: &Config, plan: &WorkerPlan) -> Result<()> {
     if !plan.ports.is_empty() {
         host::privileges()?;
-        host::memlock(u64::from(plan.layout.frames(&config.settings)) * FRAME_SIZE as u64)?;
+        host::memlock(plan.pool_bytes())?;
     }
     config.socket.as_deref().map_or(Ok(()), ControlServer::check_free)
 }
@@ -96,12 +95,16 @@ fn load(config: &Config, plan: &WorkerPlan, interfaces: Interfaces) -> Result<(V
     let table = Arc::new(config.rules.compile());
     // SAFETY: frames move only between this gateway's own workers and sockets.
     #[allow(unsafe_code)]
-    let (umem, pipelines) = unsafe { memory::pipelines(&config.settings, &plan.layout, &table) }?;
+    let (umem, pipelines) = unsafe { memory::pipelines_in_chunks(&config.settings, &plan.layout, &table, plan.chunk_size) }?;
     log_pool(&umem);
     if plan.ports.is_empty() {
         return Ok((pipelines, None));
     }
-    let options = XdpOptions { mode: config.xdp_mode, busy_poll: config.busy_poll, fail_closed: config.terminated() };
+    match plan.memory_advice() {
+        Some(advice) => tracing::warn!("memory: {}; {advice}", plan.describe_memory()),
+        None => tracing::info!("memory: {}", plan.describe_memory()),
+    }
+    let options = config.xdp_options();
     let steering = Steering::load(&config.settings, options, plan, pipelines[0].router(), &table, umem, interfaces)?;
     Ok((pipelines, Some(steering)))
 }

@@ -1,5 +1,6 @@
 //! Checks that a config's interfaces are the ports of a plain bridge, and says how to make them so.
 
+use super::stacking::check_stacking;
 use super::{HostProblem, Link, problem, shell_quote};
 use std::net::IpAddr;
 
@@ -16,6 +17,7 @@ pub(crate) fn find_bridge<'a>(
         }
     };
     let ports = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+    ports.iter().try_for_each(|port| check_stacking(links, port))?;
     if ports.len() < 2 {
         return Ok((ports, None));
     }

@@ -1,5 +1,9 @@
 //! What only the ethtool call tells of an interface, or changes on it.
 
+mod nic;
+
+pub(crate) use nic::NicSettings;
+
 use super::{Interfaces, Link};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -87,6 +91,11 @@ impl Device {
         call(self.socket.as_fd(), name, [head, &vec![0; rest]].concat())
     }
 
+    /// Empty if it does not say.
+    fn driver(&self) -> String {
+        self.call(&[GET_DRIVER], 48).map(|info| text(&info[1..][..NAME])).unwrap_or_default()
+    }
+
     /// Features come in blocks of 32.
     fn blocks(&self) -> io::Result<u32> {
         Ok(self.call(&[GET_FEATURES, 0], 0)?[1])
@@ -147,7 +156,6 @@ impl Link {
     /// Whether a frame may reach XDP with its tag beside it. On a veth that is the other end's choice.
     pub(crate) fn strips_tags(&self) -> io::Result<bool> {
         let device = Device::new(self)?;
-        let is_veth = device.call(&[GET_DRIVER], 48).is_ok_and(|info| text(&info[1..][..NAME]) == "veth");
-        Ok(is_veth || device.features()?.iter().any(|feature| STRIPPING.contains(&feature.name.as_str())))
+        Ok(device.driver() == "veth" || device.features()?.iter().any(|feature| STRIPPING.contains(&feature.name.as_str())))
     }
 }

@@ -4,7 +4,7 @@ use super::netlink;
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
-    BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, XdpAttached,
+    BondMode, BondPortState, InfoBond, InfoBondPort, InfoKind, InfoPortData, MiiStatus, BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, XdpAttached,
 };
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use std::io;
@@ -15,6 +15,8 @@ pub(crate) struct Link {
     pub name: String,
     pub mac: [u8; 6],
     pub mtu: u32,
+    /// It is set up, whatever its cable.
+    pub is_up: bool,
     /// It is up, and so is its cable.
     pub carrier: bool,
     pub has_xdp: bool,
@@ -23,6 +25,11 @@ pub(crate) struct Link {
     pub parent: Option<u32>,
     /// Its settings, if it is a bridge.
     pub bridge: Option<BridgeSettings>,
+    /// Its mode, if it is a bond.
+    pub bond: Option<BondMode>,
+    pub is_team: bool,
+    /// It is a bond's member, and the bond neither sends on it nor takes what it receives.
+    pub is_standby: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +41,8 @@ pub(crate) struct BridgeSettings {
 impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
         let carrier = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-        let mut link = Self { index: message.header.index, carrier, ..Self::default() };
+        let is_up = message.header.flags.contains(LinkFlags::Up);
+        let mut link = Self { index: message.header.index, is_up, carrier, ..Self::default() };
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,
@@ -46,19 +54,34 @@ impl From<LinkMessage> for Link {
                 }
                 LinkAttribute::Controller(index) => link.controller = Some(index),
                 LinkAttribute::Link(index) => link.parent = Some(index),
-                LinkAttribute::LinkInfo(infos) => {
-                    link.bridge = infos.into_iter().find_map(|info| match info {
-                        LinkInfo::Data(InfoData::Bridge(settings)) => Some(BridgeSettings {
-                            stp: !settings.contains(&InfoBridge::StpState(BridgeStpState::Disabled)),
-                            vlan_filtering: settings.contains(&InfoBridge::VlanFiltering(true)),
-                        }),
-                        _ => None,
-                    });
-                }
+                LinkAttribute::LinkInfo(infos) => infos.into_iter().for_each(|info| link.note(info)),
                 _ => {}
             }
         }
         link
+    }
+}
+
+impl Link {
+    fn note(&mut self, info: LinkInfo) {
+        match info {
+            LinkInfo::Kind(InfoKind::Team) => self.is_team = true,
+            LinkInfo::Data(InfoData::Bridge(settings)) => {
+                self.bridge = Some(BridgeSettings {
+                    stp: !settings.contains(&InfoBridge::StpState(BridgeStpState::Disabled)),
+                    vlan_filtering: settings.contains(&InfoBridge::VlanFiltering(true)),
+                });
+            }
+            LinkInfo::Data(InfoData::Bond(settings)) => {
+                let mode = |setting| if let InfoBond::Mode(mode) = setting { Some(mode) } else { None };
+                self.bond = settings.into_iter().find_map(mode);
+            }
+            LinkInfo::PortData(InfoPortData::BondPort(state)) => {
+                let is_active = state.contains(&InfoBondPort::BondPortState(BondPortState::Active));
+                self.is_standby = !is_active || !state.contains(&InfoBondPort::MiiStatus(MiiStatus::Up));
+            }
+            _ => {}
+        }
     }
 }
 
@@ -79,6 +102,16 @@ impl Interfaces {
         let mut request = LinkMessage::default();
         request.attributes.push(LinkAttribute::IfName(name.into()));
         self.get(request, 0)?.pop().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// The devices that receive an interface's frames: a bond's members, or else the interface itself.
+    pub(crate) fn devices_of(&self, interface: &Link) -> io::Result<Vec<Link>> {
+        if interface.bond.is_none() {
+            return Ok(vec![interface.clone()]);
+        }
+        let mut request = LinkMessage::default();
+        request.attributes.push(LinkAttribute::Controller(interface.index));
+        self.get(request, NLM_F_DUMP)
     }
 
     /// Costs the same however many other interfaces there are, and follows a device that is renamed.

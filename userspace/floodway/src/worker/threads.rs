@@ -118,12 +118,21 @@ impl Workers {
         self.mailboxes[worker].waker.wake();
     }
 
+    /// Has a worker do something, and gives its answer.
+    pub(crate) fn ask<T: Send + 'static>(
+        &self,
+        worker: usize,
+        query: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.try_each(ANSWER_TIMEOUT, [(worker, query)].into_iter()).remove(0)
+    }
+
     /// Has every worker do the same, and gives their answers in order.
     pub(crate) fn ask_all<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Worker) -> T + Clone + Send + 'static,
     ) -> Result<Vec<T>> {
-        self.ask_each(std::iter::repeat_n(query, self.mailboxes.len()))
+        self.try_all(ANSWER_TIMEOUT, query).into_iter().collect()
     }
 
     /// The same, where one that fails to answer must not keep the others' answers from being used.
@@ -132,29 +141,22 @@ impl Workers {
         timeout: Duration,
         query: impl FnOnce(&mut Worker) -> T + Clone + Send + 'static,
     ) -> Vec<Result<T>> {
-        self.try_each(timeout, std::iter::repeat_n(query, self.mailboxes.len()))
+        self.try_each(timeout, std::iter::repeat_n(query, self.mailboxes.len()).enumerate())
     }
 
-    /// Puts one query to each worker.
-    pub(crate) fn ask_each<T: Send + 'static>(
-        &self,
-        queries: impl Iterator<Item = impl FnOnce(&mut Worker) -> T + Send + 'static>,
-    ) -> Result<Vec<T>> {
-        self.try_each(ANSWER_TIMEOUT, queries).into_iter().collect()
-    }
-
+    /// Takes each query with the worker that it is for.
     fn try_each<T: Send + 'static>(
         &self,
         timeout: Duration,
-        queries: impl Iterator<Item = impl FnOnce(&mut Worker) -> T + Send + 'static>,
+        queries: impl Iterator<Item = (usize, impl FnOnce(&mut Worker) -> T + Send + 'static)>,
     ) -> Vec<Result<T>> {
         let mut answers = Vec::new();
-        for (index, query) in queries.enumerate() {
+        for (index, query) in queries {
             let (answer, receiver) = mpsc::sync_channel(1);
             if lock(&self.threads).get(index).is_some_and(|thread| !thread.is_finished()) {
                 self.send(index, move |worker| drop(answer.send(query(worker))));
             }
-            answers.push(receiver);
+            answers.push((index, receiver));
         }
         let deadline = Instant::now() + timeout;
         let wait = |(index, answer): (usize, mpsc::Receiver<T>)| {
@@ -165,7 +167,7 @@ impl Workers {
                 })
             })
         };
-        answers.into_iter().enumerate().map(wait).collect()
+        answers.into_iter().map(wait).collect()
     }
 
     /// Ends the threads, and waits for them.

@@ -1,8 +1,10 @@
 //! A worker's transports, and which of them each engine's messages leave by.
 
 use crate::memory::Pipeline;
+use crate::plan::MAX_QUEUES;
 use crate::transport::{BackendStatus, Egress, ReceiveCounters, Transport, UdpTransport, XskTransport};
 use floodway_engine::{BATCH, Direction, Memory, Message, NO_LINK};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub(super) struct Transports {
     pub paths: Vec<TxPath>,
     /// Engines that share a transport or a pace take turns at going first.
     first_path: usize,
+    /// A number that differs between workers.
+    pub spread: usize,
     batch: Vec<Message>,
     fallback_batch: Vec<Message>,
     /// What the kernel dropped on sockets that have been replaced.
@@ -71,6 +75,7 @@ impl Transports {
             sockets: Vec::new(),
             paths: Vec::new(),
             first_path: 0,
+            spread: 0,
             batch: Vec::with_capacity(BATCH),
             fallback_batch: Vec::with_capacity(BATCH),
             dropped_before: 0,
@@ -201,8 +206,8 @@ impl Transports {
         sum
     }
 
-    pub(super) fn close_sockets(&mut self, port: usize, pipeline: &mut Pipeline, now: u64) {
-        for socket in self.sockets.iter_mut().filter(|socket| socket.port() == port) {
+    pub(super) fn close_sockets(&mut self, ids: Range<usize>, pipeline: &mut Pipeline, now: u64) {
+        for socket in self.sockets.iter_mut().filter(|socket| ids.contains(&socket.id())) {
             while socket.receive(pipeline, now) > 0 {}
             socket.flush(pipeline);
             socket.tick(pipeline);
@@ -211,27 +216,34 @@ impl Transports {
         self.find_paths(pipeline);
     }
 
+    pub(super) fn drop_unsent(&mut self, ids: Range<usize>, pipeline: &mut Pipeline) {
+        for socket in self.sockets.iter_mut().filter(|socket| ids.contains(&socket.id())) {
+            socket.drop_unsent(pipeline);
+        }
+    }
+
     #[allow(unsafe_code)]
-    pub(super) fn replace_sockets(&mut self, port: usize, sockets: Vec<XskTransport>, pipeline: &mut Pipeline) {
-        for mut old in self.sockets.extract_if(.., |socket| socket.port() == port) {
+    pub(super) fn replace_sockets(&mut self, ids: Range<usize>, sockets: Vec<XskTransport>, pipeline: &mut Pipeline) {
+        for mut old in self.sockets.extract_if(.., |socket| ids.contains(&socket.id())) {
             self.dropped_before += old.tick(pipeline).kernel_dropped;
-            // SAFETY: the port's queues are bound to new sockets.
+            // SAFETY: its device has new sockets, or has gone.
             unsafe { old.reclaim(pipeline) };
         }
         for mut socket in sockets {
             socket.tick(pipeline);
             self.sockets.push(socket);
         }
+        self.sockets.sort_by_key(XskTransport::id);
         self.find_paths(pipeline);
     }
 
-    fn find_paths(&mut self, pipeline: &mut Pipeline) {
+    pub(super) fn find_paths(&mut self, pipeline: &mut Pipeline) {
         self.paths.clear();
         self.first_path = 0;
         for backend in (0..self.egresses.len()).filter(|&backend| pipeline.engine(backend).is_some()) {
             let has_own = self.egress(backend).is_some_and(|egress| egress.transport().is_some());
             for direction in Direction::BOTH {
-                let socket = self.sockets.iter().position(|socket| socket.carries(backend, direction));
+                let socket = self.choose_socket(backend, direction);
                 let has_udp = self.udp.as_ref().is_some_and(|udp| udp.carries(backend, direction));
                 let transport = match socket {
                     Some(socket) => TransportId::Xsk(socket),
@@ -243,5 +255,15 @@ impl Transports {
                 self.paths.push(TxPath { backend, direction, transport, has_udp_fallback });
             }
         }
+    }
+
+    /// An engine sends on one device, which keeps its flows in order. Engines are spread over a bond's members.
+    fn choose_socket(&self, backend: usize, direction: Direction) -> Option<usize> {
+        let mut candidates = Vec::from_iter((0..self.sockets.len()).filter(|&at| self.sockets[at].carries(backend, direction)));
+        // A worker's first queue on a device is the one that is sure to have a TX ring.
+        candidates.dedup_by_key(|&mut at| self.sockets[at].id() / MAX_QUEUES as usize);
+        let up = Vec::from_iter(candidates.iter().filter(|&&at| self.sockets[at].is_up()));
+        let turn = (backend + self.spread).checked_rem(up.len());
+        turn.map(|turn| *up[turn]).or(candidates.first().copied())
     }
 }
