@@ -31,7 +31,7 @@ impl Bare {
             let backend = if_nametoindex(TO_BACKEND)?;
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };
             let mut input = Socket::bind(&umem, terminals, 0, sizes, BindMode::Copy)?;
-            let output = Socket::bind(&umem, backend, 0, sizes, BindMode::SharedWith(&input))?;
+            let output = Socket::bind(&umem, backend, 0, sizes, BindMode::SharedWith(input.fd()?))?;
             // SAFETY: this loop never reads or writes a frame.
             unsafe { input.fill((0..FRAMES).map(|frame| u64::from(frame) * FRAME_SIZE as u64)) };
             let link = redirect(terminals, &input)?;

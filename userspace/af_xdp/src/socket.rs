@@ -32,7 +32,7 @@ pub enum BindMode<'a> {
     /// Fails, and does not fall back, if the driver cannot do it.
     ZeroCopy,
     /// The registration of a socket on another device or queue, whose mode is inherited.
-    SharedWith(&'a Socket),
+    SharedWith(BorrowedFd<'a>),
 }
 
 /// Entries in each pair of rings. Powers of two.
@@ -100,7 +100,7 @@ impl Socket {
         let (flags, shared_fd) = match mode {
             BindMode::Copy => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP, 0),
             BindMode::ZeroCopy => (libc::XDP_ZEROCOPY | libc::XDP_USE_NEED_WAKEUP, 0),
-            BindMode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.fd()?.as_raw_fd() as u32),
+            BindMode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.as_raw_fd() as u32),
         };
         if !matches!(mode, BindMode::SharedWith(_)) {
             let addr = umem.mapping.start as u64;

@@ -2,12 +2,12 @@
 //!
 //! The caller plays the NICs, and gives [`Worker::poll`] the time. Nothing here starts a thread or needs privileges.
 
-pub use crate::transport::{BackendStatus, Egress, ReceiveCounters, Transport, Wakeup};
+pub use crate::transport::{BackendStatus, Carrier, Egress, ReceiveCounters, Transport, Wakeup, driver_frames};
 pub use crate::worker::{PollProgress, Worker};
 pub use af_xdp::SimulatedNic;
 
 use crate::memory::{self, Pipeline};
-use crate::transport::{Carrier, IN_FLIGHT, XskConfig, XskTransport};
+use crate::transport::{IN_FLIGHT, XskConfig, XskTransport};
 use crate::worker::WorkerParts;
 use crate::{Config, Error, Result};
 use af_xdp::{RingSizes, Socket};
@@ -64,6 +64,9 @@ fn add_nic(worker: &mut Worker, backends: usize, arriving: Direction, ring: u32)
     let config = XskConfig {
         port,
         ring,
+        driver_frames: 0,
+        may_busy_poll: false,
+        polls_to_send: false,
         arriving,
         backends: (0..backends).collect(),
         carrier: Arc::new(Carrier { up: true.into(), ..Carrier::default() }),

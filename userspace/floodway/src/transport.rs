@@ -11,7 +11,8 @@ mod xsk;
 pub use egress::{BackendStatus, Egress};
 pub(crate) use threaded::{BackendChannel, MessageInfo, ThreadedTransport, ToBackend};
 pub(crate) use udp::{UdpBinding, UdpTransport};
-pub(crate) use xsk::{Carrier, DestinationMacSamples, IN_FLIGHT, XdpQueue, XskConfig, XskTransport};
+pub use xsk::{Carrier, driver_frames};
+pub(crate) use xsk::{DestinationMacSamples, IN_FLIGHT, XdpQueue, XskConfig, XskTransport};
 
 use crate::memory::Pipeline;
 use floodway_engine::Message;

@@ -13,8 +13,8 @@ use floodway_engine::{BATCH, BackendSet, Direction, Frame, Memory, Message, Reas
 use floodway_xdp::SharedState;
 use frame_set::FrameSet;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -29,13 +29,26 @@ const BUSY_POLL_TIME: u64 = 2_000_000;
 /// Nanoseconds between two samples of the MAC address that terminals send to.
 const SAMPLE_GAP: u64 = 2_000_000;
 
-/// Whether a port's link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
-/// second late and meanwhile drops whatever it is given.
+/// How many frames a zero-copy driver keeps for itself, if `ethtool -g` gives its RX ring this size.
+pub fn driver_frames(hardware_ring: u32) -> u32 {
+    // mlx5 refills 64 frames at a time, all or nothing, so it gets two such lots to spare.
+    hardware_ring + 128
+}
+
+/// What the workers and the thread that checks links tell each other of a port.
 #[derive(Debug, Default)]
-pub(crate) struct Carrier {
+pub struct Carrier {
+    /// Whether the link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
+    /// second late and meanwhile drops whatever it is given.
     pub up: AtomicBool,
     /// The kernel has unbound a socket for good, as its device went away, if only for a moment.
     pub unbound: AtomicBool,
+    /// The link's speed, or 0 if that is unknown.
+    pub megabits: AtomicU32,
+    /// A socket has a NAPI id, which older kernels give it only with its first packet.
+    pub has_napi: AtomicBool,
+    /// The device's interrupts are deferred, so the workers are to run its driver.
+    pub busy_polls: AtomicBool,
     /// The thread that checks links.
     pub monitor: OnceLock<Thread>,
 }
@@ -43,7 +56,14 @@ pub(crate) struct Carrier {
 /// What a socket is for.
 pub(crate) struct XskConfig {
     pub port: usize,
+    /// The most messages that XDP may steer here before the worker takes any.
     pub ring: u32,
+    /// Frames that the driver keeps for itself, 0 in copy mode. They are lent on top of `ring`.
+    pub driver_frames: u32,
+    /// Whether [`Socket::busy_poll`] was called, so that a NAPI id is worth asking for.
+    pub may_busy_poll: bool,
+    /// The driver needs a `poll` before a busy-polling `sendto`.
+    pub polls_to_send: bool,
     /// The direction of what arrives. What leaves has the other.
     pub arriving: Direction,
     /// The backends whose messages leave by it.
@@ -171,7 +191,7 @@ impl XskTransport {
         }
     }
 
-    fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         self.config.carrier.up.load(Relaxed)
     }
 }
