@@ -9,6 +9,7 @@ mod program;
 mod shared_state;
 mod stations;
 
+pub use layout::MAX_PORTS;
 pub use libbpf_rs::Error;
 pub use program::{AttachMode, Attachment, Program, XdpVerdict};
 pub use shared_state::SharedState;

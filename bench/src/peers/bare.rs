@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use af_xdp::{BindMode, FRAME_SIZE, RingSizes, Socket, Umem};
+use af_xdp::{BindMode, ChunkSize, FRAME_SIZE, RingSizes, Socket, Umem};
 use anyhow::{Context, Result};
 use floodway_testbed::{TO_BACKEND, TO_TERMINALS, Task, Testbed};
 use libbpf_rs::{Link, MapCore, MapFlags, ObjectBuilder};
@@ -26,7 +26,7 @@ pub struct Bare {
 impl Bare {
     pub fn start(testbed: &Testbed, cpu: usize) -> Result<Self> {
         testbed.gateway.enter(|| {
-            let umem = Arc::new(Umem::new(FRAMES)?);
+            let umem = Arc::new(Umem::new(FRAMES, ChunkSize::Small)?);
             let terminals = if_nametoindex(TO_TERMINALS)?;
             let backend = if_nametoindex(TO_BACKEND)?;
             let sizes = RingSizes { receive: FRAMES, transmit: FRAMES };

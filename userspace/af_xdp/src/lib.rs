@@ -12,7 +12,7 @@ mod umem;
 
 pub use simulated::SimulatedNic;
 pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, XskCounters};
-pub use umem::{FRAME_SIZE, HEADROOM, Pages, Umem};
+pub use umem::{ChunkSize, FRAME_SIZE, HEADROOM, Pages, Umem};
 
 /// Turns a system call's `-1` into its error.
 fn check(result: libc::c_int) -> std::io::Result<libc::c_int> {

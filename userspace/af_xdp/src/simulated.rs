@@ -17,10 +17,6 @@ pub struct SimulatedNic {
     in_flight: Vec<u64>,
 }
 
-fn frame_index(address: u64) -> u32 {
-    (address / FRAME_SIZE as u64) as u32
-}
-
 impl SimulatedNic {
     pub(crate) fn new(
         umem: Arc<Umem>,
@@ -45,7 +41,7 @@ impl SimulatedNic {
     pub fn receive_keeping_fill_slot(&mut self, packet: &[u8]) -> bool {
         let Some(address) = self.fill.peek(self.used_fill_slots).filter(|_| self.rx.room() > 0) else { return false };
         // SAFETY: a frame in the fill ring is the device's, as `Socket::fill` requires.
-        let frame = unsafe { &mut *self.umem.frame(frame_index(address)) };
+        let frame = unsafe { &mut *self.umem.frame(self.umem.chunk_size().index(address)) };
         frame[HEADROOM..][..packet.len()].copy_from_slice(packet);
         self.rx.push([descriptor(address, packet.len() as u32)].into_iter());
         self.used_fill_slots += 1;
@@ -64,7 +60,7 @@ impl SimulatedNic {
         self.release_fill_slots();
         let count = most.min(self.fill.waiting()).min(self.rx.room());
         let addresses = (0..count).map(|skipped| self.fill.peek(skipped).expect("that many wait"));
-        self.rx.push(addresses.map(|address| descriptor(address, len(frame_index(address)))));
+        self.rx.push(addresses.map(|address| descriptor(address, len(self.umem.chunk_size().index(address)))));
         self.fill.pop(count, drop)
     }
 
@@ -73,7 +69,7 @@ impl SimulatedNic {
     pub fn transmit(&mut self, most: u32, mut visit: impl FnMut(u32, &[u8])) -> u32 {
         let room = self.completion.room() - self.in_flight.len() as u32;
         self.tx.pop(most.min(room), |packet| {
-            let index = frame_index(packet.addr);
+            let index = self.umem.chunk_size().index(packet.addr);
             // SAFETY: nothing writes a frame until it is completed, as `Socket::transmit` requires.
             let frame = unsafe { &*self.umem.frame(index) };
             visit(index, &frame[packet.addr as usize % FRAME_SIZE..][..packet.len as usize]);

@@ -105,7 +105,7 @@ impl Socket {
         if !matches!(mode, BindMode::SharedWith(_)) {
             let addr = umem.mapping.start as u64;
             let len = umem.mapping.len as u64;
-            let chunk_size = FRAME_SIZE as u32;
+            let chunk_size = umem.chunk_size().bytes() as u32;
             let region = libc::xdp_umem_reg { addr, len, chunk_size, headroom: 0, flags: 0, tx_metadata_len: 0 };
             set(&fd, SOL_XDP, libc::XDP_UMEM_REG, region)?;
         }

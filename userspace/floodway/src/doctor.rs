@@ -32,7 +32,11 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
         let bytes = plan.pool_bytes();
         findings.require("memlock", host::memlock(bytes), |()| format!("the pool's {} can be locked", ByteSize(bytes)));
         let memory = plan.describe_memory();
-        findings.advise("memory", plan.memory_advice().map(|advice| (true, format!("{memory}; {advice}"))), memory.clone());
+        findings.advise(
+            "memory",
+            plan.memory_advice().map(|advice| (true, format!("{memory}; {advice}"))),
+            memory.clone(),
+        );
         queues(&mut findings, config, &plan);
     }
     for link in &ports {
@@ -40,7 +44,11 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
         if link.bond.is_some() {
             let members = Vec::from_iter(devices.iter().map(|device| &device.name));
             let none = (members.is_empty(), "it has no members, so messages would wait".into());
-            findings.advise(&format!("{} bond", link.name), [none], format!("floodway steers on its members, {members:?}"));
+            findings.advise(
+                &format!("{} bond", link.name),
+                [none],
+                format!("floodway steers on its members, {members:?}"),
+            );
         }
         devices.iter().for_each(|device| interface(&mut findings, config, device, &ports));
     }

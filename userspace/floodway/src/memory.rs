@@ -1,7 +1,7 @@
 //! The UMEM as the engine sees it.
 #![allow(unsafe_code)]
 
-use af_xdp::{Descriptor, Umem};
+use af_xdp::{ChunkSize, Descriptor, Umem};
 use floodway_engine::rules::Table;
 use floodway_engine::settings::Settings;
 use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message};
@@ -41,7 +41,7 @@ impl UmemView {
         self.0.prefetch(packet.address);
         Message {
             // SAFETY: the caller vouches for it.
-            frame: unsafe { reclaim(packet.address) },
+            frame: unsafe { self.reclaim(packet.address) },
             start: (packet.address % FRAME_SIZE as u64) as u16,
             len: packet.len as u16,
         }
@@ -49,27 +49,23 @@ impl UmemView {
 
     #[inline]
     pub(crate) fn prefetch(&self, message: &Message) {
-        self.0.prefetch(address(message.frame.index()) + u64::from(message.start));
+        self.0.prefetch(self.0.chunk_size().address(message.frame.index()) + u64::from(message.start));
     }
-}
 
-#[inline]
-pub(crate) fn address(index: u32) -> u64 {
-    u64::from(index) * FRAME_SIZE as u64
-}
+    /// # Safety
+    /// As for [`Frame::reclaim`].
+    #[inline]
+    pub(crate) unsafe fn reclaim(&self, address: u64) -> Frame {
+        // SAFETY: the caller vouches for it.
+        unsafe { Frame::reclaim(self.0.chunk_size().index(address)) }
+    }
 
-/// # Safety
-/// As for [`Frame::reclaim`].
-#[inline]
-pub(crate) unsafe fn reclaim(address: u64) -> Frame {
-    // SAFETY: the caller vouches for it.
-    unsafe { Frame::reclaim((address / FRAME_SIZE as u64) as u32) }
-}
-
-/// Gives a message to a ring.
-#[inline]
-pub fn lend(message: Message) -> Descriptor {
-    Descriptor { address: address(message.frame.lend()) + u64::from(message.start), len: message.len.into() }
+    /// Gives a message to a ring.
+    #[inline]
+    pub(crate) fn lend(&self, message: Message) -> Descriptor {
+        let frame = self.0.chunk_size().address(message.frame.lend());
+        Descriptor { address: frame + u64::from(message.start), len: message.len.into() }
+    }
 }
 
 /// Makes the UMEM for a layout, and a pipeline for each of its workers. Needs no privileges.
@@ -88,8 +84,20 @@ pub unsafe fn pipelines(
     layout: &Layout,
     table: &Arc<Table>,
 ) -> crate::Result<(Arc<Umem>, Vec<Pipeline>)> {
+    // SAFETY: the caller vouches for it.
+    unsafe { pipelines_in_chunks(settings, layout, table, ChunkSize::Small) }
+}
+
+/// # Safety
+/// As for [`pipelines`].
+pub(crate) unsafe fn pipelines_in_chunks(
+    settings: &Settings,
+    layout: &Layout,
+    table: &Arc<Table>,
+    chunk_size: ChunkSize,
+) -> crate::Result<(Arc<Umem>, Vec<Pipeline>)> {
     let frames = layout.frames(settings);
-    let umem = Umem::new(frames)
+    let umem = Umem::new(frames, chunk_size)
         .map_err(crate::Error::cannot(format!("get memory for {frames} frames (lower `pool.frames`)")))?;
     let umem = Arc::new(umem);
     Ok((umem.clone(), Pipeline::all(settings, layout, table, || UmemView(umem.clone()))))

@@ -7,12 +7,13 @@ pub use crate::worker::{PollProgress, Worker};
 pub use af_xdp::SimulatedNic;
 
 use crate::memory::{self, Pipeline};
+use crate::plan::MAX_QUEUES;
 use crate::transport::{IN_FLIGHT, XskConfig, XskTransport};
 use crate::worker::WorkerParts;
 use crate::{Config, Error, Result};
 use af_xdp::{RingSizes, Socket};
 use floodway_engine::settings::EngineFeatures;
-use floodway_engine::{Direction, FRAME_SIZE, Layout, PerDirection};
+use floodway_engine::{Direction, Layout, PerDirection};
 use std::sync::Arc;
 
 /// A worker with an AF_XDP socket on each of two NICs in memory. All backends are behind the second.
@@ -60,9 +61,9 @@ fn add_nic(worker: &mut Worker, backends: usize, arriving: Direction, ring: u32)
     let umem = worker.pipeline.frames.memory.umem().clone();
     let sizes = RingSizes { receive: ring, transmit: IN_FLIGHT };
     let (socket, device) = Socket::in_memory(&umem, sizes).map_err(Error::cannot("get memory for rings"))?;
-    let port = arriving as usize;
+    let id = arriving as usize * MAX_QUEUES as usize;
     let config = XskConfig {
-        port,
+        id,
         ring,
         driver_frames: 0,
         may_busy_poll: false,
@@ -73,7 +74,7 @@ fn add_nic(worker: &mut Worker, backends: usize, arriving: Direction, ring: u32)
         xdp_queue: None,
         mac_samples: None,
     };
-    worker.replace_sockets(port, vec![XskTransport::new(socket, config, umem.size() / FRAME_SIZE)]);
+    worker.replace_sockets(id..id + 1, vec![XskTransport::new(socket, config, umem.frames())]);
     Ok(device)
 }
 

@@ -2,7 +2,8 @@
 
 mod port;
 
-pub(crate) use port::{PortPlan, XdpMode, XdpOptions, fits_a_frame};
+pub use port::XdpMode;
+pub(crate) use port::{PortPlan, XdpOptions, fits_a_frame};
 
 use crate::host::{self, Interfaces};
 use crate::{Error, Result};

@@ -95,7 +95,8 @@ fn load(config: &Config, plan: &WorkerPlan, interfaces: Interfaces) -> Result<(V
     let table = Arc::new(config.rules.compile());
     // SAFETY: frames move only between this gateway's own workers and sockets.
     #[allow(unsafe_code)]
-    let (umem, pipelines) = unsafe { memory::pipelines_in_chunks(&config.settings, &plan.layout, &table, plan.chunk_size) }?;
+    let (umem, pipelines) =
+        unsafe { memory::pipelines_in_chunks(&config.settings, &plan.layout, &table, plan.chunk_size) }?;
     log_pool(&umem);
     if plan.ports.is_empty() {
         return Ok((pipelines, None));

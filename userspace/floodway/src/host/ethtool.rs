@@ -156,6 +156,7 @@ impl Link {
     /// Whether a frame may reach XDP with its tag beside it. On a veth that is the other end's choice.
     pub(crate) fn strips_tags(&self) -> io::Result<bool> {
         let device = Device::new(self)?;
-        Ok(device.driver() == "veth" || device.features()?.iter().any(|feature| STRIPPING.contains(&feature.name.as_str())))
+        Ok(device.driver() == "veth"
+            || device.features()?.iter().any(|feature| STRIPPING.contains(&feature.name.as_str())))
     }
 }

@@ -4,7 +4,8 @@ use super::netlink;
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
-    BondMode, BondPortState, InfoBond, InfoBondPort, InfoKind, InfoPortData, MiiStatus, BridgeStpState, InfoBridge, InfoData, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, XdpAttached,
+    BondMode, BondPortState, BridgeStpState, InfoBond, InfoBondPort, InfoBridge, InfoData, InfoKind, InfoPortData,
+    LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, MiiStatus, XdpAttached,
 };
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use std::io;

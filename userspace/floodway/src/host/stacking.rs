@@ -15,7 +15,9 @@ pub(super) fn check_stacking(all: &[Link], link: &Link) -> Result<(), HostProble
         return problem(format!("{name:?} is a team device, which floodway cannot follow"), "use a bond in its place");
     }
     match link.bond {
-        None | Some(BondMode::ActiveBackup | BondMode::Ieee8023Ad | BondMode::BalanceXor | BondMode::BalanceRr) => Ok(()),
+        None | Some(BondMode::ActiveBackup | BondMode::Ieee8023Ad | BondMode::BalanceXor | BondMode::BalanceRr) => {
+            Ok(())
+        }
         // These copy or readdress what they send, and floodway sends past the bond.
         Some(mode) => problem(
             format!("the bond {name:?} is in the mode {mode}, which steered messages would skip"),

@@ -7,7 +7,7 @@ mod samples;
 pub(crate) use samples::DestinationMacSamples;
 
 use super::{ReceiveCounters, Transport, Wakeup};
-use crate::memory::{self, Pipeline};
+use crate::memory::Pipeline;
 use af_xdp::{KickResult, Socket};
 use floodway_engine::{BATCH, BackendSet, Direction, Frame, Memory, Message, Reason, finish_checksum};
 use floodway_xdp::SharedState;
@@ -55,7 +55,8 @@ pub struct Carrier {
 
 /// What a socket is for.
 pub(crate) struct XskConfig {
-    pub port: usize,
+    /// Tells it from the worker's other sockets: its queue's number in the XDP program.
+    pub id: usize,
     /// The most messages that XDP may steer here before the worker takes any.
     pub ring: u32,
     /// Frames that the driver keeps for itself, 0 in copy mode. They are lent on top of `ring`.
@@ -116,8 +117,8 @@ impl XskTransport {
         }
     }
 
-    pub(crate) fn port(&self) -> usize {
-        self.config.port
+    pub(crate) fn id(&self) -> usize {
+        self.config.id
     }
 
     /// Whether a backend's messages in this direction can leave by it.
@@ -150,6 +151,15 @@ impl XskTransport {
         self.socket = None;
     }
 
+    /// Counts what a closed socket has not sent as dropped. Only for a link that is down: the kernel may still read
+    /// those frames, and would send whatever they hold by then.
+    pub(crate) fn drop_unsent(&mut self, pipeline: &mut Pipeline) {
+        assert!(self.socket.is_none(), "an open socket may still complete its frames");
+        let unsent = std::mem::replace(&mut self.in_flight, FrameSet::new(0));
+        // SAFETY: no ring will name these frames again, and the kernel never writes a frame that it was given to send.
+        unsafe { unsent.reclaim() }.for_each(|frame| pipeline.complete(frame, Err(Reason::SendFailed)));
+    }
+
     /// Gives the frames of a closed socket back.
     ///
     /// # Safety
@@ -168,6 +178,7 @@ impl XskTransport {
         let lacking = self.config.ring - self.lent.len();
         let Some(socket) = self.socket.as_mut().filter(|_| lacking >= least) else { return };
         let wanted = lacking.min(socket.fill_room());
+        let chunk_size = pipeline.frames.memory.umem().chunk_size();
         let mut filled = 0;
         while filled < wanted {
             let frames = pipeline.frames.take_in_order(wanted - filled).inspect(|frame| self.lent.insert(frame));
@@ -176,7 +187,7 @@ impl XskTransport {
             }
             filled += frames.len() as u32;
             // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
-            unsafe { socket.fill(frames.map(|frame| memory::address(frame.lend()))) };
+            unsafe { socket.fill(frames.map(|frame| chunk_size.address(frame.lend()))) };
         }
         let withheld = filled.min(self.to_withhold);
         self.to_withhold -= withheld;
@@ -242,7 +253,7 @@ impl Transport for XskTransport {
             // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
             pipeline.frames.memory.prefetch(&message);
             self.in_flight.insert(&message.frame);
-            memory::lend(message)
+            pipeline.frames.memory.lend(message)
         });
         // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
         unsafe { socket.transmit(packets) };
@@ -257,7 +268,7 @@ impl Transport for XskTransport {
         let dropped = if let Ok(KickResult::Dropped(address)) = kick { address } else { None };
         socket.complete(|address| {
             // SAFETY: the completion ring names each sent frame once.
-            let frame = unsafe { memory::reclaim(address) };
+            let frame = unsafe { pipeline.frames.memory.reclaim(address) };
             self.in_flight.remove(&frame);
             if Some(address) == dropped {
                 self.drops_in_a_row += 1;

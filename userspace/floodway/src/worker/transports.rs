@@ -259,7 +259,8 @@ impl Transports {
 
     /// An engine sends on one device, which keeps its flows in order. Engines are spread over a bond's members.
     fn choose_socket(&self, backend: usize, direction: Direction) -> Option<usize> {
-        let mut candidates = Vec::from_iter((0..self.sockets.len()).filter(|&at| self.sockets[at].carries(backend, direction)));
+        let mut candidates =
+            Vec::from_iter((0..self.sockets.len()).filter(|&at| self.sockets[at].carries(backend, direction)));
         // A worker's first queue on a device is the one that is sure to have a TX ring.
         candidates.dedup_by_key(|&mut at| self.sockets[at].id() / MAX_QUEUES as usize);
         let up = Vec::from_iter(candidates.iter().filter(|&&at| self.sockets[at].is_up()));

@@ -65,7 +65,8 @@ impl Steering {
         let port = &mut self.ports[number];
         port.link = link;
         let name = port.name().to_owned();
-        let read_nic = |link: &Link| link.nic_settings().map_err(Error::cannot(format!("read the settings of {name:?}")));
+        let read_nic =
+            |link: &Link| link.nic_settings().map_err(Error::cannot(format!("read the settings of {name:?}")));
         match &mut port.attachment {
             Some(attachment) => attachment.narrowed_rss = None,
             None => {
@@ -100,7 +101,11 @@ impl Steering {
     }
 
     /// It shows whether the driver takes zero-copy.
-    fn bind_first_socket(&mut self, number: usize, registrations: &mut UmemRegistrations) -> Result<(Socket, SocketMode)> {
+    fn bind_first_socket(
+        &mut self,
+        number: usize,
+        registrations: &mut UmemRegistrations,
+    ) -> Result<(Socket, SocketMode)> {
         let port = &self.ports[number];
         let wanted = self.zero_copy_mode(port);
         let is_wanted = wanted.is_ok();
@@ -203,7 +208,10 @@ impl Port {
                 self.attachment.as_mut().expect("it is attached").narrowed_rss = Some(Box::new(guard));
             }
             Err(error) => {
-                tracing::warn!("{:?}: every queue takes memory for a socket, as RSS stays as it is: {error}", self.name());
+                tracing::warn!(
+                    "{:?}: every queue takes memory for a socket, as RSS stays as it is: {error}",
+                    self.name()
+                );
                 self.sockets = self.queues;
             }
         }

@@ -33,7 +33,8 @@ impl Steering {
 
     fn follow_interface(&mut self, interface: usize, checks_nics: bool, workers: &Workers) {
         let numbers = self.ports_of(interface);
-        let can_send = |steering: &Self| Vec::from_iter(numbers.iter().map(|&at| steering.ports[at].carrier.up.load(Relaxed)));
+        let can_send =
+            |steering: &Self| Vec::from_iter(numbers.iter().map(|&at| steering.ports[at].carrier.up.load(Relaxed)));
         let could_send = can_send(self);
         let devices = self.assign_devices(&numbers);
 
@@ -85,9 +86,13 @@ impl Steering {
         if port.is_vacant() {
             return device.is_none();
         }
-        let has_same_queues = |link: &Link| self.interfaces.queues(&link.name).is_ok_and(|it| it.receive == port.queues);
+        let has_same_queues =
+            |link: &Link| self.interfaces.queues(&link.name).is_ok_and(|it| it.receive == port.queues);
         let is_served = |link: &&Link| {
-            port.attachment.is_some() && port.serves(link) && has_same_queues(link) && (!checks_nic || port.has_same_nic())
+            port.attachment.is_some()
+                && port.serves(link)
+                && has_same_queues(link)
+                && (!checks_nic || port.has_same_nic())
         };
         let served = device.filter(is_served);
         let link = served.cloned().unwrap_or_else(|| Link { carrier: false, ..port.link.clone() });
