@@ -28,6 +28,8 @@ mod xdp;
 
 mod worker;
 
+mod plan;
+
 mod transport;
 
 mod clock;
@@ -36,7 +38,6 @@ mod error;
 mod host;
 pub mod memory;
 mod parse;
-mod plan;
 pub mod stats;
 mod thread;
 
