@@ -141,7 +141,7 @@ impl Worker {
         loop {
             let batch = self.send();
             sent += batch;
-            if batch < BATCH || self.transports.next_due(&mut self.pipeline).is_none() {
+            if batch < BATCH || !self.transports.has_waiting(&mut self.pipeline) {
                 return sent;
             }
             self.now = clock();

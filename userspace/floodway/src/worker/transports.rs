@@ -116,8 +116,14 @@ impl Transports {
         self.udp.as_ref().filter(|_| path.has_udp_fallback).map_or(room, |udp| room.min(udp.room()))
     }
 
-    /// When a path that has room will next have a message to send. The time may have passed.
+    /// Whether any path has a message to send, now or later.
     #[inline]
+    pub(super) fn has_waiting(&self, pipeline: &mut Pipeline) -> bool {
+        let mut due = |path: &TxPath| pipeline.engine(path.backend)?.0.due(path.direction);
+        self.paths.iter().any(|path| due(path).is_some())
+    }
+
+    /// When a path that has room will next have a message to send. The time may have passed.
     pub(super) fn next_due(&mut self, pipeline: &mut Pipeline) -> Option<u64> {
         let mut earliest = None;
         for at in 0..self.paths.len() {
