@@ -33,7 +33,7 @@ impl<'a> Rig<'a> {
         // A fill ring may get any frame of the pool.
         contents.write(&mut pipeline, usize::MAX).into_iter().for_each(|frame| pipeline.frames.free(frame));
         let rings = PerDirection { receive: FRAMES as u32, transmit: REPLY_RING };
-        let OfflineGateway { worker, terminals, backends } = OfflineGateway::around(pipeline, 1, rings)?;
+        let OfflineGateway { worker, terminals, backends, .. } = OfflineGateway::around(pipeline, 1, rings)?;
         Ok(Self { worker, nics: Some((terminals, backends)), contents, epoch })
     }
 

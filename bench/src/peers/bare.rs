@@ -62,7 +62,7 @@ fn forward(mut input: Socket, mut output: Socket, stop: &AtomicBool) -> Result<(
         // SAFETY: this loop never reads or writes a frame.
         unsafe { output.transmit(batch.drain(..)) };
         if output.unsent() > 0 {
-            output.kick()?;
+            output.kick(false)?;
         } else {
             input.wake(false);
         }

@@ -10,7 +10,7 @@ mod simulated;
 mod socket;
 mod umem;
 
-pub use simulated::SimulatedNic;
+pub use simulated::{SimulatedNic, SystemCalls};
 pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, XskCounters};
 pub use umem::{FRAME_SIZE, HEADROOM, Pages, Umem};
 

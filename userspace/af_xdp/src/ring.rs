@@ -131,6 +131,12 @@ impl<T: Copy> Consumer<T> {
         (skipped < self.waiting()).then(|| unsafe { self.0.slots()(index).read() })
     }
 
+    /// Only for a ring in memory. The kernel sets this flag on the rings that it reads.
+    pub(crate) fn set_needs_wakeup(&self, needs_wakeup: bool) {
+        let flags = if needs_wakeup { libc::XDP_RING_NEED_WAKEUP } else { 0 };
+        self.0.word(self.0.offsets.flags).store(flags, Relaxed);
+    }
+
     pub(crate) fn newest(&self) -> Option<T> {
         self.peek(self.waiting().checked_sub(1)?)
     }

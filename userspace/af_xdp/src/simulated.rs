@@ -2,17 +2,42 @@
 
 use crate::ring::{Consumer, Producer};
 use crate::umem::{FRAME_SIZE, HEADROOM, Umem};
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+/// How often a socket in memory would have made each system call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SystemCalls {
+    pub poll: u32,
+    pub sendto: u32,
+    pub recvfrom: u32,
+    pub napi_id_queries: u32,
+}
+
+/// What a socket in memory has in place of a descriptor.
+#[derive(Default)]
+pub(crate) struct SimulatedKernel {
+    pub poll: AtomicU32,
+    pub sendto: AtomicU32,
+    pub recvfrom: AtomicU32,
+    pub napi_id_queries: AtomicU32,
+    pub has_napi_id: AtomicBool,
+}
 
 /// It does nothing by itself, so the caller decides how fast packets come, leave and are completed.
 pub struct SimulatedNic {
     umem: Arc<Umem>,
+    pub(crate) kernel: Arc<SimulatedKernel>,
     fill: Consumer<u64>,
     rx: Producer<libc::xdp_desc>,
     tx: Consumer<libc::xdp_desc>,
     completion: Producer<u64>,
     /// Fill slots whose frames have been received into.
     used_fill_slots: u32,
+    /// The addresses of empty frames that have left the fill ring.
+    held: VecDeque<u64>,
     /// The addresses of packets that are sent and not completed.
     in_flight: Vec<u64>,
 }
@@ -29,7 +54,43 @@ impl SimulatedNic {
         tx: Consumer<libc::xdp_desc>,
         completion: Producer<u64>,
     ) -> Self {
-        Self { umem, fill, rx, tx, completion, used_fill_slots: 0, in_flight: Vec::new() }
+        let kernel = Arc::default();
+        Self {
+            umem,
+            kernel,
+            fill,
+            rx,
+            tx,
+            completion,
+            used_fill_slots: 0,
+            held: VecDeque::new(),
+            in_flight: Vec::new(),
+        }
+    }
+
+    /// The socket's calls since this was last asked.
+    pub fn take_calls(&mut self) -> SystemCalls {
+        SystemCalls {
+            poll: self.kernel.poll.swap(0, Relaxed),
+            sendto: self.kernel.sendto.swap(0, Relaxed),
+            recvfrom: self.kernel.recvfrom.swap(0, Relaxed),
+            napi_id_queries: self.kernel.napi_id_queries.swap(0, Relaxed),
+        }
+    }
+
+    /// Ties the socket to a NAPI instance.
+    pub fn give_napi_id(&mut self) {
+        self.kernel.has_napi_id.store(true, Relaxed);
+    }
+
+    /// Whether the driver waits to be asked before it looks at the fill ring again.
+    pub fn set_needs_wake(&mut self, needs_wake: bool) {
+        self.fill.set_needs_wakeup(needs_wake);
+    }
+
+    /// The same for the TX ring.
+    pub fn set_needs_kick(&mut self, needs_kick: bool) {
+        self.tx.set_needs_wakeup(needs_kick);
     }
 
     /// Copies a packet into a frame of the fill ring. False if there is no frame or no room, and a NIC would drop it.
@@ -44,12 +105,34 @@ impl SimulatedNic {
     #[inline]
     pub fn receive_keeping_fill_slot(&mut self, packet: &[u8]) -> bool {
         let Some(address) = self.fill.peek(self.used_fill_slots).filter(|_| self.rx.room() > 0) else { return false };
-        // SAFETY: a frame in the fill ring is the device's, as `Socket::fill` requires.
+        self.publish(address, packet);
+        self.used_fill_slots += 1;
+        true
+    }
+
+    /// Takes up to `most` frames out of the fill ring, as a zero-copy driver does ahead of time, and says how many.
+    pub fn hold_frames(&mut self, most: u32) -> u32 {
+        self.release_fill_slots();
+        self.fill.pop(most, |address| self.held.push_back(address))
+    }
+
+    /// Copies a packet into a [held](Self::hold_frames) frame. False if there is no such frame or no room.
+    pub fn receive_in_held_frame(&mut self, packet: &[u8]) -> bool {
+        if self.rx.room() == 0 {
+            return false;
+        }
+        let Some(address) = self.held.pop_front() else { return false };
+        self.publish(address, packet);
+        true
+    }
+
+    /// `address` has come from the fill ring, and is not used again.
+    #[inline]
+    fn publish(&mut self, address: u64, packet: &[u8]) {
+        // SAFETY: a frame of the fill ring is the device's until it is received, as `Socket::fill` requires.
         let frame = unsafe { &mut *self.umem.frame(frame_index(address)) };
         frame[HEADROOM..][..packet.len()].copy_from_slice(packet);
         self.rx.push([descriptor(address, packet.len() as u32)].into_iter());
-        self.used_fill_slots += 1;
-        true
     }
 
     #[inline]

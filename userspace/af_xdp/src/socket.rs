@@ -3,13 +3,14 @@
 use crate::check;
 use crate::mapping::Mapping;
 use crate::ring::{self, Consumer, Producer};
-use crate::simulated::SimulatedNic;
+use crate::simulated::{SimulatedKernel, SimulatedNic};
 use crate::umem::{FRAME_SIZE, Umem};
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 // Too new for `libc`.
@@ -62,6 +63,12 @@ pub struct XskCounters {
     pub transmit_invalid: u64,
 }
 
+/// Where a socket's system calls go.
+enum Kernel {
+    Real(OwnedFd),
+    Simulated(Arc<SimulatedKernel>),
+}
+
 /// Frames given to [`fill`](Self::fill) or [`transmit`](Self::transmit) are the kernel's until
 /// [`receive`](Self::receive) or [`complete`](Self::complete) names them.
 pub struct Socket {
@@ -69,10 +76,9 @@ pub struct Socket {
     rx: Consumer<libc::xdp_desc>,
     tx: Producer<libc::xdp_desc>,
     completion: Consumer<u64>,
-    /// None if its rings are only in memory.
-    fd: Option<OwnedFd>,
+    kernel: Kernel,
     zero_copy: bool,
-    busy_polling: bool,
+    prefers_busy_poll: bool,
     _umem: Arc<Umem>,
 }
 
@@ -143,28 +149,32 @@ impl Socket {
             tx: Producer::new(tx, at.tx, transmit),
             completion: Consumer::new(completion, at.cr, transmit),
             zero_copy: get::<u32>(&fd, SOL_XDP, libc::XDP_OPTIONS)? & libc::XDP_OPTIONS_ZEROCOPY != 0,
-            busy_polling: false,
-            fd: Some(fd),
+            prefers_busy_poll: false,
+            kernel: Kernel::Real(fd),
             _umem: umem.clone(),
         })
     }
 
     /// A socket that needs no privileges and makes no system call. The device plays the kernel's part.
-    pub fn in_memory(umem: &Arc<Umem>, sizes: RingSizes) -> io::Result<(Self, SimulatedNic)> {
+    pub fn in_memory(umem: &Arc<Umem>, sizes: RingSizes, zero_copy: bool) -> io::Result<(Self, SimulatedNic)> {
         let (fill, device_fill) = ring::in_memory(sizes.receive)?;
         let (device_rx, rx) = ring::in_memory(sizes.receive)?;
         let (tx, device_tx) = ring::in_memory(sizes.transmit)?;
         let (device_completion, completion) = ring::in_memory(sizes.transmit)?;
         let device = SimulatedNic::new(umem.clone(), device_fill, device_rx, device_tx, device_completion);
+        let kernel = Kernel::Simulated(device.kernel.clone());
         let socket =
-            Self { fill, rx, tx, completion, fd: None, zero_copy: false, busy_polling: false, _umem: umem.clone() };
+            Self { fill, rx, tx, completion, kernel, zero_copy, prefers_busy_poll: false, _umem: umem.clone() };
         Ok((socket, device))
     }
 
     /// Fails for a socket that is [in memory](Self::in_memory).
     #[inline]
     pub fn fd(&self) -> io::Result<BorrowedFd<'_>> {
-        self.fd.as_ref().map(AsFd::as_fd).ok_or(io::ErrorKind::Unsupported.into())
+        match &self.kernel {
+            Kernel::Real(fd) => Ok(fd.as_fd()),
+            Kernel::Simulated(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
     }
 
     /// As the kernel's `XDP_OPTIONS` reports it.
@@ -173,16 +183,27 @@ impl Socket {
     }
 
     /// Whether the driver tied the queue to a NAPI instance, without which busy polling silently does nothing.
+    /// Older kernels tell only once a packet has arrived.
     pub fn can_busy_poll(&self) -> io::Result<bool> {
-        Ok(get::<u32>(self.fd()?, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? != 0)
+        match &self.kernel {
+            Kernel::Real(fd) => Ok(get::<u32>(fd, SOL_SOCKET, libc::SO_INCOMING_NAPI_ID)? != 0),
+            Kernel::Simulated(kernel) => {
+                kernel.napi_id_queries.fetch_add(1, Relaxed);
+                Ok(kernel.has_napi_id.load(Relaxed))
+            }
+        }
     }
 
-    /// From now on, [`wake`](Self::wake) runs the driver on the calling core, `budget` packets at a time.
+    /// As soon as it [can](Self::can_busy_poll), [`wake`](Self::wake) and [`kick`](Self::kick) run the driver on the
+    /// calling core, `budget` packets at a time. Needs `CAP_NET_ADMIN`.
     pub fn busy_poll(&mut self, budget: u32) -> io::Result<()> {
-        set(self.fd()?, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1u32)?;
-        set(self.fd()?, SOL_SOCKET, libc::SO_BUSY_POLL, 20u32)?;
-        set(self.fd()?, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget)?;
-        self.busy_polling = true;
+        if let Kernel::Real(fd) = &self.kernel {
+            set(fd, SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, budget)?;
+            set(fd, SOL_SOCKET, libc::SO_BUSY_POLL, 20u32)?;
+            // Last, so that after a failure the kernel still wakes the driver.
+            set(fd, SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, 1u32)?;
+        }
+        self.prefers_busy_poll = true;
         Ok(())
     }
 
@@ -235,12 +256,10 @@ impl Socket {
     /// RX ring runs empty. Busy polling holds interrupts back, so it is done only while more is `expected`.
     #[inline]
     pub fn wake(&self, expected: bool) -> u32 {
-        if !((self.busy_polling && expected) || self.fill.needs_wakeup()) {
+        if !((self.prefers_busy_poll && expected) || self.fill.needs_wakeup()) {
             return 0;
         }
-        let Some(fd) = &self.fd else { return 0 };
-        // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
-        unsafe { libc::recvfrom(fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+        self.kernel.recvfrom();
         self.rx.waiting()
     }
 
@@ -263,19 +282,19 @@ impl Socket {
     }
 
     /// Makes the kernel work on the TX ring, if it waits to be asked.
-    pub fn kick(&mut self) -> io::Result<KickResult> {
-        if self.busy_polling && self.zero_copy {
-            // A busy-polling `sendto` skips the driver's wake-up, which some drivers need and `poll` still makes.
-            let mut ready = libc::pollfd { fd: self.fd()?.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
-            // SAFETY: the pointer is to one `pollfd`.
-            unsafe { libc::poll(&raw mut ready, 1, 0) };
-        } else if !self.tx.needs_wakeup() {
+    ///
+    /// A busy-polling `sendto` skips the driver's wake-up, and `polls_first` makes that with a `poll`. Some drivers send
+    /// nothing without it. On the others it raises an interrupt, which undoes busy polling.
+    pub fn kick(&mut self, polls_first: bool) -> io::Result<KickResult> {
+        let may_skip_wakeup = self.prefers_busy_poll && self.zero_copy;
+        if !may_skip_wakeup && !self.tx.needs_wakeup() {
             return Ok(KickResult::Done);
         }
-        // SAFETY: no buffer is passed.
-        let sent = unsafe { libc::sendto(self.fd()?.as_raw_fd(), null(), 0, libc::MSG_DONTWAIT, null(), 0) };
-        match check(sent as c_int) {
-            Ok(_) => Ok(KickResult::Done),
+        if may_skip_wakeup && polls_first {
+            self.kernel.poll();
+        }
+        match self.kernel.sendto() {
+            Ok(()) => Ok(KickResult::Done),
             Err(error) => match error.raw_os_error() {
                 Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::ENETDOWN) => Ok(KickResult::Again),
                 // The call frees the dropped packet last, so its completion is the newest.
@@ -289,6 +308,43 @@ impl Socket {
     #[inline]
     pub fn complete(&mut self, visit: impl FnMut(u64)) -> u32 {
         self.completion.pop(u32::MAX, visit)
+    }
+}
+
+impl Kernel {
+    fn poll(&self) {
+        match self {
+            Self::Real(fd) => {
+                let mut ready = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+                // SAFETY: the pointer is to one `pollfd`.
+                unsafe { libc::poll(&raw mut ready, 1, 0) };
+            }
+            Self::Simulated(kernel) => _ = kernel.poll.fetch_add(1, Relaxed),
+        }
+    }
+
+    #[inline]
+    fn sendto(&self) -> io::Result<()> {
+        match self {
+            Self::Real(fd) => {
+                // SAFETY: no buffer is passed.
+                let sent = unsafe { libc::sendto(fd.as_raw_fd(), null(), 0, libc::MSG_DONTWAIT, null(), 0) };
+                check(sent as c_int)?;
+            }
+            Self::Simulated(kernel) => _ = kernel.sendto.fetch_add(1, Relaxed),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn recvfrom(&self) {
+        match self {
+            Self::Real(fd) => {
+                // SAFETY: no buffer is passed. A failure means that the link is down, which leaves nothing to receive.
+                unsafe { libc::recvfrom(fd.as_raw_fd(), null_mut(), 0, libc::MSG_DONTWAIT, null_mut(), null_mut()) };
+            }
+            Self::Simulated(kernel) => _ = kernel.recvfrom.fetch_add(1, Relaxed),
+        }
     }
 }
 

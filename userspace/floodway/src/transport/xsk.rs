@@ -3,6 +3,9 @@
 
 mod frame_set;
 mod samples;
+#[cfg(test)]
+mod tests;
+mod tx_limit;
 
 pub(crate) use samples::DestinationMacSamples;
 
@@ -17,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use tx_limit::TxLimit;
 
 /// Sent messages that the device has yet to complete. The TX and completion rings are this long.
 pub(crate) const IN_FLIGHT: u32 = 1024;
@@ -53,6 +57,12 @@ pub struct Carrier {
     pub monitor: OnceLock<Thread>,
 }
 
+impl Carrier {
+    fn wake_monitor(&self) {
+        self.monitor.get().inspect(|monitor| monitor.unpark());
+    }
+}
+
 /// What a socket is for.
 pub(crate) struct XskConfig {
     pub port: usize,
@@ -87,26 +97,34 @@ pub(crate) struct XskTransport {
     /// The frames that the kernel has, to receive into and to send. It gives none back when a socket closes.
     lent: FrameSet,
     in_flight: FrameSet,
+    tx_limit: TxLimit,
+    /// Whether the last flush found as much in flight as may be.
+    was_at_limit: bool,
     batch: Vec<Message>,
     completed: Vec<Frame>,
     drops_in_a_row: u32,
     kernel_dropped: u64,
     last_arrival: u64,
     next_sample: u64,
-    /// Frames that are yet to be lent without XDP being told. In zero-copy, what it sheds and passes arrives in our
-    /// frames too, so if it could use them all up, the interface would receive nothing whenever a worker hangs.
+    /// The driver's frames that are yet to be lent, without XDP being told. In zero-copy, what it sheds and passes
+    /// arrives in our frames too, so if it could use them up, the NIC would drop blindly.
     to_withhold: u32,
+    /// Counts the grants where there is no XDP program to take them.
+    granted: Option<Arc<AtomicU32>>,
 }
 
 impl XskTransport {
     /// `frames` is the size of the socket's UMEM.
     pub(crate) fn new(socket: Socket, config: XskConfig, frames: usize) -> Self {
         Self {
-            to_withhold: if socket.is_zero_copy() { config.ring / 8 } else { 0 },
+            to_withhold: config.driver_frames,
+            granted: None,
             socket: Some(socket),
             config,
             lent: FrameSet::new(frames),
             in_flight: FrameSet::new(frames),
+            tx_limit: TxLimit::new(),
+            was_at_limit: false,
             batch: Vec::with_capacity(BATCH),
             completed: Vec::with_capacity(IN_FLIGHT as usize),
             drops_in_a_row: 0,
@@ -114,6 +132,11 @@ impl XskTransport {
             last_arrival: 0,
             next_sample: 0,
         }
+    }
+
+    /// For rings in memory: a count of the messages that XDP would have been allowed to steer here.
+    pub(crate) fn count_grants(&mut self) -> Arc<AtomicU32> {
+        self.granted.get_or_insert_default().clone()
     }
 
     pub(crate) fn port(&self) -> usize {
@@ -134,6 +157,7 @@ impl XskTransport {
     /// Tops up the fill ring and reads the kernel's counters. Call it every few milliseconds.
     pub(crate) fn tick(&mut self, pipeline: &mut Pipeline) -> ReceiveCounters {
         self.refill(pipeline, 1);
+        self.look_for_napi_id();
         if self.socket.as_ref().is_some_and(Socket::was_unbound) {
             self.config.carrier.unbound.store(true, Relaxed);
         }
@@ -162,10 +186,21 @@ impl XskTransport {
         unsafe { self.in_flight.reclaim() }.for_each(|frame| pipeline.complete(frame, Err(Reason::SendFailed)));
     }
 
+    fn look_for_napi_id(&self) {
+        let carrier = &self.config.carrier;
+        if !self.config.may_busy_poll || carrier.has_napi.load(Relaxed) {
+            return;
+        }
+        if self.socket.as_ref().is_some_and(|socket| socket.can_busy_poll().unwrap_or(false)) {
+            carrier.has_napi.store(true, Relaxed);
+            carrier.wake_monitor();
+        }
+    }
+
     /// Restocks the fill ring once it lacks `least` frames. Telling XDP costs its core a cache miss, hence the batching.
     #[inline]
     fn refill(&mut self, pipeline: &mut Pipeline, least: u32) {
-        let lacking = self.config.ring - self.lent.len();
+        let lacking = self.config.ring + self.config.driver_frames - self.lent.len();
         let Some(socket) = self.socket.as_mut().filter(|_| lacking >= least) else { return };
         let wanted = lacking.min(socket.fill_room());
         let mut filled = 0;
@@ -188,7 +223,15 @@ impl XskTransport {
     fn grant(&self, messages: u32) {
         if let Some(queue) = &self.config.xdp_queue {
             queue.shared.grant(queue.number, messages);
+        } else if let Some(granted) = &self.granted {
+            granted.store(granted.load(Relaxed).wrapping_add(messages), Relaxed);
         }
+    }
+
+    /// How many more messages may be in flight, at the link's present speed.
+    #[inline]
+    fn room_in_flight(&self) -> u32 {
+        self.tx_limit.room(self.in_flight.len(), self.config.carrier.megabits.load(Relaxed))
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -198,6 +241,7 @@ impl XskTransport {
 
 impl Transport for XskTransport {
     fn receive(&mut self, pipeline: &mut Pipeline, now: u64) -> u32 {
+        let busy_polls = self.config.carrier.busy_polls.load(Relaxed);
         let mut received = 0;
         for _ in 0..MAX_BATCHES {
             let Some(socket) = &mut self.socket else { break };
@@ -220,7 +264,7 @@ impl Transport for XskTransport {
             }
             // With busy polling the backlog is in the NIC, which drops blindly, so that is what must be emptied.
             let expects_more = now.saturating_sub(self.last_arrival) < BUSY_POLL_TIME;
-            let has_more = count == BATCH as u32 || socket.wake(expects_more) >= BATCH as u32 / 2;
+            let has_more = count == BATCH as u32 || socket.wake(busy_polls && expects_more) >= BATCH as u32 / 2;
             self.refill(pipeline, (self.config.ring / 64).max(BATCH as u32));
             received += count;
             if !has_more {
@@ -233,7 +277,7 @@ impl Transport for XskTransport {
     fn room(&self) -> usize {
         let Some(socket) = self.socket.as_ref().filter(|_| self.is_up()) else { return 0 };
         let in_tx_ring = (BATCH as u32).saturating_sub(socket.unsent());
-        in_tx_ring.min(IN_FLIGHT - self.in_flight.len()) as usize
+        in_tx_ring.min(self.room_in_flight()) as usize
     }
 
     fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
@@ -242,6 +286,7 @@ impl Transport for XskTransport {
             // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
             pipeline.frames.memory.prefetch(&message);
             self.in_flight.insert(&message.frame);
+            self.tx_limit.add(message.len);
             memory::lend(message)
         });
         // SAFETY: the frames are of this socket's UMEM, and their handles are given up.
@@ -249,11 +294,12 @@ impl Transport for XskTransport {
     }
 
     fn flush(&mut self, pipeline: &mut Pipeline) {
+        self.was_at_limit = self.in_flight.len() > 0 && self.room_in_flight() == 0;
         let Some(socket) = self.socket.as_mut().filter(|_| self.in_flight.len() > 0) else { return };
         let carrier = &self.config.carrier;
         // A zero-copy driver also needs the kick to complete what it has sent.
         let needs_kick = carrier.up.load(Relaxed) && (socket.unsent() > 0 || socket.is_zero_copy());
-        let kick = if needs_kick { socket.kick() } else { Ok(KickResult::Done) };
+        let kick = if needs_kick { socket.kick(self.config.polls_to_send) } else { Ok(KickResult::Done) };
         let dropped = if let Ok(KickResult::Dropped(address)) = kick { address } else { None };
         socket.complete(|address| {
             // SAFETY: the completion ring names each sent frame once.
@@ -271,13 +317,15 @@ impl Transport for XskTransport {
         if kick.is_err() || self.drops_in_a_row >= MAX_DROPS_IN_A_ROW {
             self.drops_in_a_row = 0;
             carrier.up.store(false, Relaxed);
-            carrier.monitor.get().inspect(|monitor| monitor.unpark());
+            carrier.wake_monitor();
         }
     }
 
     fn wakeup(&self) -> Wakeup {
         match &self.socket {
             Some(socket) if self.is_up() && socket.unsent() > 0 => Wakeup::Now,
+            // ice completes only once its queue is empty, so the link would idle for the rest of a sleep.
+            Some(_) if self.is_up() && self.was_at_limit => Wakeup::Now,
             Some(_) if self.is_up() && self.in_flight.len() > 0 => Wakeup::Soon,
             _ => Wakeup::OnEvent,
         }
