@@ -40,10 +40,12 @@ impl Device {
     }
 }
 
-/// The number of queues, if the table names the first so many in turn.
+/// The number of queues, if the table names each of the first so many equally often.
 fn even_spread(table: &[u32]) -> Option<u32> {
     let queues = table.iter().max()? + 1;
-    table.iter().zip((0..queues).cycle()).all(|(&entry, queue)| entry == queue).then_some(queues)
+    let least = table.len() / queues as usize;
+    let is_even = |queue| (least.max(1)..=least + 1).contains(&table.iter().filter(|&&entry| entry == queue).count());
+    (0..queues).all(is_even).then_some(queues)
 }
 
 /// An RSS table that comes back when this is dropped.
@@ -83,7 +85,7 @@ impl Link {
         let device = Device::new(self)?;
         let before = device.rss_table()?;
         device.set_rss_table(&Vec::from_iter((0..used).cycle().take(before.len())))?;
-        // Only the default table follows later changes of the queue count.
+        // A table that is written back would count as the operator's, and keep `ethtool -L` from removing queues.
         let is_default = even_spread(&before) == Some(queues);
         Ok(RssRestoreGuard(device, if is_default { Vec::new() } else { before }))
     }
@@ -94,10 +96,11 @@ mod tests {
     use super::even_spread;
 
     #[test]
-    fn only_a_table_that_names_the_first_queues_in_turn_is_even() {
+    fn only_a_table_that_names_the_first_queues_equally_often_is_even() {
         assert_eq!(even_spread(&[0, 1, 2, 0, 1, 2, 0, 1]), Some(3));
+        assert_eq!(even_spread(&[0, 0, 1, 1]), Some(2));
         assert_eq!(even_spread(&[0; 8]), Some(1));
-        for by_hand in [&[][..], &[0, 0, 1, 1], &[2, 3, 2, 3]] {
+        for by_hand in [&[][..], &[0, 0, 0, 1], &[2, 3, 2, 3]] {
             assert_eq!(even_spread(by_hand), None);
         }
     }
