@@ -52,6 +52,16 @@ impl SharedState {
         self.queues[queue].shed[backend][priority].load(Relaxed)
     }
 
+    /// How many messages XDP has steered into a queue. It wraps.
+    pub fn steered(&self, queue: usize) -> u32 {
+        self.queues[queue].steered.load(Relaxed)
+    }
+
+    /// How many frames for a backend XDP has left to the kernel, on one queue.
+    pub fn passed_on(&self, queue: usize, why: PassReason) -> u64 {
+        self.queues[queue].passed.counter(why).load(Relaxed)
+    }
+
     /// How many frames for a backend XDP has left to the kernel, on all queues.
     pub fn passed(&self, why: PassReason) -> u64 {
         self.queues.iter().map(|queue| queue.passed.counter(why).load(Relaxed)).sum()
