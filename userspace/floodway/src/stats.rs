@@ -129,7 +129,9 @@ pub struct WorkerStats {
     pub busy_seconds: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// A gateway that runs on through an upgrade answers the newer command.
+#[serde(default)]
 pub struct Interface {
     pub name: String,
     pub carrier: bool,
@@ -138,6 +140,12 @@ pub struct Interface {
     pub xdp_mode: Option<String>,
     pub zero_copy: bool,
     pub busy_polling: bool,
+    /// Frames of any kind that the NIC has lost for lack of buffers, since floodway started on this device.
+    pub nic_dropped: u64,
+    /// The commonest reason, while all of its traffic for the backends passes unranked.
+    pub all_passed: Option<String>,
+    /// Whether traffic for the backends reaches the kernel here without XDP seeing it.
+    pub unseen: bool,
 }
 
 /// Where the UMEM's frames are. Each figure is counted on its own; at rest the last three add up to the first.

@@ -189,6 +189,7 @@ impl Port {
             xdp_mode: self.attachment.as_ref().map(|(_, mode)| format!("{mode:?}").to_lowercase()),
             zero_copy: self.zero_copy,
             busy_polling: self.busy_polling,
+            ..Default::default()
         }
     }
 
