@@ -50,6 +50,29 @@ groups:
           summary: "The kernel drops messages before they are ranked"
           description: "Urgent ones may be among them. Add workers, or raise pool.ring."
 
+      - alert: FloodwayNicDrops
+        expr: rate(floodway_nic_dropped_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.interface }} drops frames before they are ranked"
+          description: "The NIC runs out of buffers, and urgent messages may be lost. Deepen its ring, or add queues and workers."
+
+      - alert: FloodwayRanksNothing
+        expr: max without (reason) (floodway_interface_all_passed) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "All traffic for the backends on {{ $labels.interface }} passes unranked"
+          description: "No priority or rate applies to it. `floodway stats` gives the reason, and the log the remedy."
+
+      - alert: FloodwayTrafficUnseen
+        expr: floodway_interface_unseen == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "XDP does not see traffic for the backends on {{ $labels.interface }}"
+          description: "It probably arrives on another device, like a virtual function, and no priority or rate applies to it."
+
       - alert: FloodwayPassesUnranked
         expr: rate(floodway_messages_passed_total{reason=~"fragment|oversize|outside_from|no_worker"}[5m]) > 1
         for: 10m

@@ -6,6 +6,7 @@ mod request;
 mod rules;
 mod server;
 mod states;
+mod watch;
 
 pub(crate) use drop_log::DropLog;
 pub use request::Request;
@@ -25,6 +26,7 @@ use states::BackendStates;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+use watch::{Watch, Watcher};
 
 /// A handle on a running gateway, for any thread.
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub struct Control {
     state: Arc<Mutex<ControlState>>,
     /// None with `terminals.listen`, where the socket counts the strangers in its place.
     steering: Arc<Mutex<Option<Steering>>>,
+    watch: Arc<Watch>,
     workers: Arc<Workers>,
     clock: Clock,
     shutdown: Shutdown,
@@ -66,6 +69,7 @@ impl Control {
             edits: Arc::default(),
             state: Arc::new(Mutex::new(ControlState { config, plan, backends, strangers, earlier_hits })),
             steering: Arc::new(Mutex::new(steering)),
+            watch: Arc::default(),
             workers,
             clock,
             shutdown,
@@ -81,7 +85,12 @@ impl Control {
     }
 
     pub(crate) fn attach(&self) -> Result<()> {
-        self.steering().as_mut().map_or(Ok(()), |steering| steering.start(&self.workers))
+        match &mut *self.steering() {
+            Some(steering) => steering.start(&self.workers)?,
+            None => return Ok(()),
+        }
+        let watcher = Watcher::new(&self.state().config, self.steering.clone(), self.shutdown.clone())?;
+        self.watch.start(watcher)
     }
 
     pub(crate) fn stop_steering(&self) {
@@ -89,6 +98,7 @@ impl Control {
     }
 
     pub(crate) fn detach(&self) {
+        self.watch.stop();
         self.steering().iter_mut().for_each(Steering::detach);
     }
 

@@ -2,6 +2,8 @@
 
 mod bridge;
 mod capabilities;
+mod counters;
+mod drop_table;
 mod ethtool;
 mod fdb;
 mod features;
@@ -15,9 +17,12 @@ mod resources;
 mod sock_diag;
 mod tap;
 mod udp;
+mod udp_counter;
+mod udp_filter;
 
 pub(crate) use bridge::find_bridge;
 pub(crate) use capabilities::{keep_capabilities, keep_no_capabilities, privileges, steering_capabilities};
+pub(crate) use counters::NicDrops;
 pub(crate) use ethtool::QueueCounts;
 pub(crate) use fdb::{FdbTarget, LinkEvents};
 pub(crate) use features::xdp_features;
@@ -31,6 +36,8 @@ pub(crate) use resources::{cpus, memlock};
 pub(crate) use sock_diag::{Listener, SockDiag, UdpInCounter};
 pub(crate) use tap::Tap;
 pub(crate) use udp::UdpSocket;
+pub(crate) use udp_counter::UdpCounter;
+pub(crate) use udp_filter::UdpDestinations;
 
 use crate::{Error, Result};
 

@@ -3,7 +3,7 @@
 use crate::output::{list, print, print_json, table};
 use floodway::Result;
 use floodway::config::plain;
-use floodway::stats::{Backend, Flow, Reasons, Stats, Unreachable};
+use floodway::stats::{Backend, Flow, Interface, Reasons, Stats, Unreachable};
 use std::time::Duration;
 
 pub fn stats(stats: &Stats, json: bool) -> Result<()> {
@@ -28,7 +28,13 @@ pub fn stats(stats: &Stats, json: bool) -> Result<()> {
         parts.push(table(["worker", ">cpu", ">received", ">collected", ">sent", ">busy", "engines"], rows));
     }
     let passed = if stats.passed.is_empty() { "none".into() } else { reasons(&stats.passed) };
-    parts.push(format!("passed unranked: {passed}\ndropped by the kernel: {}\n", stats.kernel_dropped));
+    let mut host = format!("passed unranked: {passed}\ndropped by the kernel: {}\n", stats.kernel_dropped);
+    if !stats.interfaces.is_empty() {
+        let drops = stats.interfaces.iter().map(|it| format!("{} on {}", it.nic_dropped, plain(&it.name)));
+        host += &format!("dropped by the NICs: {}\n", list(drops));
+    }
+    host.extend(stats.interfaces.iter().flat_map(unranked).map(|fault| plain(&fault) + "\n"));
+    parts.push(host);
     print(&parts.join("\n"))
 }
 
@@ -43,6 +49,12 @@ pub fn seconds(seconds: f64) -> String {
 /// For a backend that is down, how long and why.
 pub fn down(backend: &Backend) -> Option<String> {
     Some(format!("down for {}: {}", seconds(backend.down_seconds?), backend.down_reason.as_ref()?))
+}
+
+/// The ways in which an interface's traffic goes unranked. The log has the remedies.
+pub fn unranked(Interface { name, all_passed, unseen, .. }: &Interface) -> Vec<String> {
+    let passed = all_passed.as_ref().map(|reason| format!("{name} passes all unranked ({reason})"));
+    passed.into_iter().chain(unseen.then(|| format!("{name} has traffic that XDP does not see"))).collect()
 }
 
 fn backend(backend: &Backend) -> Vec<String> {

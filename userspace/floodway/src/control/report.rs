@@ -147,7 +147,8 @@ impl Control {
         for (index, backend) in stats.backends.iter_mut().enumerate() {
             state.backends.fill_in(index, backend);
         }
-        let interfaces = steering.iter().flat_map(|steering| &steering.ports).map(|port| port.stats()).collect();
+        let ports = steering.iter().flat_map(|steering| &steering.ports);
+        let interfaces = ports.map(|port| self.watch.fill_in(port.link.index, port.stats())).collect();
         let is_steering = !self.shutdown.is_requested() && steering.is_none_or(Steering::is_steering);
         Stats { steering: is_steering, kernel_dropped, workers, interfaces, pool, ..stats }
     }

@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
-const GET_DRIVER: u32 = 0x03;
-const GET_STRINGS: u32 = 0x1b;
+pub(super) const GET_DRIVER: u32 = 0x03;
+pub(super) const GET_STRINGS: u32 = 0x1b;
 const GET_FEATURES: u32 = 0x3a;
 const SET_FEATURES: u32 = 0x3b;
 const GET_CHANNELS: u32 = 0x3c;
 const FEATURE_NAMES: u32 = 4;
 /// Every name takes this many words.
-const NAME: usize = 8;
+pub(super) const NAME: usize = 8;
 
 /// What makes a NIC take VLAN tags out of frames, and what makes it drop VLANs that the host has no device for.
 const STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
@@ -34,7 +34,7 @@ fn call<W: AsMut<[u32]>>(socket: BorrowedFd<'_>, ifr_name: IfName, mut words: W)
     ioctl(socket, libc::SIOCETHTOOL, libc::ifreq { ifr_name, ifr_ifru }).map(|_| words)
 }
 
-fn text(words: &[u32]) -> String {
+pub(super) fn text(words: &[u32]) -> String {
     words.iter().flat_map(|word| word.to_ne_bytes()).take_while(|&byte| byte != 0).map(char::from).collect()
 }
 
@@ -63,7 +63,7 @@ impl Interfaces {
 }
 
 /// A device, whatever it comes to be called.
-struct Device {
+pub(super) struct Device {
     socket: UnixDatagram,
     index: u32,
 }
@@ -75,12 +75,12 @@ struct Feature {
 }
 
 impl Device {
-    fn new(link: &Link) -> io::Result<Self> {
+    pub(super) fn new(link: &Link) -> io::Result<Self> {
         Ok(Self { socket: UnixDatagram::unbound()?, index: link.index })
     }
 
     /// Runs a command that starts with `head` and has room for `rest` more words, and gives all of it back.
-    fn call(&self, head: &[u32], rest: usize) -> io::Result<Vec<u32>> {
+    pub(super) fn call(&self, head: &[u32], rest: usize) -> io::Result<Vec<u32>> {
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_ifindex: self.index as libc::c_int };
         let name =
             ioctl(self.socket.as_fd(), libc::SIOCGIFNAME, libc::ifreq { ifr_name: IfName::default(), ifr_ifru })?;

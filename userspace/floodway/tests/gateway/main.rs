@@ -3,6 +3,7 @@
 mod bridge;
 mod control;
 mod flood;
+mod noticing;
 mod operating;
 mod refusals;
 mod sweep;

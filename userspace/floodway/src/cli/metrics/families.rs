@@ -64,11 +64,13 @@ const WORKERS: [Family<WorkerStats>; 4] = [
     ("worker_collected_messages", Counter, "Messages from other workers.", |worker| worker.collected as f64),
     ("worker_sent_messages", Counter, "Messages that a worker sent.", |worker| worker.sent as f64),
 ];
-const INTERFACES: [Family<Interface>; 4] = [
+const INTERFACES: [Family<Interface>; 6] = [
     ("interface_carrier", Gauge, "1 while the link is up.", |interface| interface.carrier.into()),
     ("interface_queues", Gauge, "The interface's queues.", |interface| interface.queues.into()),
     ("interface_zero_copy", Gauge, "1 if frames are not copied.", |interface| interface.zero_copy.into()),
     ("interface_busy_polling", Gauge, "1 if workers poll the driver.", |interface| interface.busy_polling.into()),
+    ("interface_unseen", Gauge, "1 while XDP misses traffic for a backend.", |interface| interface.unseen.into()),
+    ("nic_dropped", Counter, "Frames that the NIC had no buffer for.", |interface| interface.nic_dropped as f64),
 ];
 
 /// `spool` is its size and the limit to that, in bytes.
@@ -182,6 +184,11 @@ impl Collector for MetricsSnapshot {
             ["native", "generic", "detached"].map(|mode| (with(labels, "mode", mode), (mode == actual).into()))
         });
         page.family("interface_xdp_mode", Gauge, "1 for the mode that XDP is in.", modes)?;
+        let all_passed = interfaces.iter().flat_map(|(labels, interface)| {
+            let actual = interface.all_passed.as_deref();
+            PassReason::ALL.map(|why| (with(labels, "reason", why.name()), (actual == Some(why.name())).into()))
+        });
+        page.family("interface_all_passed", Gauge, "1 for the main reason, while all passes unranked.", all_passed)?;
         let version = [(with(&[], "version", env!("CARGO_PKG_VERSION")), 1.0)];
         page.family("build_info", Gauge, "Always 1.", version)
     }

@@ -207,6 +207,14 @@ impl ScreenState {
         let Stats { interfaces, workers, .. } = recent.now();
         let down = interfaces.iter().filter(|interface| !interface.carrier || interface.xdp_mode.is_none());
         let mut parts: Vec<_> = down.map(|interface| format!("{} is DOWN", interface.name)).collect();
+        parts.extend(interfaces.iter().flat_map(crate::show::unranked));
+        for interface in interfaces {
+            let dropped = recent.rate(|stats| {
+                // One that has just appeared has no rate yet.
+                stats.interfaces.iter().find(|it| it.name == interface.name).unwrap_or(interface).nic_dropped as f64
+            });
+            parts.extend((dropped > 0.0).then(|| format!("{}/s lost in the NIC {}", count(dropped), interface.name)));
+        }
         let lost = recent.rate(|stats| stats.kernel_dropped as f64);
         let style = self.paint(Color::Red, lost > 0.0 || !parts.is_empty());
         let passed = recent.rate(|stats| stats.passed.values().sum::<u64>() as f64);
@@ -220,6 +228,23 @@ impl ScreenState {
 /// Names get what a wider terminal has to spare.
 fn name_width(area: Rect) -> u16 {
     NAME + area.width.saturating_sub(80).min(20)
+}
+
+#[test]
+fn an_interface_s_trouble_comes_first() {
+    let stats = |nic_dropped, unseen| {
+        let name = "eth1".into();
+        let xdp_mode = Some("native".into());
+        let interface =
+            floodway::stats::Interface { name, carrier: true, xdp_mode, nic_dropped, unseen, ..Default::default() };
+        Stats { interfaces: vec![interface], ..Stats::default() }
+    };
+    let start = std::time::Instant::now();
+    let mut recent = RecentStats::new(start, stats(500, false));
+    assert!(ScreenState::default().host(&recent).to_string().starts_with("0/s lost in the kernel"));
+    recent.add(start + WINDOW, stats(800, true));
+    let line = ScreenState::default().host(&recent).to_string();
+    assert!(line.starts_with("eth1 has traffic that XDP does not see, 100/s lost in the NIC eth1, 0/s"), "{line}");
 }
 
 #[test]

@@ -1,0 +1,207 @@
+//! Notices when floodway is not doing its job: a NIC loses frames, or traffic for a backend goes unranked.
+//!
+//! It looks once a second, on a thread of its own, and holds no lock while it asks the kernel.
+
+mod advice;
+mod nic_loss;
+mod streak;
+mod unranked;
+mod xdp_counts;
+
+use super::drop_log::LogLine;
+use crate::host::{Interfaces, UdpCounter, UdpDestinations};
+use crate::plan::TERMINALS_PORT;
+use crate::thread::{PeriodicThread, Shutdown, lock};
+use crate::xdp::Steering;
+use crate::{Config, Error, Result, stats};
+use floodway_engine::PassReason;
+use nic_loss::NicLoss;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use unranked::{Arrivals, Unranked};
+use xdp_counts::{XdpCounters, XdpCounts};
+
+const ROUND: Duration = Duration::from_secs(1);
+
+/// What the last round found on one device.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    nic_dropped: u64,
+    all_passed: Option<PassReason>,
+    unseen: bool,
+}
+
+/// By the devices' indices.
+type Readings = Arc<Mutex<HashMap<u32, Reading>>>;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    readings: Readings,
+    thread: Mutex<Option<PeriodicThread>>,
+}
+
+impl Watch {
+    pub(super) fn start(&self, mut watcher: Watcher) -> Result<()> {
+        // The counts start now, however late the thread does.
+        watcher.look(&self.readings);
+        let shutdown = watcher.shutdown.clone();
+        let readings = self.readings.clone();
+        let mut last = Instant::now();
+        let work = move || {
+            if last.elapsed() >= ROUND {
+                watcher.look(&readings);
+                last = Instant::now();
+            }
+            ROUND.saturating_sub(last.elapsed())
+        };
+        *lock(&self.thread) = Some(PeriodicThread::start("watch", &shutdown, work)?);
+        Ok(())
+    }
+
+    pub(super) fn stop(&self) {
+        *lock(&self.thread) = None;
+    }
+
+    /// Adds the last reading of the device with this index.
+    pub(super) fn fill_in(&self, index: u32, interface: stats::Interface) -> stats::Interface {
+        let Reading { nic_dropped, all_passed, unseen } = lock(&self.readings).get(&index).copied().unwrap_or_default();
+        stats::Interface { nic_dropped, all_passed: all_passed.map(|why| why.name().into()), unseen, ..interface }
+    }
+}
+
+/// What a round needs of a port, copied so that the lock can go.
+struct PortView {
+    index: u32,
+    name: String,
+    /// Only while XDP takes the terminals' messages here.
+    xdp: Option<XdpCounters>,
+}
+
+#[derive(Default)]
+struct Device {
+    loss: NicLoss,
+    unranked: Unranked,
+    traffic: Option<Traffic>,
+}
+
+/// The two counts of a device's traffic for the backends.
+struct Traffic {
+    /// What XDP had counted at the last round.
+    xdp: XdpCounts,
+    stack: Option<UdpCounter>,
+}
+
+pub(super) struct Watcher {
+    steering: Arc<Mutex<Option<Steering>>>,
+    shutdown: Shutdown,
+    interfaces: Interfaces,
+    backends: Vec<UdpDestinations>,
+    priorities: usize,
+    /// By TAP device, the frames that were written to it. None if no backend is local.
+    tap_frames: Option<HashMap<u32, u64>>,
+    devices: HashMap<u32, Device>,
+}
+
+impl Watcher {
+    pub(super) fn new(config: &Config, steering: Arc<Mutex<Option<Steering>>>, shutdown: Shutdown) -> Result<Self> {
+        let backends = config.settings.backends.iter();
+        let has_local = config.kinds.iter().any(|kind| kind.interface().is_none() && !kind.terminates_udp());
+        Ok(Self {
+            steering,
+            shutdown,
+            interfaces: Interfaces::open().map_err(Error::cannot("open a netlink socket"))?,
+            backends: backends
+                .map(|it| UdpDestinations { ports: it.ports.clone(), addresses: it.to.clone() })
+                .collect(),
+            priorities: config.settings.priorities.len(),
+            tap_frames: has_local.then(HashMap::new),
+            devices: HashMap::new(),
+        })
+    }
+
+    fn ports(&self) -> Vec<PortView> {
+        let Some(steering) = &*lock(&self.steering) else { return Vec::new() };
+        let terminals = &steering.ports[TERMINALS_PORT].plan.name;
+        let views = steering.ports.iter().enumerate().map(|(place, port)| {
+            let takes_messages = port.plan.name == *terminals && port.attachment.is_some();
+            let xdp = takes_messages.then(|| XdpCounters::of(steering, place));
+            PortView { index: port.link.index, name: port.stats().name, xdp }
+        });
+        let mut views: Vec<_> = views.collect();
+        // A port remembers a device that has gone, which another port may have now.
+        views.sort_by_key(|view| (view.index, view.xdp.is_none()));
+        views.dedup_by_key(|view| view.index);
+        views
+    }
+
+    fn look(&mut self, readings: &Readings) {
+        let ports = self.ports();
+        self.devices.retain(|&index, _| ports.iter().any(|port| port.index == index));
+        // The stack's counts come first, so that the counts that explain them are no older.
+        let at_stack: Vec<u64> = ports.iter().map(|port| self.count_at_stack(port)).collect();
+        let injected = self.count_injected();
+        // While the gateway stops, all traffic passes uncounted.
+        if self.shutdown.is_requested() {
+            return;
+        }
+        let mut lines = Vec::new();
+        for (port, at_stack) in ports.iter().zip(at_stack) {
+            let device = self.devices.entry(port.index).or_default();
+            lines.extend(device.loss.observe(&port.name, self.interfaces.nic_drops(port.index).ok().flatten()));
+            let mut arrivals = Arrivals { at_stack, injected, ..Arrivals::default() };
+            if let (Some(counters), Some(traffic)) = (&port.xdp, &mut device.traffic) {
+                let now = counters.read(self.backends.len(), self.priorities);
+                let before = std::mem::replace(&mut traffic.xdp, now);
+                arrivals.has_ranked = now.ranked != before.ranked;
+                arrivals.passed = std::array::from_fn(|why| now.passed[why].saturating_sub(before.passed[why]));
+            }
+            lines.extend(device.unranked.observe(&port.name, &arrivals));
+        }
+        *lock(readings) = self.devices.iter().map(|(&index, device)| (index, device.reading())).collect();
+        lines.into_iter().for_each(log);
+    }
+
+    /// The datagrams for a backend that have reached the stack since the last round.
+    fn count_at_stack(&mut self, port: &PortView) -> u64 {
+        let device = self.devices.entry(port.index).or_default();
+        let Some(counters) = &port.xdp else {
+            device.traffic = None;
+            return 0;
+        };
+        let traffic = device.traffic.get_or_insert_with(|| {
+            let xdp = counters.read(self.backends.len(), self.priorities);
+            let stack = UdpCounter::open(port.index, &self.backends);
+            Traffic { xdp, stack: stack.inspect_err(|error| log(advice::cannot_count(&port.name, error))).ok() }
+        });
+        traffic.stack.as_ref().and_then(|stack| stack.take().ok()).unwrap_or(0)
+    }
+
+    /// The frames that local backends have been given since the last round. They seem to arrive from the terminals.
+    fn count_injected(&mut self) -> u64 {
+        let Some(before) = &mut self.tap_frames else { return 0 };
+        // Without a count, any frame may be one of them.
+        let Ok(now) = self.interfaces.tap_frames() else { return u64::MAX };
+        let added = now.iter().map(|(tap, frames)| frames.saturating_sub(*before.get(tap).unwrap_or(&0))).sum();
+        *before = now;
+        added
+    }
+}
+
+/// The log limits the lines of each call site, so a flood of other warnings must not share these.
+fn log(line: LogLine) {
+    match line {
+        LogLine::Warning(line) => tracing::warn!("{line}"),
+        LogLine::Info(line) => tracing::info!("{line}"),
+    }
+}
+
+impl Device {
+    fn reading(&self) -> Reading {
+        Reading {
+            nic_dropped: self.loss.total(),
+            all_passed: self.unranked.all_passed(),
+            unseen: self.unranked.is_unseen(),
+        }
+    }
+}

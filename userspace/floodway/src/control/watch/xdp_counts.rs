@@ -1,0 +1,45 @@
+//! What XDP has counted on one port.
+
+use crate::plan::MAX_QUEUES;
+use crate::xdp::Steering;
+use floodway_engine::PassReason;
+use floodway_xdp::SharedState;
+use std::ops::Range;
+
+/// In the order of [`PassReason::ALL`].
+pub(super) type ByReason = [u64; PassReason::ALL.len()];
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct XdpCounts {
+    /// Steered or shed. It wraps, so it tells only whether there were any more.
+    pub ranked: u64,
+    pub passed: ByReason,
+}
+
+pub(super) struct XdpCounters {
+    shared: SharedState,
+    queues: Range<usize>,
+}
+
+impl XdpCounters {
+    /// `port` is a place in `steering.ports`.
+    pub(super) fn of(steering: &Steering, port: usize) -> Self {
+        let first = steering.ports[port].number * MAX_QUEUES as usize;
+        Self { shared: steering.shared_state().clone(), queues: first..first + MAX_QUEUES as usize }
+    }
+
+    pub(super) fn read(&self, backends: usize, priorities: usize) -> XdpCounts {
+        let mut counts = XdpCounts::default();
+        for queue in self.queues.clone() {
+            counts.ranked += u64::from(self.shared.steered(queue));
+            for backend in 0..backends {
+                counts.ranked +=
+                    (0..priorities).map(|priority| self.shared.shed(queue, backend, priority)).sum::<u64>();
+            }
+            for why in PassReason::ALL {
+                counts.passed[why as usize] += self.shared.passed_on(queue, why);
+            }
+        }
+        counts
+    }
+}
