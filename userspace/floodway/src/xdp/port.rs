@@ -170,6 +170,7 @@ impl Port {
             xdp_mode: self.attachment.as_ref().map(|attachment| format!("{:?}", attachment.mode).to_lowercase()),
             zero_copy: self.zero_copy,
             busy_polling: self.carrier.busy_polls.load(Relaxed),
+            ..Default::default()
         }
     }
 
