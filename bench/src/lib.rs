@@ -1,5 +1,6 @@
 //! Load tests for floodway, and comparisons with its peers.
 
+pub mod accept;
 pub mod compare;
 pub mod cpus;
 pub mod demo;

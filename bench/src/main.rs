@@ -1,15 +1,18 @@
 //! The `floodway-bench` command: its subcommands, and what runs each.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use floodway_bench::{compare, demo, disk, engine, load, time};
+use floodway_bench::{accept, compare, demo, disk, engine, load, time};
 
 /// Load tests for floodway, and comparisons with its peers
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Check that floodway works on a NIC, with two spare interfaces that are cabled to each other
+    Accept(accept::Options),
     /// Flood a slow backend in private network namespaces, first without floodway and then with it
     Demo(demo::Options),
     /// Send one load, and report loss and latency by priority
@@ -52,8 +55,14 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    let _scratch = scratch_directory()?;
+    let scratch = scratch_directory()?;
     match command {
+        // It has interfaces to put back, so it ends by itself.
+        Command::Accept(_) => ctrlc::set_handler(accept::interrupt)?,
+        _ => exit_on_interrupt(scratch.path().to_owned())?,
+    }
+    match command {
+        Command::Accept(options) => accept::run(&options),
         Command::Demo(options) => demo::run(&options),
         Command::Load(options) => load::single(&options),
         Command::Search(options) => load::search(&options),
@@ -70,15 +79,19 @@ fn run(command: Command) -> Result<()> {
     }
 }
 
-/// Gathers all temporary files where Ctrl-C can remove them. Namespaces and children end with the process anyway.
+/// Gathers all temporary files where Ctrl-C can remove them.
 fn scratch_directory() -> Result<tempfile::TempDir> {
     let directory = tempfile::TempDir::with_prefix("floodway-bench-")?;
-    let path = directory.path().to_owned();
-    tempfile::env::override_temp_dir(&path).expect("nothing else sets the temporary directory");
+    tempfile::env::override_temp_dir(directory.path()).expect("nothing else sets the temporary directory");
+    Ok(directory)
+}
+
+/// Namespaces and children end with the process anyway.
+fn exit_on_interrupt(scratch: PathBuf) -> Result<()> {
     ctrlc::set_handler(move || {
-        let _ = std::fs::remove_dir_all(&path);
+        let _ = std::fs::remove_dir_all(&scratch);
         disk::remove_folders();
         std::process::exit(130);
     })?;
-    Ok(directory)
+    Ok(())
 }

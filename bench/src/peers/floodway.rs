@@ -70,7 +70,8 @@ impl Forwarder for Floodway {
     }
 }
 
-fn binary() -> Result<PathBuf> {
+/// The `floodway` beside this program.
+pub(crate) fn binary() -> Result<PathBuf> {
     let binary = std::env::current_exe()?.with_file_name("floodway");
     ensure!(binary.exists(), "{} is missing: run `cargo build --release`", binary.display());
     Ok(binary)

@@ -4,12 +4,14 @@ mod stats;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::network::Namespace;
 use crate::process::{Process, output_of};
+use crate::task::TIMEOUT;
 
 pub use stats::{FlowCounts, StatsSnapshot};
 
@@ -27,13 +29,18 @@ impl GatewayProcess {
     /// Starts `binary` in `namespace` and returns once it answers. `config` must name no control socket: a private
     /// one is added. A failure to start quotes what floodway printed.
     pub fn start(binary: impl AsRef<Path>, namespace: &Namespace, config: &str) -> Result<Self> {
-        let binary = binary.as_ref().to_owned();
+        Self::start_within(TIMEOUT, binary.as_ref(), namespace, config)
+    }
+
+    /// Like [`Self::start`], for NICs that may take longer than veths to set their queues up.
+    pub fn start_within(timeout: Duration, binary: &Path, namespace: &Namespace, config: &str) -> Result<Self> {
+        let binary = binary.to_owned();
         let directory = TempDir::new()?;
         let path = write_config(directory.path(), config)?;
         let mut process = Process::spawn(namespace.command(&binary).arg("run").arg(path))?;
-        process
-            .wait_until_ready(|_| output_of(command(&binary, directory.path()).args(["stats", "--json"])).is_ok())
-            .context("floodway did not start")?;
+        let listens = || directory.path().join(SOCKET).exists();
+        let answers = || output_of(command(&binary, directory.path()).args(["stats", "--json"])).is_ok();
+        process.ready_within(timeout, |_| listens() && answers()).context("floodway did not start")?;
         Ok(Self { process, binary, directory })
     }
 

@@ -1,6 +1,7 @@
 //! Child processes whose output is kept, and which do not outlive their handle.
 
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::ptrace;
@@ -9,7 +10,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use crate::task::wait_until;
+use crate::task::{TIMEOUT, wait_until, wait_up_to};
 
 /// Runs a command to its end and returns its stdout. A failure is an error that quotes its stderr.
 pub fn output_of(command: &mut Command) -> Result<String> {
@@ -81,8 +82,12 @@ impl Process {
     }
 
     /// Waits until `ready` holds, and fails at once if the process ends first.
-    pub fn wait_until_ready(&mut self, mut ready: impl FnMut(&Self) -> bool) -> Result<()> {
-        wait_until("the process to get ready", || ready(self) || self.ensure_running().is_err())
+    pub fn wait_until_ready(&mut self, ready: impl FnMut(&Self) -> bool) -> Result<()> {
+        self.ready_within(TIMEOUT, ready)
+    }
+
+    pub(crate) fn ready_within(&mut self, timeout: Duration, mut ready: impl FnMut(&Self) -> bool) -> Result<()> {
+        wait_up_to(timeout, "the process to get ready", || ready(self) || self.ensure_running().is_err())
             .with_context(|| self.log())?;
         self.ensure_running()
     }

@@ -169,6 +169,11 @@ impl Sink {
         })
     }
 
+    /// All that has arrived so far.
+    pub fn report(&self) -> SinkReport {
+        lock(&self.counter).report()
+    }
+
     /// Stops, and reports all that has arrived. It is an error if the capture itself lost a frame.
     pub fn finish(self) -> Result<SinkReport> {
         self.reader.stop()?;

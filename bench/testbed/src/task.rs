@@ -9,13 +9,17 @@ use anyhow::{Context, Result, ensure};
 use core_affinity::CoreId;
 
 /// Long enough for a loaded machine; only a failure waits this long.
-const TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Polls until `done` holds. After 20 seconds it fails with "timed out waiting for `what`".
-pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
+pub fn wait_until(what: &str, done: impl FnMut() -> bool) -> Result<()> {
+    wait_up_to(TIMEOUT, what, done)
+}
+
+pub(crate) fn wait_up_to(timeout: Duration, what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
     while !done() {
-        ensure!(start.elapsed() < TIMEOUT, "timed out waiting for {what}");
+        ensure!(start.elapsed() < timeout, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
     Ok(())

@@ -20,7 +20,12 @@ pub struct UdpClient {
 impl UdpClient {
     pub fn new(server: IpAddr) -> Result<Self> {
         let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-        Ok(Self { socket, server, sequences: SequenceCounters::default() })
+        Ok(Self::on(socket, server))
+    }
+
+    /// Sends from this socket, and so from its namespace and port.
+    pub fn on(socket: UdpSocket, server: IpAddr) -> Self {
+        Self { socket, server, sequences: SequenceCounters::default() }
     }
 
     /// Where answers arrive.

@@ -54,6 +54,7 @@ impl ClassCounter {
             let highest = highest_by_sender.entry(sender).or_default();
             *highest = number.max(*highest);
             *arrivals.terminals.entry(key.terminal.ip()).or_default() += flow.received;
+            arrivals.sizes.insert(key.size);
         }
         arrivals.numbered = highest_by_sender.values().map(|highest| highest + 1).sum();
         for &(millisecond, count) in &self.runs {

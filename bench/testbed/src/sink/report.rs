@@ -1,6 +1,6 @@
 //! What arrived at a sink, by class: counts, latencies and rates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
@@ -27,6 +27,8 @@ pub struct ArrivalStats {
     pub latency: Latencies,
     /// Messages received by terminal: the sender of a request, the addressee of a reply.
     pub terminals: BTreeMap<IpAddr, u64>,
+    /// The sizes of payload that arrived intact.
+    pub sizes: BTreeSet<usize>,
     /// The first and the last arrival, in nanoseconds since the Unix epoch.
     span: Option<(u64, u64)>,
     /// Messages received in each millisecond since the Unix epoch that had any.
@@ -43,6 +45,7 @@ impl Default for ArrivalStats {
             numbered: 0,
             latency: Histogram::new(3).expect("three digits are a valid precision"),
             terminals: BTreeMap::new(),
+            sizes: BTreeSet::new(),
             span: None,
             timeline: BTreeMap::new(),
         }
@@ -102,6 +105,7 @@ impl ArrivalStats {
         for (&terminal, count) in &other.terminals {
             *self.terminals.entry(terminal).or_default() += count;
         }
+        self.sizes.extend(&other.sizes);
         for (&millisecond, count) in &other.timeline {
             *self.timeline.entry(millisecond).or_default() += count;
         }

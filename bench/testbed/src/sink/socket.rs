@@ -18,6 +18,8 @@ use crate::stamp::{self, Stamp};
 
 impl Sink {
     /// Counts what is sent from now on and arrives at an ordinary socket: a load itself, or `answers` to it.
+    ///
+    /// If the socket has a read timeout, the sink blocks on it instead of polling, which spares a slow machine.
     pub fn on_socket(socket: UdpSocket, answers: bool, cpu: Option<usize>) -> Result<Self> {
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         // An answer's terminal is the address that it came to.
@@ -29,15 +31,15 @@ impl Sink {
         setsockopt(&socket, sockopt::RcvBufForce, &(64 << 20))
             .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &(64 << 20)))?;
         let port = socket.local_addr()?.port();
+        let flags = if socket.read_timeout()?.is_some() { MsgFlags::empty() } else { MsgFlags::MSG_DONTWAIT };
         let dropped_before = socket_drops(&socket)?;
         let sink = Self::spawn(cpu, move |counter, stop| {
             let mut buffer = vec![0; 1 << 16];
             let mut control = nix::cmsg_space!(TimeSpec, libc::in6_pktinfo);
             while !stop.load(Ordering::Relaxed) {
                 let mut slices = [IoSliceMut::new(&mut buffer)];
-                let flags = MsgFlags::MSG_DONTWAIT;
                 let message = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut slices, Some(&mut control), flags);
-                if matches!(message, Err(Errno::EAGAIN)) {
+                if matches!(message, Err(Errno::EAGAIN | Errno::EINTR)) {
                     sleep(POLL_INTERVAL / 5);
                     continue;
                 }
