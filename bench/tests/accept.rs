@@ -5,7 +5,8 @@ use std::process::{Command, Output};
 
 use anyhow::Result;
 use floodway_testbed::{GatewayProcess, Namespace, Process, output_of};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 const BENCH: &str = env!("CARGO_BIN_EXE_floodway-bench");
@@ -186,6 +187,21 @@ fn an_interface_with_an_xdp_program_is_refused() -> Result<()> {
 fn assert_refused(output: Output, complaint: &str) {
     let printed = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && output.stdout.is_empty() && printed.contains(complaint), "{printed}");
+}
+
+#[test]
+fn a_floodway_that_dies_ends_the_run_and_its_changes_are_undone() -> Result<()> {
+    let host = Host::with_cable("")?;
+    let before = host.state()?;
+    let mut process = host.accept_until("sizes")?;
+    let id = process.id().to_string();
+    let floodway = output_of(Command::new("pgrep").args(["--parent", &id, "--full", "floodway run"]))?;
+    kill(Pid::from_raw(floodway.trim().parse()?), Signal::SIGKILL)?;
+    assert!(!process.wait()?.success());
+    let log = process.log();
+    assert!(log.contains("FAIL  floodway died (signal: 9") && log.contains("floodway's log:"), "{log}");
+    assert_eq!(host.state()?, before);
+    Ok(())
 }
 
 #[test]

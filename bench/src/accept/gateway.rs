@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -123,6 +123,11 @@ impl Gateway {
         let status = self.0.process.wait()?;
         ensure!(status.success(), "floodway did not stop cleanly ({status})");
         Ok(())
+    }
+
+    /// None while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.0.process.exit_status().ok()?
     }
 
     pub fn log(&self) -> String {

@@ -73,9 +73,14 @@ impl Process {
         Ok(outcome)
     }
 
+    /// None while it runs.
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.try_wait()?)
+    }
+
     /// An error that quotes the log, if the process has ended.
     pub fn ensure_running(&mut self) -> Result<()> {
-        match self.child.try_wait()? {
+        match self.exit_status()? {
             Some(status) => anyhow::bail!("the process ended ({status}):\n{}", self.log()),
             None => Ok(()),
         }

@@ -15,6 +15,14 @@ pub fn start(rig: &mut Rig<'_>) -> Result<Finding> {
     Ok(Finding::fatal(format!("{error:#}").trim_end().into()))
 }
 
+/// The finding that takes the place of a check's own, if floodway died meanwhile.
+pub fn death(rig: &mut Rig<'_>) -> Option<Finding> {
+    let status = rig.gateway().ok()?.exit_status()?;
+    // For its log.
+    let _ = rig.stop_gateway();
+    Some(Finding::fatal(format!("floodway died ({status})")))
+}
+
 pub fn stop(rig: &mut Rig<'_>) -> Result<Finding> {
     rig.stop_gateway()?;
     ensure!(rig.markers.wait_for_link(rig.link_wait)?, "nothing crosses the cable once floodway has stopped");

@@ -32,7 +32,7 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
         // Twice round the NIC's ring, so that a driver that gets no buffers back runs dry.
         carry_both_ways(rig, 2 * rig.nic.rx_ring.unwrap_or(USUAL_RING))
     })?;
-    rig.settle(before)?;
+    let shed = rig.settle(before)?.account.shed;
     std::thread::sleep(UNTIL_ALIVE);
 
     let before = rig.tally()?;
@@ -40,7 +40,7 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
     let after = rig.settle(before)?;
 
     let Passage { sent, arrived } = during;
-    let figures = format!("{arrived} of {sent} passed while floodway hung; afterwards {}", after.summary());
+    let figures = format!("{shed} shed, then {arrived} of {sent} passed; afterwards {}", after.summary());
     Ok(Finding::new(arrived == sent && after.is_all_ranked(), figures))
 }
 

@@ -19,7 +19,7 @@ const BLOCK: usize = 32 << 10;
 const BLOCKS: usize = 64;
 const MESSAGES_PER_BLOCK: usize = 4;
 /// Long enough for several retransmissions.
-const TIMEOUT: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
     let (terminal, backend) = connect(rig.network).context("cannot connect through the gateway")?;
