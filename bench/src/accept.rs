@@ -41,6 +41,9 @@ pub struct Options {
     /// Keep floodway from using zero-copy, as `terminals.zero_copy = false` does
     #[arg(long)]
     copy: bool,
+    /// Have floodway use zero-copy on a driver where it would not, as `terminals.zero_copy = true` does
+    #[arg(long, conflicts_with = "copy")]
+    zero_copy: bool,
     /// How long the link may take to carry traffic, whenever it comes up
     #[arg(long, value_name = "TIME", default_value = "40s", value_parser = parse_duration)]
     link_wait: Duration,
@@ -51,7 +54,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let (nic, peer) = spare::pair(&options.gateway_interface, &options.peer_interface)?;
-    let setup = Setup::new(&nic.name, options.workers, options.copy)?;
+    let zero_copy = (options.copy || options.zero_copy).then_some(options.zero_copy);
+    let setup = Setup::new(&nic.name, options.workers, zero_copy)?;
     let hardware = Hardware::of(&nic);
     let mut report = Report::new(setup.version()?, hardware.clone(), Hardware::of(&peer))?;
 

@@ -25,15 +25,15 @@ pub struct Setup {
     binary: PathBuf,
     interface: String,
     cpus: Option<Vec<u32>>,
-    copy: bool,
+    zero_copy: Option<bool>,
     pub rate: u64,
     pub ring: Option<u32>,
 }
 
 impl Setup {
-    pub fn new(interface: &str, workers: Option<NonZeroUsize>, copy: bool) -> Result<Self> {
+    pub fn new(interface: &str, workers: Option<NonZeroUsize>, zero_copy: Option<bool>) -> Result<Self> {
         let cpus = workers.map(last_cpus).transpose()?;
-        Ok(Self { binary: binary()?, interface: interface.into(), cpus, copy, rate: RATE, ring: None })
+        Ok(Self { binary: binary()?, interface: interface.into(), cpus, zero_copy, rate: RATE, ring: None })
     }
 
     pub fn version(&self) -> Result<String> {
@@ -48,8 +48,8 @@ impl Setup {
             interface = interface
             from = ["any"]
         };
-        if self.copy {
-            terminals.insert("zero_copy".into(), false.into());
+        if let Some(zero_copy) = self.zero_copy {
+            terminals.insert("zero_copy".into(), zero_copy.into());
         }
         let mut config = toml::toml! {
             terminals = terminals
@@ -149,12 +149,12 @@ mod tests {
     #[test]
     fn only_what_is_asked_for_differs_from_the_defaults() {
         let interface = "eth1".into();
-        let plain = Setup { binary: PathBuf::new(), interface, cpus: None, copy: false, rate: RATE, ring: None };
+        let plain = Setup { binary: PathBuf::new(), interface, cpus: None, zero_copy: None, rate: RATE, ring: None };
         let config = plain.config();
         assert!(config.keys().all(|key| ["terminals", "backend", "priority", "rule"].contains(&key.as_str())));
         assert_eq!(config["terminals"].get("zero_copy"), None);
 
-        let config = Setup { cpus: Some(vec![2, 3]), copy: true, ..plain }.config();
+        let config = Setup { cpus: Some(vec![2, 3]), zero_copy: Some(false), ..plain }.config();
         assert_eq!(config["terminals"]["zero_copy"], false.into());
         assert_eq!(config["workers"]["cpus"], vec![2, 3].into());
     }
