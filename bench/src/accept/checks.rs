@@ -48,7 +48,7 @@ pub fn run(mut rig: Rig<'_>, report: &mut Report) -> Result<()> {
         }
         let finding = check(&mut rig).unwrap_or_else(|error| Finding::new(false, format!("{error:#}")));
         ensure_not_interrupted()?;
-        let finding = process::death(&mut rig).unwrap_or(finding);
+        let finding = if finding.passed { finding } else { process::death(&mut rig).unwrap_or(finding) };
         goes_on = !finding.ends_the_run;
         let result = if finding.passed { Verdict::Pass } else { Verdict::Fail };
         report.checks.push(CheckResult { name, result, figures: finding.figures });

@@ -125,9 +125,13 @@ impl Gateway {
         Ok(())
     }
 
-    /// None while it runs.
-    pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.0.process.exit_status().ok()?
+    pub fn answers(&self) -> bool {
+        self.0.stats().is_ok()
+    }
+
+    /// Waits for it to end by itself, which takes a while if a driver is slow to let go. None if it does not.
+    pub fn wait(&mut self) -> Option<ExitStatus> {
+        self.0.process.wait().ok()
     }
 
     pub fn log(&self) -> String {

@@ -73,14 +73,9 @@ impl Process {
         Ok(outcome)
     }
 
-    /// None while it runs.
-    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
-        Ok(self.child.try_wait()?)
-    }
-
     /// An error that quotes the log, if the process has ended.
     pub fn ensure_running(&mut self) -> Result<()> {
-        match self.exit_status()? {
+        match self.child.try_wait()? {
             Some(status) => anyhow::bail!("the process ended ({status}):\n{}", self.log()),
             None => Ok(()),
         }

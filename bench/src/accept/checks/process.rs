@@ -15,12 +15,13 @@ pub fn start(rig: &mut Rig<'_>) -> Result<Finding> {
     Ok(Finding::fatal(format!("{error:#}").trim_end().into()))
 }
 
-/// The finding that takes the place of a check's own, if floodway died meanwhile.
+/// The finding that takes the place of a check's own, if floodway has died or hangs.
 pub fn death(rig: &mut Rig<'_>) -> Option<Finding> {
-    let status = rig.gateway().ok()?.exit_status()?;
+    let gateway = rig.gateway().ok().filter(|gateway| !gateway.answers())?;
+    let fate = gateway.wait().map_or("no longer answers".into(), |status| format!("died ({status})"));
     // For its log.
     let _ = rig.stop_gateway();
-    Some(Finding::fatal(format!("floodway died ({status})")))
+    Some(Finding::fatal(format!("floodway {fate}")))
 }
 
 pub fn stop(rig: &mut Rig<'_>) -> Result<Finding> {
