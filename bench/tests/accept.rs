@@ -209,8 +209,8 @@ fn ctrl_c_puts_the_interfaces_back() -> Result<()> {
     let host = Host::with_cable("")?;
     host.0.ip("link set peer up")?;
     let before = host.state()?;
-    // floodway is stopped dead for most of this check.
-    let mut process = host.accept_until("stall")?;
+    // floodway is stopped dead as this check begins.
+    let mut process = host.accept_until("flood")?;
     assert!(host.0.ip("link show dev nic").is_err());
     process.signal(Signal::SIGINT)?;
     assert!(!process.wait()?.success() && process.log().contains("interrupted"), "{}", process.log());

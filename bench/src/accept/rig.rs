@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use floodway_testbed::StatsSnapshot;
+use floodway_testbed::{StatsSnapshot, TrafficClass};
 
 use super::gateway::{Gateway, Mode, Setup};
 use super::hardware::Hardware;
@@ -90,12 +90,25 @@ impl<'a> Rig<'a> {
         outcome
     }
 
+    /// Sends each message once, and returns how many arrived. It asks floodway nothing.
+    pub fn carry(&mut self, requests: &[TrafficClass], replies: &[TrafficClass]) -> Result<usize> {
+        let before = self.received();
+        self.requests.send_paced(requests)?;
+        self.replies.send_paced(replies)?;
+        let arrived = || Ok((self.received() - before) as usize);
+        watch(PATIENCE, arrived, |&arrived| arrived >= requests.len() + replies.len())
+    }
+
+    fn received(&self) -> u64 {
+        self.requests.received() + self.replies.received()
+    }
+
     /// All that has been counted so far.
     pub fn tally(&self) -> Result<Tally> {
         let stats = self.gateway.as_ref().map(Gateway::stats).transpose()?;
         Ok(Tally {
             sent: self.requests.sent() + self.replies.sent(),
-            received: self.requests.received() + self.replies.received(),
+            received: self.received(),
             account: stats.as_ref().map(Account::new).unwrap_or_default().plus(self.earlier_account),
         })
     }

@@ -22,7 +22,8 @@ pub const SHORTEST_FRAME: usize = 60;
 
 /// The most messages on their way at once. Any NIC's ring holds them, even as jumbo frames.
 const WINDOW: usize = 32;
-/// The wait for a window once a check has lost a message, and so has failed anyway.
+const WINDOW_PATIENCE: Duration = Duration::from_millis(500);
+/// The wait for a window once one has fallen short, so that a path that loses much does not take minutes.
 const HURRIED: Duration = Duration::from_millis(50);
 /// How soon a receiver notices that it is to stop.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
@@ -86,23 +87,18 @@ impl Way {
         Ok(())
     }
 
-    /// Sends each message once, no faster than they arrive. Returns how many did.
-    pub fn carry(&mut self, messages: &[TrafficClass]) -> Result<usize> {
-        let before = self.received();
-        let mut patience = PATIENCE;
+    /// Sends each message once, no faster than they arrive. Some may still be on their way afterwards.
+    pub fn send_paced(&mut self, messages: &[TrafficClass]) -> Result<()> {
+        let mut patience = WINDOW_PATIENCE;
         for window in messages.chunks(WINDOW) {
             let goal = self.received() + window.len() as u64;
             self.send(window)?;
-            if self.wait_for(goal, patience)? < goal {
+            let received = watch(patience, || Ok(self.received()), |&received| received >= goal)?;
+            if received < goal {
                 patience = HURRIED;
             }
         }
-        let received = self.wait_for(before + messages.len() as u64, HURRIED)?;
-        Ok((received - before) as usize)
-    }
-
-    fn wait_for(&self, goal: u64, patience: Duration) -> Result<u64> {
-        watch(patience, || Ok(self.received()), |&received| received >= goal)
+        Ok(())
     }
 
     pub fn sent(&self) -> u64 {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::finding::Finding;
 use crate::accept::rig::Rig;
-use crate::accept::way::Kind;
+use crate::accept::way::{Kind, SHORTEST_FRAME};
 
 /// Of each size, in each direction.
 const MESSAGES: usize = 64;
@@ -14,15 +14,16 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
         let wait = humantime::format_duration(rig.link_wait);
         return Ok(Finding::fatal(format!("nothing crossed in {wait}, without floodway; is the cable plugged in?")));
     }
-    let longest = rig.longest_frame();
-    let mut short = 0;
-    let mut long = 0;
-    for way in [&mut rig.requests, &mut rig.replies] {
-        short += way.carry(&way.short_messages(MESSAGES))?;
-        long += way.carry(&vec![way.message(Kind::Plain, longest); MESSAGES])?;
-    }
+    let short = carry_both_ways(rig, SHORTEST_FRAME)?;
+    let long = carry_both_ways(rig, rig.longest_frame())?;
     let sent = 2 * MESSAGES;
     let figures = format!("without floodway, {short} of {sent} short and {long} of {sent} full frames arrived");
     // If only full frames are lost, the check of sizes can still tell where the loss begins.
     Ok(if short == sent { Finding::new(long == sent, figures) } else { Finding::fatal(figures) })
+}
+
+fn carry_both_ways(rig: &mut Rig<'_>, frame_size: usize) -> Result<usize> {
+    let requests = vec![rig.requests.message(Kind::Plain, frame_size); MESSAGES];
+    let replies = vec![rig.replies.message(Kind::Plain, frame_size); MESSAGES];
+    rig.carry(&requests, &replies)
 }

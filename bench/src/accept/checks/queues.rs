@@ -20,7 +20,7 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
 
     let steered_before = counts.read(queues)?;
     let before = rig.tally()?;
-    rig.requests.carry(&many_flows(rig))?;
+    rig.requests.send_paced(&many_flows(rig))?;
     let tally = rig.settle(before)?;
     let steered = counts.read(queues)?;
 

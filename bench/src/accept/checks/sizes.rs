@@ -41,5 +41,5 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
 
 fn send_each(way: &mut Way, sizes: RangeInclusive<usize>) -> Result<()> {
     let messages: Vec<_> = sizes.map(|size| way.message(Kind::Sized, size)).collect();
-    way.carry(&messages).map(drop)
+    way.send_paced(&messages)
 }

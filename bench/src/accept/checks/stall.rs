@@ -48,6 +48,6 @@ pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {
 fn carry_both_ways(rig: &mut Rig<'_>, to_filled_queue: usize) -> Result<Passage> {
     let requests = [rig.requests.short_messages(to_filled_queue), many_flows(rig)].concat();
     let replies = rig.replies.short_messages(MESSAGES);
-    let arrived = rig.requests.carry(&requests)? + rig.replies.carry(&replies)?;
+    let arrived = rig.carry(&requests, &replies)?;
     Ok(Passage { sent: requests.len() + replies.len(), arrived })
 }
