@@ -65,18 +65,34 @@ impl Service {
     }
 }
 
-#[test]
-fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
-    let directory = TempDir::new()?;
-    let root = directory.path().join("root");
+/// Packages the binary under test, and gives the package's path.
+fn build_package(directory: &Path, variables: &[(&str, &str)]) -> Result<String> {
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/deb"));
     // Under sudo, rustup would look for a toolchain and for the crates in root's home.
     let tools = Path::new(env!("CARGO")).with_file_name("");
     script.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH")?));
     script.envs(option_env!("CARGO_HOME").map(|home| ("CARGO_HOME", home)));
-    script.env("DEBFULLNAME", "Operations").env("DEBEMAIL", "ops@example.org");
-    let package = output_of(script.args(["--binary", FLOODWAY, "--output"]).arg(directory.path()))?;
-    output_of(Command::new("dpkg-deb").args(["--raw-extract", package.trim()]).arg(&root))?;
+    script.env_remove("DEBFULLNAME").env_remove("DEBEMAIL").envs(variables.iter().copied());
+    let printed = output_of(script.args(["--binary", FLOODWAY, "--output"]).arg(directory))?;
+    Ok(printed.trim().to_owned())
+}
+
+#[test]
+fn lintian_finds_no_error() -> Result<()> {
+    let directory = TempDir::new()?;
+    let package = build_package(directory.path(), &[])?;
+    let verdict =
+        Command::new("lintian").args(["--no-cfg", "--allow-root", "--fail-on", "error", &package]).output()?;
+    assert!(verdict.status.success(), "{}", String::from_utf8_lossy(&[verdict.stdout, verdict.stderr].concat()));
+    Ok(())
+}
+
+#[test]
+fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
+    let directory = TempDir::new()?;
+    let root = directory.path().join("root");
+    let package = build_package(directory.path(), &[("DEBFULLNAME", "Operations"), ("DEBEMAIL", "ops@example.org")])?;
+    output_of(Command::new("dpkg-deb").args(["--raw-extract", &package]).arg(&root))?;
     let read = |path: &str| std::fs::read_to_string(root.join(path));
     assert!(read("DEBIAN/control")?.lines().any(|line| line.starts_with("Depends: ") && line.contains("libelf1")));
     assert!(read("DEBIAN/control")?.contains("Maintainer: Operations <ops@example.org>\n"));
