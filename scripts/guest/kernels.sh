@@ -1,16 +1,17 @@
 # shellcheck shell=bash
-# Sourced by scripts/vm: fetches Debian's kernels, without installing them or changing apt's own state.
+# Sourced by scripts/vm: fetches Debian's kernels.
 
 # shellcheck disable=SC2034 # scripts/vm reads it
 kernels=(6.1 6.12 backports)
 declare -A suites=([6.1]=bookworm [6.12]=trixie [backports]=trixie-backports)
-modules=(virtio_pci 9pnet_virtio 9p overlay virtio_net e1000 veth bridge 8021q pktgen sch_prio sch_netem)
+modules=(
+    virtio_pci 9pnet_virtio 9p overlay
+    virtio_net e1000 igb
+    veth bridge bonding 8021q macvlan
+    tun sch_ingress cls_u32 act_mirred udp_diag
+    pktgen sch_prio sch_netem
+)
 cache=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}/vm")
-
-debian_mirror() {
-    # shellcheck disable=SC2016 # apt expands it
-    echo "${FLOODWAY_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}"
-}
 
 # Copies a module from the tree $1 to the folder $2, after those that it needs, and notes the order.
 take_module() {
@@ -29,24 +30,18 @@ take_module() {
 
 # Leaves vmlinuz, modules/ and version in the kernel's folder of the cache.
 fetch_kernel() {
-    local kernel=$cache/$1 suite=${suites[$1]} mirror work version module packages
+    local kernel=$cache/$1 suite=${suites[$1]} work private version module packages
     [[ -e $kernel/wanted && $(<"$kernel/wanted") == "$suite ${modules[*]}" ]] && return
-    mirror=$(debian_mirror)
-    [[ $mirror ]] || { as_root apt-get update -qq && mirror=$(debian_mirror); }
-    [[ $mirror ]] || fail "apt has no Debian mirror here, and the guests' kernels are Debian's; set FLOODWAY_DEBIAN_MIRROR to one"
     echo "fetching the kernel of Debian $suite" >&2
     work=$kernel/work
     rm -rf "$kernel"
-    mkdir -p "$work/lists/partial" "$kernel/modules"
-    echo "deb [arch=amd64 target=Packages signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$work/sources.list"
-    local private=(-o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$work/lists"
-        -o Dir::State::status=/dev/null -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3)
-    apt-get "${private[@]}" update -qq --error-on=any
+    mkdir -p "$kernel/modules"
+    open_suites "$work" "$suite"
     version=$(apt-cache "${private[@]}" depends linux-image-amd64 | sed -n 's/.*Depends: linux-image-//p')
     # Later kernels come in several packages.
     mapfile -t packages < <(apt-cache "${private[@]}" pkgnames linux- | grep -Fx "$(printf '%s\n' linux-{image,binary,modules,base}-"$version")")
     (cd "$work" && apt-get "${private[@]}" download -qq "${packages[@]}")
-    find "$work" -maxdepth 1 -name '*.deb' -print0 | xargs -0 -I{} dpkg-deb --extract {} "$work/tree"
+    unpack_packages "$work" "$work/tree"
     cp "$(find "$work/tree" -type f -name 'vmlinuz*' -print -quit)" "$kernel/vmlinuz"
     for module in "${modules[@]}"; do take_module "$work/tree" "$kernel/modules" "$module"; done
     rm -rf "$work"

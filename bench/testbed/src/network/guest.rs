@@ -9,7 +9,7 @@ use super::{BRIDGE, Endpoint, Host, LinkOptions, Namespace, Testbed};
 use crate::process::output_of;
 use crate::task::wait_until;
 
-/// Two NICs that are joined, named after the gateway's. The far one is always virtio-net.
+/// Two NICs that are joined, named after the gateway's. The far one is virtio-net, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NicPair {
     /// Zero-copy, where the kernel has it.
@@ -18,11 +18,20 @@ pub enum NicPair {
     CopyOnlyVirtio,
     /// It has no XDP, and strips VLAN tags.
     E1000,
+    /// Up to 8 queues with RSS, and zero-copy where the kernel has it.
+    Igb,
+    OtherIgb,
+    /// Both are igb.
+    IgbToIgb,
 }
 
 impl NicPair {
     /// Moves the gateway's NIC (`function` 0) or the far one (1) into a namespace.
-    fn move_nic(self, function: u8, namespace: &Namespace, name: &str, mtu: u32) -> Result<()> {
+    pub fn move_nic(self, function: u8, namespace: &Namespace, name: &str, mtu: u32) -> Result<()> {
+        ensure!(
+            std::fs::read_to_string("/proc/cmdline")?.split_whitespace().any(|word| word == "floodway.guest"),
+            "this takes the machine's NICs, so it runs only under scripts/vm"
+        );
         let slot = format!("/0000:00:1{}.{function}/", self as u8);
         let is_in_slot =
             |entry: &DirEntry| entry.path().read_link().is_ok_and(|to| to.to_string_lossy().contains(&slot));
@@ -46,10 +55,6 @@ impl NicPair {
 impl Testbed {
     /// With these pairs toward the terminals and the backend. A load on Linux 6.1 needs `batch: 1`.
     pub fn on_nic_pairs(pairs: [NicPair; 2], mtu: u32) -> Result<Self> {
-        ensure!(
-            std::fs::read_to_string("/proc/cmdline")?.split_whitespace().any(|word| word == "floodway.guest"),
-            "this takes the machine's NICs, so it runs only under scripts/vm"
-        );
         Self::around_bridge(pairs, |gateway, port, interface, host: Host, pair| {
             let namespace = Namespace::new()?;
             pair.move_nic(0, gateway, port, mtu)?;

@@ -22,7 +22,9 @@ fn noise(len: usize) -> Vec<u8> {
 /// A request, with tags of these types and ids.
 pub fn frame(tags: &[(u16, u16)], payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
-    let builder = PacketBuilder::ethernet2(TERMINAL.mac, NOBODY).ipv4(TERMINAL.v4.octets(), BACKEND.v4.octets(), 64);
+    // Nobody answers ARP there, so a message that has waited keeps its MAC address.
+    let to = BACKEND.sink().v4;
+    let builder = PacketBuilder::ethernet2(TERMINAL.mac, NOBODY).ipv4(TERMINAL.v4.octets(), to.octets(), 64);
     builder.udp(40_000, 514).write(&mut frame, payload).expect("it fits");
     frame.splice(12..12, tags.iter().flat_map(|&(kind, id)| [kind, id]).flat_map(u16::to_be_bytes));
     frame

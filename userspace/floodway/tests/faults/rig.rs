@@ -28,24 +28,37 @@ pub struct Setup {
     pub frames: u32,
     pub ring: u32,
     pub xdp_mode: &'static str,
+    pub zero_copy: Option<bool>,
     pub busy_poll: bool,
+    /// The workers' CPUs, if floodway is not to choose.
+    pub cpus: Option<&'static [usize]>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { rates: ["100000/s", "unlimited"], frames: 8192, ring: 8192, xdp_mode: "auto", busy_poll: true }
+        Self {
+            rates: ["100000/s", "unlimited"],
+            frames: 8192,
+            ring: 8192,
+            xdp_mode: "auto",
+            zero_copy: None,
+            busy_poll: true,
+            cpus: None,
+        }
     }
 }
 
 impl Setup {
     pub fn config(self, spool: &TempDir) -> String {
-        let Self { rates: [rate, terminals_rate], frames, ring, xdp_mode, busy_poll } = self;
+        let Self { rates: [rate, terminals_rate], frames, ring, xdp_mode, zero_copy, busy_poll, cpus } = self;
+        let zero_copy = zero_copy.map(|chosen| format!(", zero_copy = {chosen}")).unwrap_or_default();
+        let cpus = cpus.map(|cpus| format!(", cpus = {cpus:?}")).unwrap_or_default();
         format!(
             r#"
-            terminals = {{ interface = "{TO_TERMINALS}", from = ["any"], rate = "{terminals_rate}", xdp_mode = "{xdp_mode}" }}
+            terminals = {{ interface = "{TO_TERMINALS}", from = ["any"], rate = "{terminals_rate}", xdp_mode = "{xdp_mode}"{zero_copy} }}
             backend = [{{ name = "collector", udp_ports = [514], interface = "{TO_BACKEND}", rate = "{rate}" }}]
             pool = {{ frames = {frames}, ring = {ring} }}
-            workers = {{ busy_poll = {busy_poll} }}
+            workers = {{ busy_poll = {busy_poll}{cpus} }}
             sweep = {{ directory = {:?}, limit = 512, keep = 64 }}
             priority = [{{ name = "urgent" }}, {{ name = "logs", sweep = true }}, {{ name = "bulk" }}]
             rule = [
