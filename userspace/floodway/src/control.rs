@@ -26,7 +26,7 @@ use states::BackendStates;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use watch::{Watch, Watcher};
+use watch::{TrafficChecker, TrafficWatch};
 
 /// A handle on a running gateway, for any thread.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub struct Control {
     state: Arc<Mutex<ControlState>>,
     /// None with `terminals.listen`, where the socket counts the strangers in its place.
     steering: Arc<Mutex<Option<Steering>>>,
-    watch: Arc<Watch>,
+    watch: Arc<TrafficWatch>,
     workers: Arc<Workers>,
     clock: Clock,
     shutdown: Shutdown,
@@ -89,8 +89,8 @@ impl Control {
             Some(steering) => steering.start(&self.workers)?,
             None => return Ok(()),
         }
-        let watcher = Watcher::new(&self.state().config, self.steering.clone(), self.shutdown.clone())?;
-        self.watch.start(watcher)
+        let checker = TrafficChecker::new(&self.state().config, self.steering.clone(), self.shutdown.clone())?;
+        self.watch.start(checker)
     }
 
     pub(crate) fn stop_steering(&self) {

@@ -19,38 +19,38 @@ use nic_loss::NicLoss;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use unranked::{Arrivals, Unranked};
+use unranked::{RoundCounts, Unranked};
 use xdp_counts::{XdpCounters, XdpCounts};
 
 const ROUND: Duration = Duration::from_secs(1);
 
 /// What the last round found on one device.
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct DeviceReport {
     nic_dropped: u64,
     all_passed: Option<PassReason>,
     unseen: bool,
 }
 
 /// By the devices' indices.
-type Readings = Arc<Mutex<HashMap<u32, Reading>>>;
+type DeviceReports = Arc<Mutex<HashMap<u32, DeviceReport>>>;
 
 #[derive(Default)]
-pub(super) struct Watch {
-    readings: Readings,
+pub(super) struct TrafficWatch {
+    reports: DeviceReports,
     thread: Mutex<Option<PeriodicThread>>,
 }
 
-impl Watch {
-    pub(super) fn start(&self, mut watcher: Watcher) -> Result<()> {
+impl TrafficWatch {
+    pub(super) fn start(&self, mut checker: TrafficChecker) -> Result<()> {
         // The counts start now, however late the thread does.
-        watcher.look(&self.readings);
-        let shutdown = watcher.shutdown.clone();
-        let readings = self.readings.clone();
+        checker.check(&self.reports);
+        let shutdown = checker.shutdown.clone();
+        let reports = self.reports.clone();
         let mut last = Instant::now();
         let work = move || {
             if last.elapsed() >= ROUND {
-                watcher.look(&readings);
+                checker.check(&reports);
                 last = Instant::now();
             }
             ROUND.saturating_sub(last.elapsed())
@@ -63,15 +63,16 @@ impl Watch {
         *lock(&self.thread) = None;
     }
 
-    /// Adds the last reading of the device with this index.
+    /// Adds the last report on the device with this index.
     pub(super) fn fill_in(&self, index: u32, interface: stats::Interface) -> stats::Interface {
-        let Reading { nic_dropped, all_passed, unseen } = lock(&self.readings).get(&index).copied().unwrap_or_default();
+        let DeviceReport { nic_dropped, all_passed, unseen } =
+            lock(&self.reports).get(&index).copied().unwrap_or_default();
         stats::Interface { nic_dropped, all_passed: all_passed.map(|why| why.name().into()), unseen, ..interface }
     }
 }
 
 /// What a round needs of a port, copied so that the lock can go.
-struct PortView {
+struct WatchedPort {
     index: u32,
     name: String,
     /// Only while XDP takes the terminals' messages here.
@@ -79,20 +80,20 @@ struct PortView {
 }
 
 #[derive(Default)]
-struct Device {
+struct WatchedDevice {
     loss: NicLoss,
     unranked: Unranked,
-    traffic: Option<Traffic>,
+    traffic: Option<TrafficCounters>,
 }
 
 /// The two counts of a device's traffic for the backends.
-struct Traffic {
+struct TrafficCounters {
     /// What XDP had counted at the last round.
     xdp: XdpCounts,
     stack: Option<UdpCounter>,
 }
 
-pub(super) struct Watcher {
+pub(super) struct TrafficChecker {
     steering: Arc<Mutex<Option<Steering>>>,
     shutdown: Shutdown,
     interfaces: Interfaces,
@@ -100,10 +101,10 @@ pub(super) struct Watcher {
     priorities: usize,
     /// By TAP device, the frames that were written to it. None if no backend is local.
     tap_frames: Option<HashMap<u32, u64>>,
-    devices: HashMap<u32, Device>,
+    devices: HashMap<u32, WatchedDevice>,
 }
 
-impl Watcher {
+impl TrafficChecker {
     pub(super) fn new(config: &Config, steering: Arc<Mutex<Option<Steering>>>, shutdown: Shutdown) -> Result<Self> {
         let backends = config.settings.backends.iter();
         let has_local = config.kinds.iter().any(|kind| kind.interface().is_none() && !kind.terminates_udp());
@@ -120,22 +121,23 @@ impl Watcher {
         })
     }
 
-    fn ports(&self) -> Vec<PortView> {
+    fn ports(&self) -> Vec<WatchedPort> {
         let Some(steering) = &*lock(&self.steering) else { return Vec::new() };
         let terminals = &steering.ports[TERMINALS_PORT].plan.name;
-        let views = steering.ports.iter().enumerate().map(|(place, port)| {
-            let takes_messages = port.plan.name == *terminals && port.attachment.is_some();
-            let xdp = takes_messages.then(|| XdpCounters::of(steering, place));
-            PortView { index: port.link.index, name: port.stats().name, xdp }
+        let ports = steering.devices().map(|port| {
+            // A standby member of a bond passes everything, as it should.
+            let takes_messages = port.plan.name == *terminals && port.attachment.is_some() && !port.link.is_standby;
+            let xdp = takes_messages.then(|| XdpCounters::of(steering.shared_state(), port.queue_numbers()));
+            WatchedPort { index: port.link.index, name: port.stats().name, xdp }
         });
-        let mut views: Vec<_> = views.collect();
+        let mut ports: Vec<_> = ports.collect();
         // A port remembers a device that has gone, which another port may have now.
-        views.sort_by_key(|view| (view.index, view.xdp.is_none()));
-        views.dedup_by_key(|view| view.index);
-        views
+        ports.sort_by_key(|port| (port.index, port.xdp.is_none()));
+        ports.dedup_by_key(|port| port.index);
+        ports
     }
 
-    fn look(&mut self, readings: &Readings) {
+    fn check(&mut self, reports: &DeviceReports) {
         let ports = self.ports();
         self.devices.retain(|&index, _| ports.iter().any(|port| port.index == index));
         // The stack's counts come first, so that the counts that explain them are no older.
@@ -149,21 +151,21 @@ impl Watcher {
         for (port, at_stack) in ports.iter().zip(at_stack) {
             let device = self.devices.entry(port.index).or_default();
             lines.extend(device.loss.observe(&port.name, self.interfaces.nic_drops(port.index).ok().flatten()));
-            let mut arrivals = Arrivals { at_stack, injected, ..Arrivals::default() };
+            let mut counts = RoundCounts { at_stack, injected, ..RoundCounts::default() };
             if let (Some(counters), Some(traffic)) = (&port.xdp, &mut device.traffic) {
                 let now = counters.read(self.backends.len(), self.priorities);
                 let before = std::mem::replace(&mut traffic.xdp, now);
-                arrivals.has_ranked = now.ranked != before.ranked;
-                arrivals.passed = std::array::from_fn(|why| now.passed[why].saturating_sub(before.passed[why]));
+                counts.has_ranked = now.ranked != before.ranked;
+                counts.passed = std::array::from_fn(|why| now.passed[why].saturating_sub(before.passed[why]));
             }
-            lines.extend(device.unranked.observe(&port.name, &arrivals));
+            lines.extend(device.unranked.observe(&port.name, &counts));
         }
-        *lock(readings) = self.devices.iter().map(|(&index, device)| (index, device.reading())).collect();
+        *lock(reports) = self.devices.iter().map(|(&index, device)| (index, device.report())).collect();
         lines.into_iter().for_each(log);
     }
 
     /// The datagrams for a backend that have reached the stack since the last round.
-    fn count_at_stack(&mut self, port: &PortView) -> u64 {
+    fn count_at_stack(&mut self, port: &WatchedPort) -> u64 {
         let device = self.devices.entry(port.index).or_default();
         let Some(counters) = &port.xdp else {
             device.traffic = None;
@@ -172,7 +174,7 @@ impl Watcher {
         let traffic = device.traffic.get_or_insert_with(|| {
             let xdp = counters.read(self.backends.len(), self.priorities);
             let stack = UdpCounter::open(port.index, &self.backends);
-            Traffic { xdp, stack: stack.inspect_err(|error| log(advice::cannot_count(&port.name, error))).ok() }
+            TrafficCounters { xdp, stack: stack.inspect_err(|error| log(advice::cannot_count(&port.name, error))).ok() }
         });
         traffic.stack.as_ref().and_then(|stack| stack.take().ok()).unwrap_or(0)
     }
@@ -196,9 +198,9 @@ fn log(line: LogLine) {
     }
 }
 
-impl Device {
-    fn reading(&self) -> Reading {
-        Reading {
+impl WatchedDevice {
+    fn report(&self) -> DeviceReport {
+        DeviceReport {
             nic_dropped: self.loss.total(),
             all_passed: self.unranked.all_passed(),
             unseen: self.unranked.is_unseen(),

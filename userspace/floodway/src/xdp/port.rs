@@ -89,7 +89,7 @@ impl Port {
     }
 
     /// The XDP program's numbers for all the queues that it may have.
-    pub(super) fn queue_numbers(&self) -> Range<usize> {
+    pub(crate) fn queue_numbers(&self) -> Range<usize> {
         self.queue_number(0)..self.queue_number(MAX_QUEUES)
     }
 

@@ -11,7 +11,7 @@ const PROOF: u32 = 3;
 
 /// One round's traffic for the backends.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Arrivals {
+pub(super) struct RoundCounts {
     pub has_ranked: bool,
     pub passed: ByReason,
     /// What reached the kernel's stack, and how much floodway may have put there for local backends.
@@ -43,33 +43,33 @@ impl Unranked {
         self.unseen.is_fault()
     }
 
-    pub(super) fn observe(&mut self, name: &str, arrivals: &Arrivals) -> Vec<LogLine> {
-        self.observe_passed(name, arrivals).into_iter().chain(self.observe_unseen(name, arrivals)).collect()
+    pub(super) fn observe(&mut self, name: &str, counts: &RoundCounts) -> Vec<LogLine> {
+        self.observe_passed(name, counts).into_iter().chain(self.observe_unseen(name, counts)).collect()
     }
 
-    fn observe_passed(&mut self, name: &str, arrivals: &Arrivals) -> Option<LogLine> {
-        let mut passed = arrivals.passed;
+    fn observe_passed(&mut self, name: &str, counts: &RoundCounts) -> Option<LogLine> {
+        let mut passed = counts.passed;
         // XDP counts fragments for any UDP port, so they need a sign that some were for a backend's.
-        if arrivals.at_stack <= arrivals.injected {
+        if counts.at_stack <= counts.injected {
             passed[PassReason::Fragment as usize] = 0;
         }
         if self.passed.is_empty() {
             self.reasons = ByReason::default();
         }
         self.reasons.iter_mut().zip(passed).for_each(|(sum, frames)| *sum += frames);
-        self.excused = if arrivals.has_ranked { MEMORY } else { self.excused.saturating_sub(1) };
+        self.excused = if counts.has_ranked { MEMORY } else { self.excused.saturating_sub(1) };
         match self.passed.observe(passed.iter().sum(), self.excused > 0)? {
             Change::Began => self.all_passed().map(|why| advice::all_passed(name, why)),
-            Change::Ended => Some(advice::all_passed_over(name, arrivals.has_ranked)),
+            Change::Ended => Some(advice::all_passed_over(name, counts.has_ranked)),
         }
     }
 
-    fn observe_unseen(&mut self, name: &str, arrivals: &Arrivals) -> Option<LogLine> {
-        let expected = arrivals.injected.saturating_add(arrivals.passed.iter().sum());
+    fn observe_unseen(&mut self, name: &str, counts: &RoundCounts) -> Option<LogLine> {
+        let expected = counts.injected.saturating_add(counts.passed.iter().sum());
         // A frame that XDP counted in the last round may have reached the stack in this one.
         let late = std::mem::replace(&mut self.expected, expected);
-        let unseen = arrivals.at_stack.saturating_sub(expected).saturating_sub(late);
-        self.sound_rounds = if unseen > 0 { 0 } else { PROOF.min(self.sound_rounds + u32::from(arrivals.has_ranked)) };
+        let unseen = counts.at_stack.saturating_sub(expected).saturating_sub(late);
+        self.sound_rounds = if unseen > 0 { 0 } else { PROOF.min(self.sound_rounds + u32::from(counts.has_ranked)) };
         Some(match self.unseen.observe(unseen, self.sound_rounds == PROOF)? {
             Change::Began => advice::unseen(name),
             Change::Ended => advice::unseen_over(name),
@@ -81,19 +81,19 @@ impl Unranked {
 mod tests {
     use super::*;
 
-    const IDLE: Arrivals = Arrivals { has_ranked: false, passed: [0; _], at_stack: 0, injected: 0 };
-    const RANKED: Arrivals = Arrivals { has_ranked: true, ..IDLE };
+    const IDLE: RoundCounts = RoundCounts { has_ranked: false, passed: [0; _], at_stack: 0, injected: 0 };
+    const RANKED: RoundCounts = RoundCounts { has_ranked: true, ..IDLE };
 
-    fn passing(why: PassReason, frames: u64) -> Arrivals {
-        let mut arrivals = Arrivals { at_stack: frames, ..IDLE };
-        arrivals.passed[why as usize] = frames;
-        arrivals
+    fn passing(why: PassReason, frames: u64) -> RoundCounts {
+        let mut counts = RoundCounts { at_stack: frames, ..IDLE };
+        counts.passed[why as usize] = frames;
+        counts
     }
 
     /// The rounds that give a line, from 1, when each kind of round comes so many times.
-    fn lines(phases: &[(Arrivals, usize)]) -> Vec<usize> {
+    fn lines(phases: &[(RoundCounts, usize)]) -> Vec<usize> {
         let mut unranked = Unranked::default();
-        let rounds = phases.iter().flat_map(|&(arrivals, times)| std::iter::repeat_n(arrivals, times));
+        let rounds = phases.iter().flat_map(|&(counts, times)| std::iter::repeat_n(counts, times));
         (1..).zip(rounds).flat_map(|(round, it)| vec![round; unranked.observe("eth1", &it).len()]).collect()
     }
 
@@ -109,9 +109,9 @@ mod tests {
 
     #[test]
     fn unseen_traffic_is_a_fault_even_among_ranked() {
-        let partly = Arrivals { at_stack: 1000, ..RANKED };
+        let partly = RoundCounts { at_stack: 1000, ..RANKED };
         assert_eq!(lines(&[(RANKED, 10), (partly, 90), (RANKED, 100)]), [13, 103]);
-        assert_eq!(lines(&[(Arrivals { at_stack: 1000, ..IDLE }, 100), (IDLE, 100)]), [3, 160]);
+        assert_eq!(lines(&[(RoundCounts { at_stack: 1000, ..IDLE }, 100), (IDLE, 100)]), [3, 160]);
     }
 
     #[test]
@@ -121,11 +121,11 @@ mod tests {
             &[(strangers, 2), (IDLE, 60)],
             &[(RANKED, 1), (strangers, 50)],
             // Another service's fragments.
-            &[(Arrivals { at_stack: 0, ..passing(PassReason::Fragment, 1000) }, 1)],
-            &[(Arrivals { at_stack: 1000, injected: 1000, ..IDLE }, 1)],
-            &[(Arrivals { at_stack: 1000, injected: u64::MAX, ..IDLE }, 1)],
+            &[(RoundCounts { at_stack: 0, ..passing(PassReason::Fragment, 1000) }, 1)],
+            &[(RoundCounts { at_stack: 1000, injected: 1000, ..IDLE }, 1)],
+            &[(RoundCounts { at_stack: 1000, injected: u64::MAX, ..IDLE }, 1)],
             // Counted by XDP just before a round, and by the stack just after.
-            &[(Arrivals { passed: strangers.passed, ..RANKED }, 1), (Arrivals { at_stack: 1000, ..IDLE }, 1)],
+            &[(RoundCounts { passed: strangers.passed, ..RANKED }, 1), (RoundCounts { at_stack: 1000, ..IDLE }, 1)],
         ];
         for (case, phases) in cases.iter().enumerate() {
             assert_eq!(lines(&phases.repeat(10)), [0; 0], "{case}");

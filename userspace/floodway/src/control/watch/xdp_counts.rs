@@ -1,7 +1,5 @@
 //! What XDP has counted on one port.
 
-use crate::plan::MAX_QUEUES;
-use crate::xdp::Steering;
 use floodway_engine::PassReason;
 use floodway_xdp::SharedState;
 use std::ops::Range;
@@ -22,10 +20,8 @@ pub(super) struct XdpCounters {
 }
 
 impl XdpCounters {
-    /// `port` is a place in `steering.ports`.
-    pub(super) fn of(steering: &Steering, port: usize) -> Self {
-        let first = steering.ports[port].number * MAX_QUEUES as usize;
-        Self { shared: steering.shared_state().clone(), queues: first..first + MAX_QUEUES as usize }
+    pub(super) fn of(shared: &SharedState, queues: Range<usize>) -> Self {
+        Self { shared: shared.clone(), queues }
     }
 
     pub(super) fn read(&self, backends: usize, priorities: usize) -> XdpCounts {
