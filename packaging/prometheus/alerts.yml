@@ -79,7 +79,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Messages pass unranked: {{ $labels.reason }}"
-          description: "They reach the backend on top of its rate."
+          description: "They reach the backend without a priority, and what is beyond its pace is dropped."
 
       - alert: FloodwayLinkDown
         expr: >-

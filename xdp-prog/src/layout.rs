@@ -3,7 +3,7 @@
 use floodway_engine::{MAX_BACKENDS, MAX_PRIORITIES, MAX_WORKERS, PassReason};
 use ipnet::IpNet;
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The devices that the program can steer on: the terminals' interface and the backends', or their bonds' members.
@@ -16,6 +16,21 @@ pub const MAX_STATIONS: usize = 65_536;
 /// bridge port has the address. Zero is any other bridge port.
 pub const STATION_TERMINALS: u32 = 1 << MAX_BACKENDS;
 pub const STATION_HOST: u32 = 2 << MAX_BACKENDS;
+
+/// The size of the `fragments` map, and of each of its buckets.
+pub const FRAGMENT_BUCKETS: usize = 8192;
+pub const FRAGMENT_WAYS: usize = 4;
+/// A datagram is remembered for about as long as Linux waits for its fragments. A second here is 2^30 nanoseconds.
+pub const FRAGMENT_MEMORY_SECONDS: u16 = 30;
+pub const FRAGMENT_CLOCK_SHIFT: u32 = 30;
+/// A first fragment's fate is one of these, or the port that it passed on.
+pub const FATE_DROPPED: u16 = 1000;
+pub const FATE_STEERED: u16 = 1001;
+
+/// [`Policer::nanos_per_unit`] has so many binary places.
+pub const POLICER_FRACTION_BITS: u32 = 16;
+/// A message takes one unit of a policer's window, and one more for each so many bytes.
+pub const WINDOW_UNIT_BYTES: u32 = 1024;
 
 /// The address family counts as the start of an [`IpPrefix`], so that one trie holds both.
 pub const FAMILY_BITS: u32 = 32;
@@ -55,10 +70,57 @@ pub(crate) struct PortConfig {
     pub backends: AtomicU32,
 }
 
+/// A datagram whose first fragment has come, and some of whose later ones have not.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct FragmentSlot {
+    /// A hash of its addresses, VLANs and id. Zero if the slot is empty.
+    pub tag: AtomicU64,
+    /// The sum of the balances of the fragments that have come.
+    pub balance: AtomicI32,
+    /// When the first came, by the monotonic clock.
+    pub second: AtomicU16,
+    pub fate: AtomicU16,
+}
+
+/// A value of the `fragments` map: one cache line.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct FragmentBucket {
+    pub slots: [FragmentSlot; FRAGMENT_WAYS],
+}
+
+/// How much may go to one backend unranked. The engine's `UnrankedPace` explains the fields of the pace.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Policer {
+    /// The token bucket of the backend's pace, and that of the guaranteed share, by the workers' clock.
+    pub paid_until: AtomicU64,
+    pub share_paid_until: AtomicU64,
+    /// Zero if the backend has no rate.
+    pub nanos_per_unit: AtomicU64,
+    pub reserve: AtomicU64,
+    pub burst: AtomicU64,
+    pub counts_bytes: AtomicU32,
+    pub has_backlog: AtomicU32,
+    /// The units that have ever passed, and how far that count may go. A local service's socket sets the limit.
+    pub window_used: AtomicU64,
+    pub window_limit: AtomicU64,
+    /// The messages that were dropped at that limit.
+    pub window_refused: AtomicU64,
+    padding: [AtomicU64; 7],
+}
+
 /// The one value of the `shared` map: all that does not belong to one queue.
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct GlobalState {
+    /// By backend. They are written often, so they come first and fill their cache lines.
+    pub policers: [Policer; MAX_BACKENDS],
+    /// What to add to `CLOCK_MONOTONIC` for the workers' clock.
+    pub clock_offset: AtomicU64,
+    /// Keys the hash of the `fragments` map.
+    pub fragment_seed: AtomicU64,
     pub priority_count: AtomicU32,
     /// Whether every address counts as a terminal.
     pub any_from: AtomicU32,
@@ -92,9 +154,15 @@ pub(crate) struct QueueState {
     pub worker: AtomicU8,
     /// By backend, the worker that the messages end up with.
     pub owners: [AtomicU8; MAX_BACKENDS],
-    padding: [AtomicU8; 39],
+    /// Whether its socket takes a frame in several buffers.
+    pub takes_jumbo: AtomicU8,
+    padding: [AtomicU8; 38],
     pub steered: AtomicU32,
     pub passed: PassedCounters,
+    /// What would have passed, but was beyond its backend's pace.
+    pub policed: PassedCounters,
+    /// Frames that could not be ranked, and were dropped as the ring was full or nearly so.
+    pub no_room: AtomicU64,
     /// By backend, then priority.
     pub shed: [[AtomicU64; MAX_PRIORITIES]; MAX_BACKENDS],
 }
@@ -102,9 +170,10 @@ pub(crate) struct QueueState {
 // Userspace writes the fields before `steered` and XDP the rest, so the two must not share a cache line.
 const CACHE_LINE: usize = 64;
 const _: () = assert!(offset_of!(QueueState, steered).is_multiple_of(CACHE_LINE));
+const _: () = assert!(size_of::<Policer>().is_multiple_of(CACHE_LINE));
 const _: () = assert!(size_of::<QueueState>().is_multiple_of(CACHE_LINE));
 
-/// Frames for a backend that went to the kernel instead, by reason.
+/// Messages for a backend that were not steered, by reason.
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct PassedCounters {

@@ -8,7 +8,7 @@ mod rule_table;
 pub use attach::{AttachMode, Attachment};
 pub use dry_run::XdpVerdict;
 
-use crate::layout::{GlobalState, IpPrefix};
+use crate::layout::{FRAGMENT_BUCKETS, GlobalState, IpPrefix};
 use crate::shared_state::SharedState;
 use crate::stations::Stations;
 use floodway_engine::Router;
@@ -46,6 +46,7 @@ impl Program {
         for mut map in open.maps_mut() {
             match map.name().to_str() {
                 Some("queues" | "sockets") => map.set_max_entries(queues as u32)?,
+                Some("fragments") => map.set_max_entries(FRAGMENT_BUCKETS as u32)?,
                 Some("from") => map.set_max_entries(settings.from.len() as u32)?,
                 Some("to") => map.set_max_entries(router.to_prefixes().len() as u32)?,
                 _ => {}
@@ -58,7 +59,8 @@ impl Program {
         insert_prefixes(&find_map(&object, "from")?, terminal_prefixes)?;
         insert_prefixes(&find_map(&object, "to")?, backend_prefixes)?;
 
-        let shared_state = SharedState::new(&find_map(&object, "shared")?, &find_map(&object, "queues")?, queues)?;
+        let map = |name: &str| find_map(&object, name);
+        let shared_state = SharedState::new(&map("shared")?, &map("queues")?, &map("fragments")?, queues)?;
         write_settings(shared_state.global(), settings, router);
         shared_state.global().terminal_ports.store(1, Relaxed);
 
@@ -112,6 +114,10 @@ fn write_settings(global: &GlobalState, settings: &Settings, router: &Router) {
     for (index, backend) in settings.backends.iter().enumerate() {
         global.any_to.fetch_or(u32::from(is_any(&backend.to)) << index, Relaxed);
         global.bridged.fetch_or(u32::from(backend.bridged) << index, Relaxed);
+    }
+    global.fragment_seed.store(settings.hash_key, Relaxed);
+    for policer in &global.policers {
+        policer.window_limit.store(u64::MAX, Relaxed);
     }
     for mtu in global.mtu.as_flattened() {
         mtu.store(u32::MAX, Relaxed);

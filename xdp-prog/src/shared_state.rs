@@ -1,6 +1,6 @@
 //! Access to the memory that XDP and the workers both use.
 
-use crate::layout::{GlobalState, QueueState};
+use crate::layout::{FRAGMENT_BUCKETS, FragmentBucket, GlobalState, QueueState};
 use crate::mapped_array::MappedArray;
 use floodway_engine::PassReason;
 use libbpf_rs::{MapCore, MapHandle};
@@ -13,15 +13,23 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 pub struct SharedState {
     global: Arc<MappedArray<GlobalState>>,
     queues: Arc<MappedArray<QueueState>>,
+    pub(crate) fragments: Arc<MappedArray<FragmentBucket>>,
 }
 
 impl SharedState {
-    pub(crate) fn new(global_map: &MapHandle, queue_map: &MapHandle, queues: usize) -> io::Result<Self> {
+    pub(crate) fn new(
+        global_map: &MapHandle,
+        queue_map: &MapHandle,
+        fragment_map: &MapHandle,
+        queues: usize,
+    ) -> io::Result<Self> {
         assert_eq!(global_map.value_size() as usize, size_of::<GlobalState>());
         assert_eq!(queue_map.value_size() as usize, size_of::<QueueState>());
+        assert_eq!(fragment_map.value_size() as usize, size_of::<FragmentBucket>());
         Ok(Self {
             global: Arc::new(MappedArray::new(global_map, 1)?),
             queues: Arc::new(MappedArray::new(queue_map, queues)?),
+            fragments: Arc::new(MappedArray::new(fragment_map, FRAGMENT_BUCKETS)?),
         })
     }
 
@@ -52,18 +60,28 @@ impl SharedState {
         self.queues[queue].shed[backend][priority].load(Relaxed)
     }
 
-    /// How many messages XDP has steered into a queue. It wraps.
+    /// How many of a queue's frames XDP has steered messages into. It wraps.
     pub fn steered(&self, queue: usize) -> u32 {
         self.queues[queue].steered.load(Relaxed)
     }
 
-    /// How many frames for a backend XDP has left to the kernel, on one queue.
+    /// How many messages for a backend XDP has left to the kernel, on one queue.
     pub fn passed_on(&self, queue: usize, why: PassReason) -> u64 {
         self.queues[queue].passed.counter(why).load(Relaxed)
     }
 
-    /// How many frames for a backend XDP has left to the kernel, on all queues.
+    /// How many messages for a backend XDP has left to the kernel, on all queues.
     pub fn passed(&self, why: PassReason) -> u64 {
         self.queues.iter().map(|queue| queue.passed.counter(why).load(Relaxed)).sum()
+    }
+
+    /// How many it has dropped instead, as they were beyond their backend's pace.
+    pub fn policed(&self, why: PassReason) -> u64 {
+        self.queues.iter().map(|queue| queue.policed.counter(why).load(Relaxed)).sum()
+    }
+
+    /// How many frames it has dropped unranked, as their ring was full or nearly so.
+    pub fn dropped_for_lack_of_room(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.no_room.load(Relaxed)).sum()
     }
 }

@@ -41,7 +41,13 @@ impl Transport for Loopback {
         self.batch.extend(self.ring[self.received % FRAMES..][..BATCH].iter().map(|&index| {
             let address = index as usize * FRAME_SIZE + HEADROOM;
             // SAFETY: the ring has each lent frame once.
-            unsafe { view.received(Descriptor { address: address as u64, len: lengths[index as usize].into() }) }
+            unsafe {
+                view.received(Descriptor {
+                    address: address as u64,
+                    len: lengths[index as usize].into(),
+                    is_continued: false,
+                })
+            }
         }));
         self.received += BATCH;
         self.room = BATCH;

@@ -27,8 +27,8 @@ pub use network::{
     BACKEND, BRIDGE, Endpoint, GATEWAY, Host, LinkOptions, Namespace, NicPair, TERMINAL, TO_BACKEND, TO_TERMINALS,
     Testbed,
 };
-pub use packet::RawSocket;
+pub use packet::{Fragmenter, RawSocket};
 pub use process::{Process, output_of};
 pub use sink::{ArrivalStats, Latencies, ListeningSocket, ReadPattern, Sink, SinkReport, UdpService};
-pub use stamp::STAMP_SIZE;
+pub use stamp::{STAMP_SIZE, Stamp};
 pub use task::{Task, pin, setting, wait_until};

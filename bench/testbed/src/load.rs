@@ -6,7 +6,6 @@ mod client;
 mod generator;
 mod headers;
 mod packet_sender;
-mod queue_selector;
 
 use std::time::Duration;
 

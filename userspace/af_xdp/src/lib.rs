@@ -4,14 +4,16 @@
 //! received on one interface leaves on another without a copy. The crate loads no XDP program.
 #![allow(unsafe_code)]
 
+mod descriptor;
 mod mapping;
 mod ring;
 mod simulated;
 mod socket;
 mod umem;
 
+pub use descriptor::Descriptor;
 pub use simulated::{SimulatedNic, SystemCalls};
-pub use socket::{BindMode, Descriptor, KickResult, RingSizes, Socket, XskCounters};
+pub use socket::{BindMode, KickResult, RingSizes, Socket, XskCounters};
 pub use umem::{ChunkSize, FRAME_SIZE, HEADROOM, Pages, Umem};
 
 /// Turns a system call's `-1` into its error.

@@ -1,5 +1,6 @@
 //! The kernel's ends of a socket's four rings, played by the caller: a NIC for simulations and tests.
 
+use crate::descriptor::Descriptor;
 use crate::ring::{Consumer, Producer};
 use crate::umem::{FRAME_SIZE, HEADROOM, Umem};
 use std::collections::VecDeque;
@@ -40,6 +41,8 @@ pub struct SimulatedNic {
     held: VecDeque<u64>,
     /// The addresses of packets that are sent and not completed.
     in_flight: Vec<u64>,
+    /// The start of a packet that is being sent from several frames.
+    unfinished: Vec<u8>,
 }
 
 impl SimulatedNic {
@@ -61,6 +64,7 @@ impl SimulatedNic {
             used_fill_slots: 0,
             held: VecDeque::new(),
             in_flight: Vec::new(),
+            unfinished: Vec::new(),
         }
     }
 
@@ -89,7 +93,8 @@ impl SimulatedNic {
         self.tx.set_needs_wakeup(needs_kick);
     }
 
-    /// Copies a packet into a frame of the fill ring. False if there is no frame or no room, and a NIC would drop it.
+    /// Copies a packet into as many frames of the fill ring as it takes. False if there are not enough, or there is no
+    /// room, and a NIC would drop it.
     #[inline]
     pub fn receive(&mut self, packet: &[u8]) -> bool {
         let is_received = self.receive_keeping_fill_slot(packet);
@@ -100,9 +105,16 @@ impl SimulatedNic {
     /// The first half of [`receive`](Self::receive). The kernel, too, publishes a packet before it frees the slot.
     #[inline]
     pub fn receive_keeping_fill_slot(&mut self, packet: &[u8]) -> bool {
-        let Some(address) = self.fill.peek(self.used_fill_slots).filter(|_| self.rx.room() > 0) else { return false };
-        self.publish(address, packet);
-        self.used_fill_slots += 1;
+        let buffers = packet.chunks(FRAME_SIZE - HEADROOM);
+        let count = buffers.len() as u32;
+        if self.fill.waiting() < self.used_fill_slots + count || self.rx.room() < count {
+            return false;
+        }
+        for (buffer, number) in buffers.zip(1..) {
+            let address = self.fill.peek(self.used_fill_slots).expect("that many wait");
+            self.publish(address, buffer, number < count);
+            self.used_fill_slots += 1;
+        }
         true
     }
 
@@ -118,17 +130,17 @@ impl SimulatedNic {
             return false;
         }
         let Some(address) = self.held.pop_front() else { return false };
-        self.publish(address, packet);
+        self.publish(address, packet, false);
         true
     }
 
     /// `address` has come from the fill ring, and is not used again.
     #[inline]
-    fn publish(&mut self, address: u64, packet: &[u8]) {
+    fn publish(&mut self, address: u64, packet: &[u8], is_continued: bool) {
         // SAFETY: a frame of the fill ring is the device's until it is received, as `Socket::fill` requires.
         let frame = unsafe { &mut *self.umem.frame(self.umem.chunk_size().index(address)) };
         frame[HEADROOM..][..packet.len()].copy_from_slice(packet);
-        self.rx.push([descriptor(address, packet.len() as u32)].into_iter());
+        self.rx.push([descriptor(address, packet.len() as u32, is_continued)].into_iter());
     }
 
     #[inline]
@@ -143,11 +155,12 @@ impl SimulatedNic {
         self.release_fill_slots();
         let count = most.min(self.fill.waiting()).min(self.rx.room());
         let addresses = (0..count).map(|skipped| self.fill.peek(skipped).expect("that many wait"));
-        self.rx.push(addresses.map(|address| descriptor(address, len(self.umem.chunk_size().index(address)))));
+        self.rx.push(addresses.map(|address| descriptor(address, len(self.umem.chunk_size().index(address)), false)));
         self.fill.pop(count, drop)
     }
 
-    /// Sends up to `most` packets of the TX ring, and says how many. `visit` takes a frame's index and its packet.
+    /// Sends up to `most` descriptors of the TX ring, and says how many. `visit` takes each whole packet, with the index
+    /// of its last frame.
     #[inline]
     pub fn transmit(&mut self, most: u32, mut visit: impl FnMut(u32, &[u8])) -> u32 {
         let room = self.completion.room() - self.in_flight.len() as u32;
@@ -155,7 +168,16 @@ impl SimulatedNic {
             let index = self.umem.chunk_size().index(packet.addr);
             // SAFETY: nothing writes a frame until it is completed, as `Socket::transmit` requires.
             let frame = unsafe { &*self.umem.frame(index) };
-            visit(index, &frame[packet.addr as usize % FRAME_SIZE..][..packet.len as usize]);
+            let bytes = &frame[packet.addr as usize % FRAME_SIZE..][..packet.len as usize];
+            if Descriptor::from(packet).is_continued {
+                self.unfinished.extend_from_slice(bytes);
+            } else if self.unfinished.is_empty() {
+                visit(index, bytes);
+            } else {
+                self.unfinished.extend_from_slice(bytes);
+                visit(index, &self.unfinished);
+                self.unfinished.clear();
+            }
             self.in_flight.push(packet.addr);
         })
     }
@@ -175,6 +197,6 @@ impl SimulatedNic {
 }
 
 #[inline]
-fn descriptor(frame_address: u64, len: u32) -> libc::xdp_desc {
-    libc::xdp_desc { addr: frame_address + HEADROOM as u64, len, options: 0 }
+fn descriptor(frame_address: u64, len: u32, is_continued: bool) -> libc::xdp_desc {
+    Descriptor { address: frame_address + HEADROOM as u64, len, is_continued }.into()
 }

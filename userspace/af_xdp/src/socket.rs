@@ -1,6 +1,7 @@
 //! A socket on one queue of one device, with its four rings.
 
 use crate::check;
+use crate::descriptor::Descriptor;
 use crate::mapping::Mapping;
 use crate::ring::{self, Consumer, Producer};
 use crate::simulated::{SimulatedKernel, SimulatedNic};
@@ -18,18 +19,12 @@ const XDP_MAX_TX_SKB_BUDGET: c_int = 9;
 /// The kernel frees a closed socket's queue and locked memory later, from a work queue.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
-/// A packet in a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Descriptor {
-    /// Where the packet starts, in bytes from the start of the UMEM.
-    pub address: u64,
-    pub len: u32,
-}
-
 /// How a socket gets its UMEM.
 #[derive(Clone, Copy)]
 pub enum BindMode<'a> {
     Copy,
+    /// A packet may have several frames. Before Linux 6.6 it fails with `EINVAL`.
+    CopyMultiBuffer,
     /// Fails, and does not fall back, if the driver cannot do it.
     ZeroCopy,
     /// The registration of a socket on another device or queue, whose mode is inherited.
@@ -105,13 +100,16 @@ impl Socket {
             unsafe { OwnedFd::from_raw_fd(check(libc::socket(libc::AF_XDP, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0))?) };
         let (flags, shared_fd) = match mode {
             BindMode::Copy => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP, 0),
+            BindMode::CopyMultiBuffer => (libc::XDP_COPY | libc::XDP_USE_NEED_WAKEUP | libc::XDP_USE_SG, 0),
             BindMode::ZeroCopy => (libc::XDP_ZEROCOPY | libc::XDP_USE_NEED_WAKEUP, 0),
             BindMode::SharedWith(owner) => (libc::XDP_SHARED_UMEM, owner.as_raw_fd() as u32),
         };
         if !matches!(mode, BindMode::SharedWith(_)) {
             let addr = umem.mapping.start as u64;
             let len = umem.mapping.len as u64;
-            let chunk_size = umem.chunk_size().bytes() as u32;
+            // In copy mode the kernel fills a chunk to its end, and only a frame's worth is ever read.
+            let chunk_size =
+                if matches!(mode, BindMode::ZeroCopy) { umem.chunk_size().bytes() } else { FRAME_SIZE } as u32;
             let region = libc::xdp_umem_reg { addr, len, chunk_size, headroom: 0, flags: 0, tx_metadata_len: 0 };
             set(&fd, SOL_XDP, libc::XDP_UMEM_REG, region)?;
         }
@@ -249,7 +247,7 @@ impl Socket {
     /// Visits up to `most` received packets, and says how many.
     #[inline]
     pub fn receive(&mut self, most: u32, mut visit: impl FnMut(Descriptor)) -> u32 {
-        self.rx.pop(most, |entry| visit(Descriptor { address: entry.addr, len: entry.len }))
+        self.rx.pop(most, |entry| visit(entry.into()))
     }
 
     /// Lets the driver receive, if it waits to be asked, and says how many packets that brought. Call it whenever the
@@ -272,7 +270,7 @@ impl Socket {
     /// The kernel reads these frames, so nothing may write them until they are completed.
     #[inline]
     pub unsafe fn transmit(&mut self, packets: impl ExactSizeIterator<Item = Descriptor>) {
-        self.tx.push(packets.map(|packet| libc::xdp_desc { addr: packet.address, len: packet.len, options: 0 }));
+        self.tx.push(packets.map(Into::into));
     }
 
     /// Packets in the TX ring that the kernel has not taken yet.

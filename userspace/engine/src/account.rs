@@ -26,10 +26,12 @@ pub enum Reason {
     Shutdown,
     /// It was damaged on its way to NATS or a handler.
     BadChecksum,
+    /// Its fragments never made a whole datagram.
+    Incomplete,
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Inhibited,
         Self::Displaced,
         Self::Shed,
@@ -40,6 +42,7 @@ impl Reason {
         Self::SpoolDamaged,
         Self::Shutdown,
         Self::BadChecksum,
+        Self::Incomplete,
     ];
 
     pub fn name(self) -> &'static str {
@@ -54,6 +57,7 @@ impl Reason {
             Self::SpoolDamaged => "spool_damaged",
             Self::Shutdown => "shutdown",
             Self::BadChecksum => "bad_checksum",
+            Self::Incomplete => "incomplete",
         }
     }
 }

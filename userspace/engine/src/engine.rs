@@ -13,15 +13,14 @@ mod snapshot;
 mod sweep;
 mod sweep_plan;
 
-pub use long::long_reserve;
 pub use losses::Loss;
 
-use crate::account::Account;
-use crate::direction::PerDirection;
-use crate::limits::MAX_PRIORITIES;
+use crate::account::{Account, Reason};
+use crate::direction::{Direction, PerDirection};
+use crate::limits::{MAX_PARTS, MAX_PRIORITIES};
 use crate::message_buffer::MessageBuffer;
 use crate::pool::{FrameCache, FrameMetaTable, Memory};
-use crate::queue::{Arbiter, Chains, LANES, Pace, PaidUntil, Thresholds, floor};
+use crate::queue::{Arbiter, Chains, LANES, Pace, PaidUntil, Thresholds, UnrankedPace, floor};
 use crate::route::Router;
 use crate::set::PrioritySet;
 use crate::settings::{Inhibit, Rate, Settings, nanos};
@@ -79,8 +78,10 @@ pub struct Engine {
     needs_gate: bool,
     /// The frames held that follow the first of a long message.
     continuations: u32,
-    /// Room to put a long message together.
-    assembled: Vec<u8>,
+    /// No message that is held has more frames than this.
+    most_parts: u32,
+    /// Room to put a long message in one piece.
+    scratch: Vec<u8>,
     reports_losses: bool,
     losses: MessageBuffer<Loss>,
 }
@@ -125,7 +126,8 @@ impl Engine {
             spool: SpoolClient::new(settings, backend),
             metadata,
             continuations: 0,
-            assembled: Vec::with_capacity(if features.long_messages { MAX_RECORD } else { 0 }),
+            most_parts: 1,
+            scratch: Vec::with_capacity(MAX_RECORD),
             reports_losses: features.reports_losses,
             losses: MessageBuffer::default(),
         };
@@ -137,11 +139,13 @@ impl Engine {
         (settings.backends[backend].frames / engines).max(1)
     }
 
-    /// The share, and beyond it a floor for each direction and for returns from the spool.
+    /// The share, and beyond it a floor for each direction and for returns from the spool. A long message that is
+    /// arriving, and one that returns at each priority, may go beyond that.
     pub(crate) fn most_held(settings: &Settings, backend: usize, engines: u32) -> u32 {
         let frames = Self::share(settings, backend, engines);
         let priorities = settings.priorities.len();
-        frames + 3 * priorities as u32 * floor(frames, priorities)
+        let sweeping = settings.priorities.iter().filter(|priority| priority.sweep).count() as u32;
+        frames + 3 * priorities as u32 * floor(frames, priorities) + (1 + sweeping) * MAX_PARTS
     }
 
     /// Takes over the settings that can change while running: rates, thresholds, ages, shares, weights and sweep limits.
@@ -166,6 +170,31 @@ impl Engine {
     /// Whether there is a limit on the rate toward the backend.
     pub fn is_paced(&self) -> bool {
         self.directions.receive.arbiter.pace.is_limited()
+    }
+
+    /// From now on the pace toward the backend keeps its tokens here, where XDP can take some too.
+    pub fn share_pace(&mut self, paid_until: PaidUntil) {
+        self.directions.receive.arbiter.pace.share(paid_until);
+    }
+
+    /// How fast XDP may let unranked traffic through, if the backend has a rate.
+    pub fn unranked_pace(&self) -> Option<UnrankedPace> {
+        self.directions.receive.arbiter.pace.for_unranked(self.has_backlog())
+    }
+
+    /// What XDP would decide for an unranked message of `len` bytes, where there is no XDP.
+    pub fn admit_unranked(&mut self, len: usize, now: u64) -> bool {
+        let has_backlog = self.has_backlog();
+        self.directions.receive.arbiter.pace.admit_unranked(len, has_backlog, now)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.due(Direction::Receive).is_some()
+    }
+
+    /// Counts messages that were lost before they could be admitted.
+    pub(crate) fn add_lost(&mut self, direction: Direction, priority: usize, reason: Reason, messages: u64) {
+        self.directions[direction].accounts[priority].add_lost(reason, messages);
     }
 
     /// A paused engine sends its backend nothing. Replies still go out.

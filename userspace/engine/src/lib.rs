@@ -9,9 +9,11 @@
 //! | --- | --- |
 //! | `pipeline` | One worker's path: classify, hand off, admit, dequeue, complete. |
 //! | `engine` | One backend's policy: admission, dequeuing, sweeping, expiry and closing. |
+//! | `reassembly` | IP fragments that wait for the rest of their datagram. |
 //! | `sweep` | Batches, and the engine's side of the spool. |
 //! | `queue`, `route`, `rules` | Where messages wait; their backend and source; their priority. |
-//! | `packet`, `pool`, `settings` | Headers and checksums; frames; the configuration. |
+//! | `pool` | Frames. |
+//! | `packet`, `settings` | Headers, fragments and checksums; the configuration. |
 //! | `account`, `class` | What became of each message, and where it belongs. |
 //! | `direction`, `limits`, `message_buffer`, `set` | Small types and constants. |
 
@@ -25,6 +27,7 @@ mod packet;
 mod pipeline;
 mod pool;
 mod queue;
+mod reassembly;
 mod route;
 pub mod rules;
 mod set;
@@ -33,15 +36,20 @@ mod sweep;
 
 pub use account::{Account, Reason, Snapshot, SourceAccount, TopTerminal};
 pub use direction::{Direction, PerDirection};
-pub use engine::{Engine, Loss, long_reserve};
+pub use engine::{Engine, Loss};
 pub use limits::{
-    BATCH, BUCKETS, FRAME_SIZE, HEADROOM, MAX_BACKENDS, MAX_MESSAGE, MAX_PRIORITIES, MAX_SOURCES, MAX_WORKERS,
+    BATCH, BUCKETS, FRAME_SIZE, HEADROOM, MAX_BACKENDS, MAX_JUMBO, MAX_MESSAGE, MAX_PARTS, MAX_PRIORITIES, MAX_SOURCES,
+    MAX_WORKERS, UNRANKED_PARTS,
 };
 pub use message_buffer::MessageBuffer;
-pub use packet::{Envelope, LinkHeader, NO_LINK, NotADatagram, Packet, finish_checksum};
-pub use pipeline::{Layout, Pipeline};
-pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message};
-pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, QUANTUM, floor};
+pub use packet::{
+    DatagramKey, Envelope, Fragment, LinkHeader, NO_LINK, NotADatagram, Packet, ethernet_frames, finish_checksum,
+    join_fragments,
+};
+pub use pipeline::{FirstFragmentFate, Layout, Pipeline, UnsteeredDatagrams};
+pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message, MessagePart, PartList};
+pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, PaidUntil, QUANTUM, UnrankedPace, floor};
+pub use reassembly::{REASSEMBLY_FRAMES, REASSEMBLY_TIMEOUT};
 pub use route::{PassReason, Router, SteerDecision};
 pub use set::{BackendSet, BitSet, LaneSet, PrioritySet, WorkerSet};
 pub use settings::{Inhibit, Rate};

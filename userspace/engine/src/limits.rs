@@ -15,5 +15,11 @@ pub const FRAME_SIZE: usize = 2048;
 pub const HEADROOM: usize = 256;
 /// The longest message, link headers included, that a frame holds.
 pub const MAX_MESSAGE: usize = FRAME_SIZE - HEADROOM;
+/// The longest Ethernet frame that is ranked. It is more than any NIC's jumbo frame.
+pub const MAX_JUMBO: usize = 9 * MAX_MESSAGE;
+/// The most frames of the pool that one message takes. The longest datagram takes 119 at an MTU of 576.
+pub const MAX_PARTS: u32 = 128;
+/// Traffic that cannot be ranked always gets one part in so many of its backend's pace.
+pub const UNRANKED_PARTS: u64 = 20;
 /// IPv6 extension headers that are skipped on the way to UDP.
 pub const MAX_EXTENSION_HEADERS: usize = 8;

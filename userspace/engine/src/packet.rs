@@ -2,9 +2,11 @@
 
 mod checksum;
 mod envelope;
+mod fragment;
 
 pub use checksum::finish_checksum;
 pub use envelope::{Envelope, LinkHeader, NO_LINK};
+pub use fragment::{DatagramKey, Fragment, ethernet_frames, join_fragments};
 
 use crate::direction::Direction;
 use crate::limits::MAX_EXTENSION_HEADERS;
@@ -22,15 +24,13 @@ const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const AUTHENTICATION: u8 = 51;
 const DESTINATION_OPTIONS: u8 = 60;
+const MAY_LEAD_TO_UDP: [u8; 6] = [UDP, HOP_BY_HOP, ROUTING, FRAGMENT, AUTHENTICATION, DESTINATION_OPTIONS];
 
-/// Why a frame holds no message.
+const IPV4_MORE_FRAGMENTS: u16 = 0x2000;
+
+/// A frame is not UDP over IP, is broken, or has only a fragment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NotADatagram {
-    /// Not UDP over IP, or broken before the UDP header's end.
-    Other,
-    /// Part of a UDP datagram.
-    Fragment { source: IpAddr, destination: IpAddr },
-}
+pub struct NotADatagram;
 
 /// A whole UDP datagram in an Ethernet frame.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ pub struct Packet<'a> {
 
 #[inline]
 fn array<const N: usize>(bytes: &[u8], at: usize) -> Result<&[u8; N], NotADatagram> {
-    bytes.get(at..at + N).and_then(|bytes| bytes.try_into().ok()).ok_or(NotADatagram::Other)
+    bytes.get(at..at + N).and_then(|bytes| bytes.try_into().ok()).ok_or(NotADatagram)
 }
 
 #[inline]
@@ -58,16 +58,31 @@ impl<'a> Packet<'a> {
     /// Fills a place until there is a packet for it.
     pub(crate) const EMPTY: Self = Self { bytes: &[], ip: 0, v6: false, payload: 0, payload_len: 0 };
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(frame: &'a [u8]) -> Result<Self, NotADatagram> {
         Self::parse_plain(frame, frame.len()).map_or_else(|| Self::parse_within(frame, frame.len()), Ok)
     }
 
-    /// The sender of a frame, even if that is only the first part of a long message.
+    /// Parses the start of a message, which may be a first fragment or the first part of a jumbo frame. The payload is
+    /// as much of it as is there.
     #[inline]
-    pub(crate) fn source_of(frame: &[u8]) -> Option<IpAddr> {
-        let HeaderOffsets { ip, v6, .. } = find_headers(frame).ok()?;
-        Some(address(frame, ip, v6, SOURCE))
+    pub fn parse_start(bytes: &'a [u8]) -> Result<Self, NotADatagram> {
+        let IpHeaders { ip, v6, end, udp, .. } = IpHeaders::find(bytes)?;
+        let udp = udp.ok_or(NotADatagram)?;
+        let declared = be16(bytes, udp + 4)?.checked_sub(8).ok_or(NotADatagram)?;
+        let present = end.min(bytes.len()).checked_sub(udp + 8).ok_or(NotADatagram)?;
+        Ok(Self { bytes, ip: ip as u8, v6, payload: udp as u32 + 8, payload_len: declared.min(present as u16) })
+    }
+
+    /// The length of the whole payload, of which [`parse_start`](Self::parse_start) may have found less.
+    pub fn declared_len(&self) -> usize {
+        usize::from(be16(self.bytes, self.payload_start() - 4).expect("the UDP header was checked")) - 8
+    }
+
+    /// Whether a message of `len` bytes in all has room for what its headers declare.
+    pub(crate) fn fits_in(&self, len: usize) -> bool {
+        IpHeaders::find(self.bytes)
+            .is_ok_and(|it| it.end <= len && self.payload_start() + self.declared_len() <= it.end)
     }
 
     /// Parses the first `len` of `bytes` if they are untagged IPv4 without options, where every field has a fixed place.
@@ -87,8 +102,13 @@ impl<'a> Packet<'a> {
     /// Parses any frame in the first `len` of `bytes`.
     #[inline]
     pub(crate) fn parse_within(bytes: &'a [u8], len: usize) -> Result<Self, NotADatagram> {
-        let frame = bytes.get(..len).ok_or(NotADatagram::Other)?;
-        Self::with_udp(bytes, len, find_headers(frame)?)
+        let frame = bytes.get(..len).ok_or(NotADatagram)?;
+        match IpHeaders::find(frame)? {
+            IpHeaders { ip, v6, end, udp: Some(udp), fragment: None } => {
+                Self::with_udp(bytes, len, HeaderOffsets { ip, udp, end, v6 })
+            }
+            _ => Err(NotADatagram),
+        }
     }
 
     #[inline(always)]
@@ -98,7 +118,7 @@ impl<'a> Packet<'a> {
             Some(payload_len) if udp + 8 + usize::from(payload_len) <= end && end <= len => {
                 Ok(Self { bytes, ip: ip as u8, v6, payload: udp as u32 + 8, payload_len })
             }
-            _ => Err(NotADatagram::Other),
+            _ => Err(NotADatagram),
         }
     }
 
@@ -195,60 +215,97 @@ fn address(frame: &[u8], ip: usize, v6: bool, which: usize) -> IpAddr {
     }
 }
 
-#[inline(always)]
-fn fragment(frame: &[u8], ip: usize, v6: bool) -> NotADatagram {
-    NotADatagram::Fragment { source: address(frame, ip, v6, SOURCE), destination: address(frame, ip, v6, DESTINATION) }
+/// What the IP headers of a UDP datagram, or of what may be a fragment of one, say.
+#[derive(Clone, Copy)]
+struct IpHeaders {
+    ip: usize,
+    v6: bool,
+    /// The end of the IP packet, by its own header.
+    end: usize,
+    /// Where the UDP header is, if this packet has it.
+    udp: Option<usize>,
+    fragment: Option<FragmentHeader>,
 }
 
-fn find_headers(frame: &[u8]) -> Result<HeaderOffsets, NotADatagram> {
-    let mut ip = 14;
-    // Up to two tags.
-    while ip < 22 && matches!(be16(frame, ip - 2)?, ETHERTYPE_VLAN | ETHERTYPE_QINQ) {
-        ip += 4;
-    }
-    match be16(frame, ip - 2)? {
-        ETHERTYPE_IPV4 => find_ipv4_headers(frame, ip),
-        ETHERTYPE_IPV6 => find_ipv6_headers(frame, ip),
-        _ => Err(NotADatagram::Other),
-    }
+/// The fields that place a fragment in its datagram.
+#[derive(Clone, Copy)]
+struct FragmentHeader {
+    id: u32,
+    offset: u16,
+    is_last: bool,
+    /// Where the fragment's data starts in the frame.
+    data: usize,
+    /// In IPv6, where the byte is that announces the fragment header.
+    announced_at: usize,
 }
 
-#[inline(always)]
-fn find_ipv4_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NotADatagram> {
-    let header = array::<20>(frame, ip)?;
-    if !(0x45..=0x4f).contains(&header[0]) || header[9] != UDP {
-        return Err(NotADatagram::Other);
+impl IpHeaders {
+    fn find(frame: &[u8]) -> Result<Self, NotADatagram> {
+        let mut ip = 14;
+        // Up to two tags.
+        while ip < 22 && matches!(be16(frame, ip - 2)?, ETHERTYPE_VLAN | ETHERTYPE_QINQ) {
+            ip += 4;
+        }
+        match be16(frame, ip - 2)? {
+            ETHERTYPE_IPV4 => Self::find_ipv4(frame, ip),
+            ETHERTYPE_IPV6 => Self::find_ipv6(frame, ip),
+            _ => Err(NotADatagram),
+        }
     }
-    // The more-fragments flag, and the fragment offset.
-    if be16(header, 6)? & 0x3fff != 0 {
-        return Err(fragment(frame, ip, false));
-    }
-    let header_len = usize::from(header[0] & 0xf) * 4;
-    let total_len = usize::from(be16(header, 2)?);
-    Ok(HeaderOffsets { ip, udp: ip + header_len, end: ip + total_len, v6: false })
-}
 
-#[inline(always)]
-fn find_ipv6_headers(frame: &[u8], ip: usize) -> Result<HeaderOffsets, NotADatagram> {
-    let header = array::<40>(frame, ip)?;
-    if header[0] >> 4 != 6 {
-        return Err(NotADatagram::Other);
+    #[inline(always)]
+    fn find_ipv4(frame: &[u8], ip: usize) -> Result<Self, NotADatagram> {
+        let header = array::<20>(frame, ip)?;
+        if !(0x45..=0x4f).contains(&header[0]) || header[9] != UDP {
+            return Err(NotADatagram);
+        }
+        let data = ip + usize::from(header[0] & 0xf) * 4;
+        let flags = be16(header, 6)?;
+        let offset = flags << 3;
+        let is_last = flags & IPV4_MORE_FRAGMENTS == 0;
+        let fragment = FragmentHeader { id: be16(header, 4)?.into(), offset, is_last, data, announced_at: 0 };
+        Ok(Self {
+            ip,
+            v6: false,
+            end: ip + usize::from(be16(header, 2)?),
+            udp: (offset == 0).then_some(data),
+            fragment: (offset != 0 || !is_last).then_some(fragment),
+        })
     }
-    let mut next = header[6];
-    let mut at = ip + 40;
-    for _ in 0..=MAX_EXTENSION_HEADERS {
-        let &[following, len, ..] = array::<8>(frame, at)?;
-        at += match next {
-            UDP => {
-                let end = ip + 40 + usize::from(be16(header, 4)?);
-                return Ok(HeaderOffsets { ip, udp: at, end, v6: true });
-            }
-            HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => (usize::from(len) + 1) * 8,
-            AUTHENTICATION => (usize::from(len) + 2) * 4,
-            FRAGMENT if following == UDP => return Err(fragment(frame, ip, true)),
-            _ => break,
-        };
-        next = following;
+
+    #[inline(always)]
+    fn find_ipv6(frame: &[u8], ip: usize) -> Result<Self, NotADatagram> {
+        let header = array::<40>(frame, ip)?;
+        if header[0] >> 4 != 6 {
+            return Err(NotADatagram);
+        }
+        let mut found = Self { ip, v6: true, end: ip + 40 + usize::from(be16(header, 4)?), udp: None, fragment: None };
+        let mut announced_at = ip + 6;
+        let mut at = ip + 40;
+        for _ in 0..=MAX_EXTENSION_HEADERS {
+            let Ok(&[following, len, flags_high, flags_low, id @ ..]) = array::<8>(frame, at) else { break };
+            let flags = u16::from_be_bytes([flags_high, flags_low]);
+            let offset = flags & !7;
+            let is_last = flags & 1 == 0;
+            let header_len = match frame[announced_at] {
+                UDP => return Ok(Self { udp: Some(at), ..found }),
+                HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS => (usize::from(len) + 1) * 8,
+                AUTHENTICATION => (usize::from(len) + 2) * 4,
+                // An atomic fragment is a whole datagram.
+                FRAGMENT if offset == 0 && is_last => 8,
+                FRAGMENT if found.fragment.is_none() && MAY_LEAD_TO_UDP.contains(&following) => {
+                    let id = u32::from_be_bytes(id);
+                    found.fragment = Some(FragmentHeader { id, offset, is_last, data: at + 8, announced_at });
+                    if offset != 0 {
+                        break;
+                    }
+                    8
+                }
+                _ => break,
+            };
+            announced_at = at;
+            at += header_len;
+        }
+        found.fragment.map(|_| found).ok_or(NotADatagram)
     }
-    Err(NotADatagram::Other)
 }

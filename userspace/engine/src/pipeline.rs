@@ -1,11 +1,15 @@
 //! All that one worker does between its rings: classify, hand off, admit, dequeue and complete.
 
 mod classify;
+mod fragment_exchange;
+mod fragments;
 mod handoff;
 mod layout;
+mod long;
 mod offer;
 mod outbox;
 
+pub use fragments::{FirstFragmentFate, UnsteeredDatagrams};
 pub use layout::Layout;
 
 use crate::account::{Reason, Snapshot};
@@ -14,12 +18,15 @@ use crate::direction::{Direction, PerDirection};
 use crate::engine::Engine;
 use crate::limits::{BATCH, MAX_WORKERS};
 use crate::pool::{Frame, FrameCache, FrameMetaTable, Memory, Message, Pool};
-use crate::queue::{Gate, PaidUntil};
+use crate::queue::{Gate, PaidUntil, new_paid_until};
 use crate::route::Router;
 use crate::rules::Table;
 use crate::set::IndexSet;
 use crate::settings::Settings;
+use crate::sweep::batch::MAX_RECORD;
 use classify::Classifier;
+use fragment_exchange::FragmentExchange;
+use fragments::FragmentState;
 use handoff::Inboxes;
 use outbox::Outbox;
 use std::sync::Arc;
@@ -51,6 +58,9 @@ pub struct Pipeline<M> {
     hand_off_limit: u32,
     hand_off_spare: u32,
     workers: usize,
+    fragments: FragmentState,
+    /// Room to put a long message in one piece.
+    scratch: Vec<u8>,
     strays: u64,
     /// The last arrival time, if each must differ.
     last_arrival: Option<u64>,
@@ -65,8 +75,9 @@ impl<M: Memory> Pipeline<M> {
         let pool = Arc::new(Pool::new(layout.frames(settings)));
         let router = Arc::new(Router::new(settings));
         let inboxes = Arc::new(Inboxes::new(workers, priorities));
-        let backend_paces: Vec<PaidUntil> = settings.backends.iter().map(|_| PaidUntil::default()).collect();
-        let terminals_pace = PaidUntil::default();
+        let exchange = Arc::new(FragmentExchange::new(workers, settings.backends.len()));
+        let backend_paces: Vec<PaidUntil> = settings.backends.iter().map(|_| new_paid_until()).collect();
+        let terminals_pace = new_paid_until();
         let unique_arrival_times = settings.backends.iter().any(|backend| backend.features.unique_arrival_times);
         let locate = |backend: usize, index: usize| match layout.owner(backend, index) {
             owner if owner != index => EngineLocation::Remote(owner),
@@ -95,6 +106,8 @@ impl<M: Memory> Pipeline<M> {
             hand_off_limit: layout.hand_off,
             hand_off_spare: layout.spare(index),
             workers,
+            fragments: FragmentState::new(exchange.clone(), priorities),
+            scratch: Vec::with_capacity(MAX_RECORD),
             strays: 0,
             last_arrival: unique_arrival_times.then_some(index as u64),
         };
@@ -131,10 +144,7 @@ impl<M: Memory> Pipeline<M> {
         while rest.len() > 0 {
             let count = self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);
             if count == 0 {
-                self.strays += 1;
-                if let Some(stray) = rest.next() {
-                    self.frames.free(stray.frame);
-                }
+                self.receive_unusual_run(direction, &mut rest, now);
             } else if self.last_arrival.is_some() {
                 for class in classes[..count].chunks(1) {
                     let now = self.arrival_time(now);
@@ -146,6 +156,17 @@ impl<M: Memory> Pipeline<M> {
                 for run in classes[..count].chunk_by(|a, b| a.backend() == b.backend()) {
                     self.dispatch(direction, &mut rest, run, now);
                 }
+            }
+        }
+    }
+
+    /// Takes the message that the classifier has stopped at, and those after it that it would stop at too.
+    #[cold]
+    fn receive_unusual_run(&mut self, direction: Direction, messages: &mut Drain<'_, Message>, now: u64) {
+        while let Some(message) = messages.next() {
+            self.receive_unusual(direction, message, now);
+            if !messages.as_slice().first().is_some_and(|next| self.is_fragment_or_jumbo(next)) {
+                break;
             }
         }
     }
@@ -164,7 +185,7 @@ impl<M: Memory> Pipeline<M> {
     #[inline(never)]
     fn dispatch(&mut self, direction: Direction, messages: &mut Drain<'_, Message>, classes: &[Class], now: u64) {
         let EngineLocation::Local(engine) = &mut self.engines[classes[0].backend()] else {
-            return self.put_in_outbox(direction, messages, classes, now);
+            return self.put_in_outbox(direction, messages, classes, 1, now);
         };
         let metadata = self.metadata.view();
         let arrivals =
@@ -177,11 +198,10 @@ impl<M: Memory> Pipeline<M> {
     pub fn collect(&mut self) -> u32 {
         self.inboxes.collect(self.index, MAX_COLLECTED, |mut chain| {
             while let Some((frame, meta)) = chain.pop(self.metadata.view()) {
-                let class = meta.class();
-                let EngineLocation::Local(engine) = &mut self.engines[class.backend()] else {
+                let EngineLocation::Local(engine) = &mut self.engines[meta.class().backend()] else {
                     unreachable!("only owners are handed to")
                 };
-                engine.admit(class.direction(), [(frame, class)].into_iter(), &mut self.frames);
+                engine.admit_any(frame, &mut self.frames);
             }
         })
     }
@@ -213,15 +233,26 @@ impl<M: Memory> Pipeline<M> {
         }
     }
 
-    /// Appends up to `room` messages of a backend that may leave now.
+    /// Whether a dequeued message may have more than one frame.
     #[inline]
-    pub fn dequeue(&mut self, backend: usize, direction: Direction, room: usize, now: u64, out: &mut Vec<Message>) {
-        if let Some((engine, frames)) = self.engine(backend) {
-            engine.dequeue(direction, room, None, now, frames, out);
-        }
+    pub fn holds_long(&self) -> bool {
+        self.engines.iter().any(|location| matches!(location, EngineLocation::Local(engine) if engine.holds_long()))
     }
 
-    /// Appends up to `room` requests that may leave now, and that `gate` lets through.
+    /// Appends a backend's messages that may leave now, as [`Engine::dequeue`] does.
+    #[inline]
+    pub fn dequeue(
+        &mut self,
+        backend: usize,
+        direction: Direction,
+        room: usize,
+        now: u64,
+        out: &mut Vec<Message>,
+    ) -> usize {
+        self.engine(backend).map_or(0, |(engine, frames)| engine.dequeue(direction, room, None, now, frames, out))
+    }
+
+    /// The same for requests that `gate` lets through.
     pub fn dequeue_through(
         &mut self,
         gate: &mut dyn Gate,
@@ -229,10 +260,9 @@ impl<M: Memory> Pipeline<M> {
         room: usize,
         now: u64,
         out: &mut Vec<Message>,
-    ) {
-        if let Some((engine, frames)) = self.engine(backend) {
-            engine.dequeue(Direction::Receive, room, Some(gate), now, frames, out);
-        }
+    ) -> usize {
+        let Some((engine, frames)) = self.engine(backend) else { return 0 };
+        engine.dequeue(Direction::Receive, room, Some(gate), now, frames, out)
     }
 
     /// Takes back a request that was dequeued and did not arrive. It is the next of its source in `lane`.
@@ -253,7 +283,7 @@ impl<M: Memory> Pipeline<M> {
         self.complete_all([frame], outcome);
     }
 
-    /// The same for many that were sent on a wire, and so have one frame each. They mostly come in runs of one priority.
+    /// The same for many that have one frame each. They mostly come in runs of one priority.
     #[inline]
     pub fn complete_all(&mut self, frames: impl IntoIterator<Item = Frame>, outcome: Result<(), Reason>) {
         let metadata = self.metadata.view();
@@ -276,10 +306,13 @@ impl<M: Memory> Pipeline<M> {
     /// The work that time makes due. Call it every few milliseconds.
     pub fn tick(&mut self, now: u64) {
         self.inboxes.refresh(self.index);
+        self.review_fragments(now);
+        self.account_for_incomplete();
         self.each_engine(|engine, frames| engine.tick(now, frames));
     }
 
     pub fn snapshots(&mut self) -> Vec<Snapshot> {
+        self.account_for_incomplete();
         let mut snapshots = Vec::new();
         self.each_engine(|engine, frames| snapshots.push(engine.snapshot(frames)));
         snapshots

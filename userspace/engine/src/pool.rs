@@ -5,10 +5,12 @@ mod chain;
 mod frame;
 mod idle;
 mod metadata;
+mod parts;
 
 pub use cache::{FrameCache, IdleFrames};
 pub use frame::{Frame, Memory, Message};
+pub use parts::{MessagePart, PartList};
 
 pub(crate) use cache::{MAX_CACHED, Pool};
 pub(crate) use chain::Chain;
-pub(crate) use metadata::{FrameMetaTable, FrameMetaView};
+pub(crate) use metadata::{FrameMetaTable, FrameMetaView, MessageSize};

@@ -4,8 +4,8 @@ mod prefix;
 
 use crate::class::{Class, UNNAMED};
 use crate::direction::Direction;
-use crate::limits::{BUCKETS, MAX_MESSAGE};
-use crate::packet::{NotADatagram, Packet};
+use crate::limits::{BUCKETS, MAX_JUMBO, MAX_MESSAGE};
+use crate::packet::{Fragment, Packet};
 use crate::set::BackendSet;
 use crate::settings::Settings;
 use ipnet::IpNet;
@@ -16,6 +16,7 @@ use std::net::IpAddr;
 /// Why traffic for a backend went to the kernel unranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PassReason {
+    /// A later fragment that no socket can take, and whose datagram's first has not come.
     Fragment,
     Oversize,
     /// The terminal is outside `terminals.from`.
@@ -34,6 +35,11 @@ impl PassReason {
     pub const ALL: [Self; 7] =
         [Self::Fragment, Self::Oversize, Self::Stranger, Self::Multicast, Self::Host, Self::NoWorker, Self::OtherPort];
 
+    /// Whether such traffic goes to the backend, and so must keep to its pace.
+    pub fn is_policed(self) -> bool {
+        matches!(self, Self::Oversize | Self::Stranger | Self::Multicast)
+    }
+
     pub fn name(self) -> &'static str {
         ["fragment", "oversize", "outside_from", "multicast", "host", "no_worker", "other_port"][self as usize]
     }
@@ -45,7 +51,12 @@ pub enum SteerDecision {
     Take {
         backend: usize,
     },
-    Pass(PassReason),
+    Pass {
+        backend: usize,
+        reason: PassReason,
+    },
+    /// A later fragment, which has no port. It shares the fate of its datagram's first.
+    FollowFirstFragment,
     /// It has nothing to do with any backend.
     Ignore,
 }
@@ -110,26 +121,38 @@ impl Router {
         &self.to_prefixes
     }
 
-    /// What the XDP program decides, less what depends on the host: for frames that do not come through it.
+    /// What the XDP program decides, less what depends on the host and on earlier frames: for frames that do not come
+    /// through it. A first fragment stands for its datagram.
     pub fn steer(&self, frame: &[u8], direction: Direction) -> SteerDecision {
-        let packet = match Packet::parse(frame) {
-            Ok(packet) => packet,
-            Err(NotADatagram::Fragment { source, destination })
-                if self.to.get(if direction == Direction::Receive { destination } else { source }) != 0 =>
-            {
-                return SteerDecision::Pass(PassReason::Fragment);
+        let packet = match Fragment::parse(frame) {
+            None => Packet::parse(frame),
+            Some(fragment) if fragment.frame_len() > frame.len() => return SteerDecision::Ignore,
+            Some(fragment) if fragment.is_first() => Packet::parse_start(frame),
+            Some(fragment) if frame.len() > MAX_JUMBO || fragment.data_start() > MAX_MESSAGE => {
+                return SteerDecision::Ignore;
             }
-            Err(_) => return SteerDecision::Ignore,
+            Some(fragment) if self.first_backend_at(fragment.key().backend(direction)).is_some() => {
+                return SteerDecision::FollowFirstFragment;
+            }
+            Some(_) => return SteerDecision::Ignore,
         };
-        match self.lookup(&packet, direction) {
-            None => SteerDecision::Ignore,
-            Some(_) if !self.from.get(packet.terminal(direction)) => SteerDecision::Pass(PassReason::Stranger),
-            Some(backend) if frame[0] & 1 != 0 && self.bridged.contains(backend) => {
-                SteerDecision::Pass(PassReason::Multicast)
-            }
-            Some(_) if frame.len() > MAX_MESSAGE => SteerDecision::Pass(PassReason::Oversize),
-            Some(backend) => SteerDecision::Take { backend },
+        let Ok(packet) = packet else { return SteerDecision::Ignore };
+        let Some(backend) = self.lookup(&packet, direction) else { return SteerDecision::Ignore };
+        let pass = |reason| SteerDecision::Pass { backend, reason };
+        if !self.from.get(packet.terminal(direction)) {
+            pass(PassReason::Stranger)
+        } else if frame[0] & 1 != 0 && self.bridged.contains(backend) {
+            pass(PassReason::Multicast)
+        } else if frame.len() > MAX_JUMBO || packet.payload_start() > MAX_MESSAGE {
+            pass(PassReason::Oversize)
+        } else {
+            SteerDecision::Take { backend }
         }
+    }
+
+    /// The first backend that has an address, on any port.
+    pub(crate) fn first_backend_at(&self, address: IpAddr) -> Option<usize> {
+        BackendSet::from_bits(self.to.get(address).into()).first()
     }
 
     #[inline]

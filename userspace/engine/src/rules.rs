@@ -16,7 +16,7 @@ mod shadowed;
 mod table;
 
 pub use cells::Cell;
-pub use layout::MAX_KEY;
+pub use layout::{HASH_MULTIPLIER, MAX_KEY};
 pub use shadowed::hidden_rules;
 pub use table::Table;
 

@@ -44,8 +44,6 @@ pub struct Backend {
 /// What only some kinds of backend need. It is fixed when the engines are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EngineFeatures {
-    /// A message may have several frames. Whoever dequeues one reads it with `FrameCache::copy`.
-    pub long_messages: bool,
     /// `Engine::losses` gets a copy of what is dropped from a chain, and of a refused transmission.
     pub reports_losses: bool,
     /// No two messages get the same arrival time, so it can name them. If one backend asks, that holds for all.

@@ -17,7 +17,7 @@ use crate::limits::{BUCKETS, MAX_MESSAGE};
 use crate::set::PrioritySet;
 use crate::settings::{Settings, SweepPolicy};
 use backlog::{SweptBacklog, SweptBatch};
-use batch::{Batch, BatchSummary, MAX_RECORD, SpoolRequest};
+use batch::{Batch, BatchSummary, SpoolRequest};
 use std::collections::VecDeque;
 
 /// Buffers that all backends' sweeping shares, to ride out a slow sync.
@@ -33,7 +33,8 @@ pub(crate) struct SpoolClient {
     pub(crate) policy: SweepPolicy,
     /// When the monitor next judges how well each priority is served.
     pub(crate) next_check: u64,
-    pub(crate) max_message_len: usize,
+    /// An open batch has room for a message of this length. It is the longest that the engine has held.
+    max_message_len: usize,
     /// Each with the priority that it concerns.
     pub(crate) requests: VecDeque<(usize, SpoolRequest)>,
     /// By priority.
@@ -61,7 +62,7 @@ impl SpoolClient {
             backend,
             policy: settings.sweep,
             next_check: 0,
-            max_message_len: if settings.backends[backend].features.long_messages { MAX_RECORD } else { MAX_MESSAGE },
+            max_message_len: MAX_MESSAGE,
             requests: VecDeque::with_capacity(2 * buffers),
             backlogs: (0..settings.priorities.len()).map(backlog).collect(),
             free_buffers: (0..buffers).map(|_| Batch::with_room()).collect(),

@@ -68,7 +68,7 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
 
     /// What its engine must do beyond the usual.
     fn features(&self) -> EngineFeatures {
-        EngineFeatures { long_messages: self.terminates_udp(), ..EngineFeatures::default() }
+        EngineFeatures::default()
     }
 
     /// The files that it reads while it runs.

@@ -25,6 +25,10 @@ impl Clock {
         read(ClockId::CLOCK_MONOTONIC).wrapping_add(self.offset)
     }
 
+    pub(crate) fn offset(self) -> u64 {
+        self.offset
+    }
+
     /// A time as XDP's clock shows it.
     pub(crate) fn monotonic(self, time: u64) -> u64 {
         time.wrapping_sub(self.offset)

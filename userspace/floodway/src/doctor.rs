@@ -148,7 +148,7 @@ fn interface(findings: &mut Findings, config: &Config, link: &Link, ports: &[&Li
         (
             !fits_a_frame(mtu),
             format!(
-                "{mtu}, which rules out zero-copy and lets jumbo messages pass unranked; if none are sent, use: ip link set {name} mtu 1500"
+                "{mtu}, which rules out zero-copy, and before Linux 6.6 lets jumbo frames pass unranked; if none are sent, use: ip link set {name} mtu 1500"
             ),
         ),
     ];

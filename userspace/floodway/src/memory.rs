@@ -64,7 +64,7 @@ impl UmemView {
     #[inline]
     pub(crate) fn lend(&self, message: Message) -> Descriptor {
         let frame = self.0.chunk_size().address(message.frame.lend());
-        Descriptor { address: frame + u64::from(message.start), len: message.len.into() }
+        Descriptor { address: frame + u64::from(message.start), len: message.len.into(), is_continued: false }
     }
 }
 

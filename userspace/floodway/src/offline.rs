@@ -129,6 +129,7 @@ fn add_nic(
         id,
         ring,
         driver_frames,
+        takes_jumbo: !zero_copy,
         may_busy_poll,
         polls_to_send,
         arriving,

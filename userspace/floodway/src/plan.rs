@@ -56,7 +56,12 @@ impl WorkerPlan {
 
     /// What the kernel takes for these sockets, beside the pool.
     pub(crate) fn kernel_bytes(&self) -> u64 {
-        u64::from(self.sockets()) * u64::from(self.frames) * KERNEL_BYTES_PER_FRAME
+        let of_port = |port: &PortPlan| {
+            // In copy mode a socket takes the UMEM to be of small chunks.
+            let chunk_size = if port.has_zero_copy() { self.chunk_size } else { ChunkSize::Small };
+            port.devices as u64 * u64::from(port.sockets) * (self.pool_bytes() / chunk_size.bytes() as u64)
+        };
+        self.ports.iter().map(of_port).sum::<u64>() * KERNEL_BYTES_PER_FRAME
     }
 
     /// The memory that the gateway takes in all.
@@ -97,7 +102,7 @@ impl PlanRequest<'_> {
                 "the interfaces and their bonds' members are {devices} devices, and floodway serves {MAX_PORTS}"
             )));
         }
-        let reserves = (0..cpus.len()).map(|worker| self.reserve(worker, &ports)).collect();
+        let reserves = (0..cpus.len()).map(|worker| reserve(worker, &ports)).collect();
         // Together they ride out as long a stall of an owner as a ring does of its own worker.
         let backends = self.settings.backends.len() as u32;
         let hand_off = ports.first().map_or(0, |port| port.ring_frames / backends).max(LEAST_HAND_OFF);
@@ -125,11 +130,9 @@ impl PlanRequest<'_> {
         }
         owners
     }
+}
 
-    /// The frames that a worker keeps outside the engines.
-    fn reserve(&self, worker: usize, ports: &[PortPlan]) -> u32 {
-        let rings: u32 = ports.iter().filter(|port| worker < port.workers).map(PortPlan::reserve).sum();
-        let long_messages = self.terminated.len() as u32 * floodway_engine::long_reserve(self.settings);
-        if worker == 0 { rings + long_messages } else { rings }
-    }
+/// The frames that a worker keeps for its rings.
+fn reserve(worker: usize, ports: &[PortPlan]) -> u32 {
+    ports.iter().filter(|port| worker < port.workers).map(PortPlan::reserve).sum()
 }

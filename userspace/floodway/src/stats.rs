@@ -13,6 +13,13 @@ const TOP_TERMINALS: usize = 10;
 /// Counts by reason. A reason that never applied is left out.
 pub type Reasons = BTreeMap<String, u64>;
 
+/// What became of the messages that could not be ranked for one reason.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unranked {
+    pub passed: u64,
+    pub policed: u64,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
     /// Whether the terminals' messages are being taken in.
@@ -20,6 +27,10 @@ pub struct Stats {
     pub backends: Vec<Backend>,
     /// Traffic for a backend that went to the kernel unranked.
     pub passed: Reasons,
+    /// Traffic that would have passed, but was beyond its backend's pace.
+    pub policed: Reasons,
+    /// IP fragments that were duplicates, or had a damaged header.
+    pub ignored_fragments: u64,
     /// Lost by the kernel before anyone could classify it.
     pub kernel_dropped: u64,
     pub workers: Vec<WorkerStats>,
@@ -211,13 +222,19 @@ fn reasons(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Reasons {
 
 impl Stats {
     /// Adds up the snapshots of all engines, at `now` nanoseconds since 1970.
-    pub fn new(settings: &Settings, snapshots: &[Snapshot], passed: impl Fn(PassReason) -> u64, now: u64) -> Self {
+    pub fn new(
+        settings: &Settings,
+        snapshots: &[Snapshot],
+        unranked: impl Fn(PassReason) -> Unranked,
+        now: u64,
+    ) -> Self {
         let backend = |index: usize| {
             let engines: Vec<_> = snapshots.iter().filter(|snapshot| snapshot.backend == index).collect();
             Backend::new(settings, index, &engines, now)
         };
-        let passed = reasons(PassReason::ALL.map(|why| (why.name(), passed(why))));
-        Self { backends: (0..settings.backends.len()).map(backend).collect(), passed, ..Self::default() }
+        let passed = reasons(PassReason::ALL.map(|why| (why.name(), unranked(why).passed)));
+        let policed = reasons(PassReason::ALL.map(|why| (why.name(), unranked(why).policed)));
+        Self { backends: (0..settings.backends.len()).map(backend).collect(), passed, policed, ..Self::default() }
     }
 }
 

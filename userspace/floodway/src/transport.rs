@@ -24,7 +24,8 @@ pub trait Transport: Send {
         0
     }
 
-    /// How many messages it would take now. Nothing overtakes in a transport, so this is about a batch at most.
+    /// How many frames it would take now, and one long message may go beyond. Nothing overtakes in a transport, so this
+    /// is about a batch at most.
     fn room(&self) -> usize;
 
     /// Takes all of `messages`, which are no more than there was room for.

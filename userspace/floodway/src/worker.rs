@@ -7,20 +7,20 @@ mod spool;
 mod stopping;
 mod threads;
 mod transports;
+mod xdp_updates;
 
 pub(crate) use spool::SpoolSubmitter;
 pub(crate) use threads::Workers;
+pub(crate) use xdp_updates::XdpUpdates;
 
-use crate::clock::Clock;
 use crate::memory::Pipeline;
 use crate::thread::FdWaker;
 use crate::transport::{BackendStatus, Egress, ReceiveCounters, UdpTransport, XskTransport};
 use floodway_engine::BATCH;
 use floodway_engine::settings::Settings;
-use floodway_xdp::SharedState;
 use std::any::Any;
 use std::ops::Range;
-use transports::Transports;
+use transports::{Sent, Transports};
 
 /// The time between ticks, and so the longest sleep.
 const TICK: u64 = 10_000_000;
@@ -33,16 +33,9 @@ pub(crate) struct WorkerParts {
     pub udp: Option<UdpTransport>,
     /// Without it, the engines' requests stay with them for the caller to answer.
     pub spool: Option<SpoolSubmitter>,
-    pub heartbeat: Option<Heartbeat>,
+    pub xdp: Option<XdpUpdates>,
     /// By worker, to tell it of a hand-off.
     pub wakers: Vec<FdWaker>,
-}
-
-/// Shows the XDP program that a worker is alive.
-pub(crate) struct Heartbeat {
-    pub shared: SharedState,
-    pub worker: usize,
-    pub clock: Clock,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,7 +68,7 @@ pub struct Worker {
     pub(crate) counters: WorkerCounters,
     transports: Transports,
     spool: Option<SpoolSubmitter>,
-    heartbeat: Option<Heartbeat>,
+    xdp: Option<XdpUpdates>,
     wakers: Vec<FdWaker>,
     /// The last time that it was given.
     now: u64,
@@ -93,13 +86,13 @@ enum RunState {
 
 impl Worker {
     pub(crate) fn new(mut pipeline: Pipeline, parts: WorkerParts) -> Self {
-        let WorkerParts { egresses, udp, spool, heartbeat, wakers } = parts;
+        let WorkerParts { egresses, udp, spool, xdp, wakers } = parts;
         Self {
             transports: Transports::new(egresses, udp, &mut pipeline),
             pipeline,
             counters: WorkerCounters::default(),
             spool,
-            heartbeat,
+            xdp,
             wakers,
             now: 0,
             next_tick: 0,
@@ -112,7 +105,7 @@ impl Worker {
     pub fn poll(&mut self, now: u64, clock: impl FnMut() -> u64) -> PollProgress {
         self.now = now;
         let received = self.receive();
-        let sent = if received > 0 { self.send_as_long_as_received(clock) } else { self.send() };
+        let sent = if received > 0 { self.send_as_long_as_received(clock) } else { self.send().messages };
         let has_more_to_sweep = self.sweep();
         if now >= self.next_tick {
             self.tick(now);
@@ -141,8 +134,8 @@ impl Worker {
         let mut sent = 0;
         loop {
             let batch = self.send();
-            sent += batch;
-            if batch < BATCH || !self.transports.has_waiting(&mut self.pipeline) {
+            sent += batch.messages;
+            if batch.frames < BATCH || !self.transports.has_waiting(&mut self.pipeline) {
                 return sent;
             }
             self.now = clock();
@@ -154,9 +147,9 @@ impl Worker {
 
     /// Sends at most one batch on each transport.
     #[inline]
-    fn send(&mut self) -> usize {
+    fn send(&mut self) -> Sent {
         let sent = self.transports.send(&mut self.pipeline, self.now);
-        self.counters.sent += sent as u64;
+        self.counters.sent += sent.messages as u64;
         sent
     }
 
@@ -174,8 +167,8 @@ impl Worker {
 
     fn tick(&mut self, now: u64) {
         self.next_tick = now + TICK;
-        if let Some(Heartbeat { shared, worker, clock }) = &self.heartbeat {
-            shared.heartbeat(*worker, clock.monotonic(now));
+        if let Some(xdp) = &self.xdp {
+            xdp.publish(&mut self.pipeline, now);
         }
         self.pipeline.tick(now);
         self.transports.tick(&mut self.pipeline, now);
@@ -211,6 +204,8 @@ impl Worker {
     pub(crate) fn retune(&mut self, settings: &Settings) {
         self.pipeline.each_engine(|engine, _| engine.retune(settings));
         self.transports.tick(&mut self.pipeline, self.now);
+        // XDP hears of a new rate then.
+        self.next_tick = 0;
     }
 
     /// Closes sockets that XDP no longer steers to, after taking what they have received.

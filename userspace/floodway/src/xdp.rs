@@ -4,9 +4,12 @@ mod bind;
 mod busy_poll;
 mod changes;
 mod deferral;
+mod fragment_return;
 mod port;
 
+use crate::clock::Clock;
 use crate::host::{self, Interfaces, Link};
+use crate::memory::Pipeline;
 use crate::plan::{MAX_QUEUES, TERMINALS_PORT, WorkerPlan, XdpOptions};
 use crate::transport::DestinationMacSamples;
 use crate::worker::Workers;
@@ -17,8 +20,10 @@ use floodway_engine::rules::Table;
 use floodway_engine::settings::Settings;
 use floodway_engine::{Direction, Layout, Router};
 use floodway_xdp::{Program, SharedState};
+use fragment_return::{FragmentReturn, FragmentTap};
 use port::Port;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 pub(crate) struct Steering {
@@ -26,6 +31,8 @@ pub(crate) struct Steering {
     /// One for each device, those of the terminals' interface first.
     pub ports: Vec<Port>,
     pub mac_samples: DestinationMacSamples,
+    /// By interface.
+    fragment_taps: Vec<FragmentTap>,
     interfaces: Interfaces,
     umem: Arc<Umem>,
     layout: Layout,
@@ -64,6 +71,7 @@ impl Steering {
             program: load().map_err(Error::cannot("load the XDP program, which needs Linux 6.1 or later"))?,
             ports,
             mac_samples: DestinationMacSamples::new(),
+            fragment_taps: plan.ports.iter().map(|port| FragmentTap::open(&interfaces, &port.name)).collect(),
             interfaces,
             umem,
             layout: plan.layout.clone(),
@@ -78,11 +86,23 @@ impl Steering {
         self.program.shared_state()
     }
 
+    /// Lets the pipelines see what XDP does with fragments, and share their backends' paces with it.
+    pub(crate) fn connect(&self, pipelines: &mut [Pipeline], clock: Clock) {
+        let shared = self.shared_state();
+        shared.set_clock_offset(clock.offset());
+        for pipeline in pipelines {
+            let taps = self.ports.iter().map(|port| self.fragment_taps[port.interface].device()).collect();
+            pipeline.set_unsteered(Box::new(FragmentReturn { shared: shared.clone(), clock, taps }));
+            pipeline.each_engine(|engine, _| engine.share_pace(Arc::new(shared.policer(engine.backend()))));
+        }
+    }
+
     /// Starts steering on every port, the terminals' last, so that the way out is ready first.
     pub(crate) fn start(&mut self, workers: &Workers) -> Result<()> {
         let all = self.interfaces.all().map_err(Error::cannot("list the interfaces"))?;
         let mut registrations = UmemRegistrations::default();
         for (interface, link) in self.find_links(&all)?.into_iter().enumerate() {
+            self.fragment_taps[interface].follow(&self.interfaces, &link);
             let devices = self.interfaces.devices_of(&link).map_err(Error::cannot("list the interfaces"))?;
             for (number, device) in self.ports_of(interface).into_iter().zip(devices) {
                 self.bind(number, device, &mut registrations, workers)?;
@@ -151,6 +171,7 @@ impl Steering {
         if port.attachment.is_none() {
             return;
         }
+        port.carrier.mtu.store(port.link.mtu, Relaxed);
         for backend in port.plan.backends.iter() {
             self.program.set_mtu(backend, port.arriving().opposite(), port.link.mtu);
         }

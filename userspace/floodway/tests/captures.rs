@@ -10,10 +10,9 @@ use std::path::PathBuf;
 
 /// UDP in the outermost IP header, behind two VLAN tags at most.
 const UDP: &str = r#"frame.protocols matches "^(eth:ethertype:|sll:ethertype:|null:|raw:)?(vlan:ethertype:)?(vlan:ethertype:)?(ip|ipv6(:ipv6[.][a-z]+|:ah)*):udp""#;
-const FRAGMENT: &str = "((ip.proto#1 == 17 && (ip.flags.mf#1 == 1 || ip.frag_offset#1 > 0)) || ipv6.fraghdr.nxt == 17)";
+const REASSEMBLED: &str = "(ip.fragment.count || ipv6.fragment.count)";
 const CUT: &str = "frame.cap_len < frame.len";
 const MULTICAST: &str = "eth.dst.ig#1 == 1";
-const OVERSIZE: &str = "frame.len > 1792";
 
 /// The captures whose names start with `prefix`, of which there must be some. None if there is no folder.
 fn captures(prefix: &str) -> Result<Vec<PathBuf>> {
@@ -33,7 +32,7 @@ fn captures(prefix: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn message() -> String {
-    format!("{UDP} && !{FRAGMENT} && !({CUT})")
+    format!("{UDP} && !({CUT})")
 }
 
 #[test]
@@ -44,23 +43,18 @@ fn every_capture_has_the_counts_that_tshark_gives() -> Result<()> {
         (1..=u16::MAX).collect::<Vec<_>>()
     );
     let message = message();
-    let filters = [
-        "frame".into(),
-        format!("{message} && !({MULTICAST}) && !({OVERSIZE})"),
-        format!("{message} && {MULTICAST}"),
-        format!("{message} && !({MULTICAST}) && {OVERSIZE}"),
-        FRAGMENT.into(),
-        format!("{CUT} && !{FRAGMENT}"),
-    ];
+    let filters =
+        ["frame".into(), format!("{message} && !({MULTICAST})"), format!("{message} && {MULTICAST}"), CUT.into()];
+    let mut reassembled = 0;
     for path in captures("")? {
         let replayed = replay(&config, &std::fs::read(&path)?).with_context(|| path.display().to_string())?;
-        let [multicast, oversize, fragment] =
-            ["multicast", "oversize", "fragment"].map(|it| replayed.account.passed(it));
         let delivered = replayed.account.receive("all").delivered;
         let cut = replayed.count("cut_by_snap_length");
-        let counts = [replayed.count("frames"), delivered, multicast, oversize, fragment, cut];
+        let counts = [replayed.count("frames"), delivered, replayed.account.passed("multicast"), cut];
+        reassembled += tshark_counts(&path, &[format!("{message} && {REASSEMBLED}")])?[0];
         assert_eq!(counts[..], tshark_counts(&path, &filters)?, "{}", path.display());
     }
+    assert!(reassembled > 0 || std::env::var_os("FLOODWAY_CAPTURES").is_none(), "no capture has fragments");
     Ok(())
 }
 
@@ -74,7 +68,7 @@ fn assert_ranks(name: &str, questions: &[(&str, &str)]) -> Result<()> {
         let ports: Vec<_> = settings.backends[0].ports.iter().map(|port| format!("udp.{field} == {port}")).collect();
         format!("({})", ports.join(" || "))
     };
-    let steered = format!("{} && !({MULTICAST}) && !({OVERSIZE})", message());
+    let steered = format!("{} && !({MULTICAST})", message());
     let sides = [
         (format!("{steered} && {}", any_port("dstport")), rules.default_priority()),
         (format!("{steered} && !{} && {}", any_port("dstport"), any_port("srcport")), 0),

@@ -72,13 +72,16 @@ impl Rsyslog {
         let directory = TempDir::new()?;
         let queue = r#"main_queue(queue.size="200" queue.dequeueBatchSize="4" queue.dequeueSlowdown="4000" queue.timeoutEnqueue="60000")"#;
         let config = format!(
-            r#"global(net.enableDNS="off")
+            r#"global(net.enableDNS="off" maxMessageSize="9000")
             module(load="imudp")
             input(type="imudp" port="514")
             {}
             template(name="short" type="string" string="%fromhost-ip% %syslogseverity-text%\n")
+            template(name="whole" type="string" string="%rawmsg%\n")
+            if $syslogseverity == 2 then action(type="omfile" file={:?} template="whole")
             if $inputname == "imudp" then action(type="omfile" file={:?} template="short")"#,
             if throttled { queue } else { "" },
+            directory.path().join("critical"),
             directory.path().join("log")
         );
         std::fs::write(directory.path().join("rsyslog.conf"), config)?;
@@ -270,5 +273,36 @@ fn nothing_is_left_on_the_host_after_a_stop_or_a_crash() -> Result<()> {
         gateway.process.wait()?;
         wait_until("the host to be as it was", || state() == before)?;
     }
+    Ok(())
+}
+
+#[test]
+fn rsyslog_gets_every_long_line_that_was_sent_while_it_was_stopped() -> Result<()> {
+    const LINES: u32 = 1000;
+    let outage = Duration::from_secs(setting("FLOODWAY_OUTAGE_SECONDS", 3)?);
+    let testbed = host()?;
+    let rsyslog = Rsyslog::new(false)?;
+    let spool = TempDir::new()?;
+    let mut process = rsyslog.start(&testbed)?;
+    let _gateway = start(&testbed, "native", "", &format!("sweep = true\n[sweep]\ndirectory = {:?}", spool.path()))?;
+    process.signal(Signal::SIGTERM)?;
+    process.wait()?;
+
+    let random = &mut fastrand::Rng::with_seed(1);
+    let mut line = |number| {
+        let trace: String = std::iter::repeat_with(|| random.alphabetic()).take(2970 + number as usize * 5).collect();
+        format!("<10>app: line {number} {trace}")
+    };
+    let lines = Vec::from_iter((0..LINES).map(&mut line));
+    let terminal = socket(&testbed.terminals.namespace, TERMINAL.v4, 0)?;
+    for line in &lines {
+        terminal.send_to(line.as_bytes(), (GATEWAY.v4, 514))?;
+        std::thread::sleep(outage / LINES);
+    }
+
+    let _process = rsyslog.start(&testbed)?;
+    let written = || std::fs::read_to_string(rsyslog.0.path().join("critical")).unwrap_or_default();
+    wait_until("every line", || written().matches('\n').count() >= lines.len())?;
+    assert!(written().lines().eq(&lines));
     Ok(())
 }

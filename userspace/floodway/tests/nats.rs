@@ -1,77 +1,21 @@
 //! The NATS backend, on real servers in the gateway's namespace.
 #![cfg(feature = "nats")]
 
+mod broker;
+
 use anyhow::{Context, Result};
-use async_nats::jetstream::{self, consumer::pull, stream};
+use async_nats::jetstream::stream;
+use broker::*;
 use floodway_testbed::*;
-use futures_util::StreamExt;
 use nix::sys::signal::Signal;
 use std::collections::HashSet;
 use std::net::UdpSocket;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
 const FLOODWAY: &str = env!("CARGO_BIN_EXE_floodway");
-const URL: &str = "nats://127.0.0.1:4222";
-
-/// A server on port 4222 + `number`, with its store in `directory`.
-fn server(namespace: &Namespace, directory: &Path, number: u16, more: &str) -> Result<Process> {
-    let store = directory.join(format!("store{number}"));
-    let path = directory.join(format!("{number}.conf"));
-    let config =
-        format!("server_name: n{number}\nport: {}\njetstream {{ store_dir: {store:?} }}\n{more}", 4222 + number);
-    std::fs::write(&path, config)?;
-    let mut process = Process::spawn(namespace.command("nats-server").arg("-c").arg(path))?;
-    process.wait_until_ready(|process| process.log().contains("Server is ready"))?;
-    Ok(process)
-}
-
-fn with_jetstream<T: Send>(
-    namespace: &Namespace,
-    url: &str,
-    work: impl AsyncFnOnce(jetstream::Context) -> Result<T> + Send,
-) -> Result<T> {
-    namespace.enter(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { work(jetstream::new(async_nats::connect(url).await?)).await })
-    })
-}
-
-/// Tries again while a cluster has no leader.
-fn patiently<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Err(_) if started.elapsed() < Duration::from_secs(40) => std::thread::sleep(Duration::from_millis(200)),
-            result => return result,
-        }
-    }
-}
-
-fn create_stream(namespace: &Namespace, url: &str, settings: stream::Config) -> Result<stream::Info> {
-    let config = stream::Config { name: "log".into(), subjects: vec!["floodway.>".into()], ..settings };
-    patiently(|| {
-        with_jetstream(namespace, url, async |js| Ok(js.create_stream(config.clone()).await?.cached_info().clone()))
-    })
-}
-
-fn read_stream(namespace: &Namespace, url: &str) -> Result<Vec<async_nats::Message>> {
-    let read = async |js: jetstream::Context| {
-        let stream = js.get_stream("log").await?;
-        let config =
-            pull::Config { ack_policy: jetstream::consumer::AckPolicy::None, num_replicas: 1, ..Default::default() };
-        let mut source = stream.create_consumer(config).await?.messages().await?;
-        let mut messages = Vec::new();
-        for _ in 0..stream.cached_info().state.messages {
-            let next = tokio::time::timeout(Duration::from_secs(5), source.next()).await?;
-            messages.push(next.context("the stream ended")??.message);
-        }
-        Ok(messages)
-    };
-    patiently(|| with_jetstream(namespace, url, read))
-}
 
 fn config(terminals: &str, backend: &str, spool: &Path) -> String {
     format!(

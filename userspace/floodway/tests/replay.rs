@@ -4,7 +4,7 @@ mod offline;
 
 use anyhow::Result;
 use etherparse::PacketBuilder;
-use floodway_testbed::{Process, output_of, wait_until};
+use floodway_testbed::{Fragmenter, Process, output_of, wait_until};
 use nix::sys::signal::Signal;
 use offline::{BACKEND, Frames, START, pcap, pcap_with, prepare, replay, request, spaced, udp};
 use pcap_file::pcap::{PcapHeader, PcapTsResolution};
@@ -140,15 +140,14 @@ fn frames_are_steered_as_by_the_gateway() -> Result<()> {
     };
     let reply = |payload: &[u8]| udp((BACKEND, 514), ([192, 0, 2, 1], 514), payload);
     let stranger = udp(([198, 51, 100, 1], 40_000), (BACKEND, 514), b"ALARM");
-    let fragment = changed(20, 0x20);
     let multicast = changed(0, 1);
     let frames =
-        [request(514, "ALARM"), reply(b"done"), reply(&[0; 2000]), stranger, fragment, multicast, request(53, "ALARM")];
+        [request(514, "ALARM"), reply(b"done"), reply(&[0; 20_000]), stranger, multicast, request(53, "ALARM")];
     let capture = pcap(&spaced(SECOND, frames));
     let replayed = replay(&unlimited(), &capture)?;
     let account = &replayed.account;
     assert_eq!((account.receive("urgent").delivered, account.transmit("urgent").delivered), (1, 1));
-    assert_eq!(["oversize", "outside_from", "fragment", "multicast"].map(|reason| account.passed(reason)), [1; 4]);
+    assert_eq!(["oversize", "outside_from", "multicast"].map(|reason| account.passed(reason)), [1; 3]);
     assert_eq!(replayed.count("unrelated"), 1);
     assert_eq!((&account.0["rules"][0]["name"], &account.0["rules"][0]["hits"]), (&"alarm".into(), &1.into()));
     assert!(replayed.warnings.contains("terminals.from"));
@@ -310,5 +309,43 @@ fn a_clock_that_goes_back_makes_no_flood() -> Result<()> {
     let replayed = replay(&config("100/s", "max_age = '100ms'"), &pcap(&frames))?;
     assert_eq!((replayed.count("out_of_order"), replayed.delivered.len()), (3, 4000));
     assert_eq!(replayed.delivered[3999].0 - START, 2 * 1999 * 20 * MILLISECOND);
+    Ok(())
+}
+
+#[test]
+fn long_messages_are_ranked_in_both_directions_whatever_the_order_of_their_fragments() -> Result<()> {
+    let long = |start: &str| format!("{start:5000}").into_bytes();
+    let alarm = udp(([192, 0, 2, 1], 40_000), (BACKEND, 514), &long("ALARM"));
+    let reply = udp((BACKEND, 514), ([192, 0, 2, 1], 40_000), &long("done"));
+    let unrelated = udp(([192, 0, 2, 1], 40_000), (BACKEND, 53), &long("ALARM"));
+    let cut = |frame: &[u8], id| Fragmenter::new(frame, id).every(1480);
+    let reversed = |frame: &[u8], id| Vec::from_iter(cut(frame, id).into_iter().rev());
+    let sound = [cut(&alarm, 1), cut(&alarm, 2), vec![alarm.clone()], cut(&reply, 3), cut(&reply, 4)].concat();
+    let frames = [
+        cut(&alarm, 1),
+        reversed(&alarm, 2),
+        vec![alarm.clone()],
+        cut(&reply, 3),
+        reversed(&reply, 4),
+        reversed(&unrelated, 5),
+        cut(&alarm, 6)[..3].into(),
+        cut(&alarm, 7)[1..].into(),
+    ];
+    let replayed = replay(&unlimited(), &pcap(&spaced(SECOND / 10, frames.concat())))?;
+    let account = &replayed.account;
+    assert_eq!((account.receive("urgent").delivered, account.transmit("urgent").delivered), (3, 2));
+    assert_eq!((account.dropped("urgent", "incomplete"), account.sum(|flow| flow.dropped)), (1, 2));
+    assert_eq!((replayed.count("unrelated"), replayed.count("later_fragments")), (4, 17));
+    assert!(replayed.delivered.iter().map(|(_, frame)| frame).eq(&sound));
+    Ok(())
+}
+
+#[test]
+fn strangers_are_kept_to_the_pace() -> Result<()> {
+    let stranger = udp(([198, 51, 100, 1], 40_000), (BACKEND, 514), b"ALARM");
+    let config = unlimited().replace("unlimited", "1000/s");
+    let account = replay(&config, &pcap(&spaced(SECOND / 10_000, vec![stranger; 20_000])))?.account;
+    assert!((2000..2030).contains(&account.passed("outside_from")), "{}", account.0["passed"]);
+    assert_eq!(account.passed("outside_from") + account.policed("outside_from"), 20_000);
     Ok(())
 }

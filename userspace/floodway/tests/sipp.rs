@@ -13,7 +13,7 @@ const CALLS: u64 = 30;
 
 /// Without retransmissions, so that a single lost message fails its call. It stops by itself.
 fn sipp(end: &Endpoint, arguments: &str) -> Result<Process> {
-    let arguments = format!("{arguments} -i {} -nr -nostdin -timeout 60s -timeout_error", end.host.v4);
+    let arguments = format!("-i {} {arguments} -nr -nostdin -timeout 60s -timeout_error", end.host.v4);
     Process::spawn(end.namespace.command("sipp").args(arguments.split_whitespace()))
 }
 
@@ -74,5 +74,32 @@ fn every_call_completes_in_one_hosts_flood_of_options() -> Result<()> {
     flood.stop()?;
     let account = gateway.account()?;
     assert_eq!((account.receive("call").delivered, account.receive("dialog").delivered), (60, 120));
+    Ok(())
+}
+
+#[test]
+fn calls_whose_invites_are_fragmented_complete_in_a_flood_of_such_invites() -> Result<()> {
+    let testbed = Testbed::new()?;
+    let server = BACKEND.v4;
+    let (gateway, _callee) = serve(&testbed, 550)?;
+    let candidates = "a=candidate:1 1 UDP 2130706431 192.0.2.1 6000 typ host\n".repeat(60);
+    let built_in = std::process::Command::new("sipp").args(["-sd", "uac"]).output()?.stdout;
+    let scenario = tempfile::NamedTempFile::new()?;
+    std::fs::write(&scenario, String::from_utf8(built_in)?.replace("a=rtpmap", &(candidates + "a=rtpmap")))?;
+    let calls =
+        |arguments: &str| sipp(&testbed.terminals, &format!("{server} -sf {} {arguments}", scenario.path().display()));
+
+    testbed.terminals.namespace.ip(&format!("address add 192.0.2.66/24 dev {}", testbed.terminals.interface))?;
+    let mut flood = calls("-i 192.0.2.66 -p 5080 -mp 7000 -m 100000 -l 100000 -r 2000 -d 60000")?;
+    gateway.account_when(|account| account.receive("call").dropped > 0)?;
+    let mut callers = calls("-p 5070 -mp 6000 -m 60 -r 20 -d 500")?;
+    assert!(callers.wait()?.success(), "{}", callers.log());
+    flood.ensure_running()?;
+
+    let account = gateway.account()?;
+    let invites = account.receive("call");
+    assert!(invites.dropped > 2 * invites.delivered, "that was no flood: {invites:?}");
+    let frames = account.0["workers"][0]["received"].as_u64().unwrap_or(0);
+    assert!(frames >= 3 * invites.offered, "{frames} frames cannot be {} fragmented INVITEs", invites.offered);
     Ok(())
 }

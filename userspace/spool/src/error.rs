@@ -14,7 +14,9 @@ pub enum Error {
     Held(PathBuf),
     #[error("{0:?} holds messages of another run; restart the gateway to deliver them, or move them away")]
     Foreign(PathBuf),
-    #[error("{path:?} has spool format {version}, and this floodway reads format {VERSION}; use a newer floodway")]
+    #[error(
+        "{path:?} has spool format {version}, and this floodway reads formats up to {VERSION}; use a newer floodway"
+    )]
     Version { path: PathBuf, version: u32 },
     #[error("a spool of {0} bytes is too small; set sweep.max_size to at least {MIN_SIZE} bytes")]
     TooSmall(u64),

@@ -1,10 +1,11 @@
-//! The structures on disk, in version 1 of the format.
+//! The structures on disk, in version 2 of the format.
 
 use floodway_engine::batch::{BATCH_BYTES, Batch, BatchSummary};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub const VERSION: u32 = 1;
+/// Version 1 differs only in that no record has IP fragments, so it is read as it is.
+pub const VERSION: u32 = 2;
 const MAGIC: [u8; 8] = *b"floodway";
 /// The sizes on disk, checksums included.
 pub const PREAMBLE_SIZE: usize = size_of::<Checksummed<Preamble>>();

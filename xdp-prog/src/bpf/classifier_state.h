@@ -21,6 +21,11 @@ struct classifier_state {
 	__u64 header_fields[HEADER_FIELD_SLOTS];
 	__u32 present_fields;
 	__u32 payload_len;
+	// How much of the payload is in `payload`. A check that needs more cannot be decided.
+	__u32 loaded_len;
+	__u32 needs_more;
+	// The first rule whose outcome depends on such a check.
+	__u32 undecided_rule;
 
 	struct TableOffsets offsets;
 	// The first rule that is known to match.

@@ -30,6 +30,14 @@ static __always_inline int check_passes(struct loop_context *context, struct cla
 	       (state->field_value & field->mask) - check->low <= check->high - check->low;
 }
 
+// Notes that `rule` may or may not match, if the last check needed bytes that are not here.
+static __always_inline void note_if_undecided(struct classifier_state *state, __u32 rule)
+{
+	if (state->needs_more && rule < state->undecided_rule)
+		state->undecided_rule = rule;
+	state->needs_more = 0;
+}
+
 // Runs one check of the present candidate rule, or the first of the next one.
 static long check_step(__u32 step, struct loop_context *context)
 {
@@ -50,6 +58,7 @@ static long check_step(__u32 step, struct loop_context *context)
 	if (!check)
 		return LOOP_BREAK;
 	int passed = check_passes(context, state, check);
+	note_if_undecided(state, state->rule);
 	// A plain check that fails rules the candidate out. So does the last check of a negated condition that passes.
 	if (check->field.negated_checks == (passed ? 1 : 0)) {
 		state->next_check = state->checks_end;
@@ -96,6 +105,7 @@ static long subtable_step(__u32 step, struct loop_context *context)
 	state->key_field_missing = 0;
 	state->key = 0;
 	bpf_loop(subtable->key_field_count, key_step, &inner, 0);
+	note_if_undecided(state, subtable->first_rule);
 	if (state->key_field_missing)
 		return LOOP_CONTINUE;
 
@@ -135,8 +145,9 @@ __noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 t
 		return UNDECIDED;
 	struct TableOffsets *offsets = array_get(context.table, OFFSETS_CELL);
 	struct TableCounts *counts = array_get(context.table, COUNTS_CELL);
+	state->loaded_len = packet->present_len < MAX_MESSAGE ? packet->present_len : MAX_MESSAGE;
 	// Written so that the verifier sees the lower bound too.
-	__u64 last_byte = packet->payload_len - 1;
+	__u64 last_byte = state->loaded_len - 1;
 	barrier_var(last_byte);
 	if (!offsets || !counts)
 		return UNDECIDED;
@@ -147,10 +158,11 @@ __noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 t
 	state->payload_len = packet->payload_len;
 	state->offsets = *offsets;
 	state->best_rule = counts->xdp_rules;
+	state->undecided_rule = NO_RULE;
 	bpf_loop(counts->subtables, subtable_step, &context, 0);
 
 	struct CompiledRule *rule = table_item(context.table, offsets->rules, state->best_rule, sizeof *rule);
-	if (!rule)
+	if (!rule || state->undecided_rule <= state->best_rule)
 		return UNDECIDED;
 	// A rule that only the workers know might match.
 	if (state->best_rule == counts->xdp_rules && state->best_rule < counts->rules)

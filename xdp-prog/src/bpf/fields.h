@@ -31,6 +31,10 @@ __noinline int read_field(__u32 field, __u32 offset, __u32 min_payload_len)
 	struct classifier_state *state = array_get(&scratches, 0);
 	if (!state || state->payload_len < min_payload_len)
 		return 0;
+	if (state->loaded_len < min_payload_len) {
+		state->needs_more = 1;
+		return 0;
+	}
 	if (field < PACKET_FIELD_PAYLOAD) {
 		state->field_value = state->header_fields[field & (HEADER_FIELD_SLOTS - 1)];
 		return state->present_fields >> field & 1;
@@ -43,7 +47,11 @@ __noinline int read_field(__u32 field, __u32 offset, __u32 min_payload_len)
 	state->field_value = 0;
 	for (__u32 digits = 0; digits < MAX_DECIMAL_DIGITS + 1; digits++) {
 		__u8 digit = state->payload[(offset + digits) & PAYLOAD_OFFSET_MASK] - '0';
-		if (offset + digits >= state->payload_len || digit > 9)
+		if (offset + digits >= state->loaded_len) {
+			state->needs_more = state->loaded_len < state->payload_len;
+			return digits > 0;
+		}
+		if (digit > 9)
 			return digits > 0;
 		state->field_value = state->field_value * 10 + digit;
 	}

@@ -38,7 +38,8 @@ struct {
 
 MAPPED_ARRAY(shared, struct GlobalState);
 
-// The loader sets the sizes of the next four.
+// The loader sets the sizes of the next five.
+MAPPED_ARRAY(fragments, struct FragmentBucket);
 MAPPED_ARRAY(queues, struct QueueState);
 // The terminals' networks.
 PREFIX_MAP(from);

@@ -62,6 +62,13 @@ static __always_inline int payload_contains(struct loop_context *context, const 
 	__u32 within = check->field.offset < state->payload_len ? check->field.offset : state->payload_len;
 	if (within < check->field.min_payload_len)
 		return 0;
+	if (within > state->loaded_len) {
+		// Unless the text is found in the part that is here.
+		state->needs_more = 1;
+		within = state->loaded_len;
+		if (within < check->field.min_payload_len)
+			return 0;
+	}
 	for (__u32 i = 0; i < PATTERN_CELLS; i++) {
 		struct cell *cell = array_get(context->table, state->offsets.patterns + PATTERN_CELLS * check->low + i);
 		if (!cell)
@@ -72,5 +79,7 @@ static __always_inline int payload_contains(struct loop_context *context, const 
 	state->search_found = 0;
 	struct loop_context inner = *context;
 	bpf_loop((state->search_positions + 7) / 8, search_step, &inner, 0);
+	if (state->search_found)
+		state->needs_more = 0;
 	return state->search_found;
 }

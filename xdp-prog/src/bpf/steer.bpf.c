@@ -9,9 +9,11 @@
 #include <bpf/bpf_helpers.h>
 
 #include "classify.h"
+#include "fragments.h"
 #include "generated.h"
 #include "maps.h"
 #include "parse.h"
+#include "police.h"
 #include "vlan_tag.h"
 
 #define HEARTBEAT_TIMEOUT_NS 1000000000ll
@@ -69,22 +71,192 @@ static __always_inline __u32 first_shed_priority(const struct GlobalState *globa
 	return room <= 0 ? 0 : ((__u32)room - 1) * (global->priority_count - 1) / queue->shed_below + 1;
 }
 
+// A frame, and where it has come in.
+struct arrival {
+	struct xdp_md *ctx;
+	struct GlobalState *global;
+	struct QueueState *queue;
+	struct vlan_tag tag;
+	// With any tag that the driver has stripped.
+	__u32 len;
+	__u32 is_in_one_buffer;
+	__u32 queue_index;
+	__u32 has_socket;
+	__u32 transmit;
+};
+
+static __always_inline __s32 room_of(const struct QueueState *queue)
+{
+	return queue->limit - queue->steered;
+}
+
+// The last of a ring's room is kept for messages that are known to be urgent enough.
+static __always_inline int is_nearly_full(const struct QueueState *queue)
+{
+	return room_of(queue) <= (__s32)(queue->shed_below / 8);
+}
+
+static __always_inline int drop_for_lack_of_room(struct QueueState *queue)
+{
+	__sync_fetch_and_add(&queue->no_room, 1);
+	return XDP_DROP;
+}
+
+// A worker looks for a frame's headers, which end at `headers_end`, in its first buffer only.
+static __always_inline int fits_socket(const struct arrival *arrival, __u32 headers_end)
+{
+	if (arrival->len <= MAX_MESSAGE && arrival->is_in_one_buffer)
+		return 1;
+	return arrival->queue->takes_jumbo && arrival->len <= MAX_JUMBO &&
+	       headers_end + (arrival->tag.type ? TAG_LEN : 0) <= MAX_MESSAGE;
+}
+
+static __always_inline int fits_links(const struct arrival *arrival, const struct packet *packet, __u32 backend)
+{
+	// A device has room for one tag beyond its MTU.
+	__u32 len = arrival->len - (packet->tags ? ETH_HLEN + TAG_LEN : ETH_HLEN);
+	if (len > arrival->global->mtu[arrival->transmit][backend])
+		return 0;
+	// In generic mode, what is longer than the link that it came by is a batch that the kernel has yet to segment.
+	return arrival->len <= MAX_MESSAGE || len <= arrival->global->mtu[!arrival->transmit][backend];
+}
+
+static __always_inline int redirect(const struct arrival *arrival)
+{
+	struct QueueState *queue = arrival->queue;
+	__u32 buffers = 1;
+	if (arrival->len > MAX_MESSAGE) {
+		buffers = (arrival->len + MAX_MESSAGE - 1) / MAX_MESSAGE;
+		// The kernel would count this as one drop, and the worker would give back too little room.
+		if (room_of(queue) < (__s32)buffers)
+			return drop_for_lack_of_room(queue);
+	}
+	if (bpf_redirect_map(&sockets, arrival->queue_index, XDP_PASS) != XDP_REDIRECT)
+		return count_and_pass(&queue->passed.no_worker);
+	if (arrival->tag.type && !restore_tag(arrival->ctx, arrival->tag))
+		return count_and_pass(&queue->passed.oversize);
+	__sync_fetch_and_add(&queue->steered, buffers);
+	return XDP_REDIRECT;
+}
+
+// The counter for a frame that the bridge would not send to its backend's port, or NULL.
+static __always_inline __u64 *goes_elsewhere(const struct arrival *arrival, const struct packet *packet, __u32 backend)
+{
+	__u64 mac = packet->destination_mac;
+	__u32 *station = bpf_map_lookup_elem(&stations, &mac);
+	if (station && *station & STATION_HOST)
+		return &arrival->queue->passed.host;
+	__u32 wanted = arrival->transmit ? STATION_TERMINALS : 1 << backend;
+	// A bridge floods what it does not know, which only matters if it has ports that we do not send to.
+	if (station ? !(*station & wanted) : arrival->global->has_other_ports)
+		return &arrival->queue->passed.other_port;
+	return NULL;
+}
+
+// Steers, sheds or passes a whole datagram for a backend, or its first fragment.
+static __always_inline int judge(const struct arrival *arrival, const struct packet *packet, __u32 backend)
+{
+	struct GlobalState *global = arrival->global;
+	struct QueueState *queue = arrival->queue;
+	__u32 bridged = global->bridged >> backend & 1;
+	__u32 fail_closed = global->fail_closed >> backend & 1;
+	__u32 is_multicast = bridged && packet->destination_mac >> MAC_MULTICAST_BIT & 1;
+	__u64 *elsewhere = bridged && !is_multicast ? goes_elsewhere(arrival, packet, backend) : NULL;
+
+	// Leave to the kernel what a worker cannot take, as far as the backend's pace allows.
+	struct IpPrefix const *terminal = arrival->transmit ? &packet->destination : &packet->source;
+	__u64 *passed = NULL;
+	__u64 *policed = NULL;
+	if (!global->any_from && !bpf_map_lookup_elem(&from, terminal)) {
+		passed = &queue->passed.stranger;
+		policed = &queue->policed.stranger;
+	} else if (is_multicast) {
+		passed = &queue->passed.multicast;
+		policed = &queue->policed.multicast;
+	} else if (!fits_socket(arrival, packet->payload_offset) || !fits_links(arrival, packet, backend)) {
+		passed = &queue->passed.oversize;
+		policed = &queue->policed.oversize;
+	}
+	if (passed) {
+		__u32 reaches_backend = !arrival->transmit && !fail_closed && !elsewhere;
+		if (!reaches_backend || admit_unranked(backend, packet->payload_offset + packet->payload_len))
+			return count_and_pass(passed);
+		__sync_fetch_and_add(policed, 1);
+		return XDP_DROP;
+	}
+	if (elsewhere)
+		return count_and_pass(elsewhere);
+	__u64 now = bpf_ktime_get_coarse_ns();
+	int hung = has_hung(global, queue->worker, now) || has_hung(global, queue->owners[backend], now);
+	if (!arrival->has_socket || (hung && !fail_closed))
+		return count_and_pass(&queue->passed.no_worker);
+
+	// Shed it if room is short and it is not urgent enough.
+	__s32 room = room_of(queue);
+	if (room <= (__s32)queue->shed_below) {
+		__u32 first_shed = first_shed_priority(global, queue, room);
+		int priority = UNDECIDED;
+		if (first_shed < global->priority_count)
+			priority = classify(arrival->ctx, packet, arrival->transmit, first_shed, queue->worker);
+		if (priority != UNDECIDED && priority >= first_shed) {
+			__sync_fetch_and_add(&queue->shed[backend][priority & (MAX_PRIORITIES - 1)], 1);
+			return XDP_DROP;
+		}
+		__u32 is_long = packet->fragment_data || arrival->len > MAX_MESSAGE;
+		if (priority == UNDECIDED && first_shed < global->priority_count && is_long && is_nearly_full(queue))
+			return drop_for_lack_of_room(queue);
+	}
+	return redirect(arrival);
+}
+
+// A later fragment follows its first. If that is not known, it waits for it at the worker.
+static __always_inline int judge_later_fragment(const struct arrival *arrival, const struct packet *packet,
+						__u32 possible_backends)
+{
+	int fate = follow_first_fragment(packet);
+	if (fate == FATE_DROPPED)
+		return XDP_DROP;
+	if ((fate != FATE_UNKNOWN && fate != FATE_STEERED) || !arrival->has_socket)
+		return XDP_PASS;
+	if (!fits_socket(arrival, packet->fragment_data))
+		return count_and_pass(&arrival->queue->passed.fragment);
+	if (fate == FATE_UNKNOWN) {
+		int hung = has_hung(arrival->global, arrival->queue->worker, bpf_ktime_get_coarse_ns());
+		if (hung && possible_backends & ~arrival->global->fail_closed)
+			return XDP_PASS;
+		if (is_nearly_full(arrival->queue))
+			return drop_for_lack_of_room(arrival->queue);
+	}
+	return redirect(arrival);
+}
+
+// What to remember of a first fragment. Later ones are steered anyway, unless their ring or their worker is in trouble.
+static __always_inline int fate_of(const struct arrival *arrival, int verdict, __u32 port)
+{
+	if (verdict != XDP_REDIRECT)
+		return verdict == XDP_DROP ? FATE_DROPPED : port;
+	const struct QueueState *queue = arrival->queue;
+	int hung = has_hung(arrival->global, queue->worker, bpf_ktime_get_coarse_ns());
+	return hung || room_of(queue) <= (__s32)queue->shed_below ? FATE_STEERED : FATE_UNKNOWN;
+}
+
 SEC("xdp.frags")
 int steer(struct xdp_md *ctx)
 {
 	// Parse the frame.
 	struct packet packet = {};
-	__u32 len = bpf_xdp_get_buff_len(ctx);
-	enum frame_kind kind = parse(ctx, len, &packet);
+	struct arrival arrival = { .ctx = ctx, .len = bpf_xdp_get_buff_len(ctx) };
+	enum frame_kind kind = parse(ctx, arrival.len, &packet);
 	if (kind == FRAME_OTHER)
 		return XDP_PASS;
-	__u32 in_one_buffer = len == first_buffer_len(ctx);
-	struct vlan_tag tag = stripped_tag(ctx);
-	if (tag.type) {
+	arrival.is_in_one_buffer = arrival.len == first_buffer_len(ctx);
+	arrival.tag = stripped_tag(ctx);
+	if (arrival.tag.type) {
 		if (++packet.tags > MAX_TAGS)
 			return XDP_PASS;
-		packet.vlan = tag.control & VLAN_ID_MASK;
-		len += TAG_LEN;
+		packet.inner_vlan = packet.vlan;
+		packet.vlan = arrival.tag.control & VLAN_ID_MASK;
+		arrival.len += TAG_LEN;
 	}
 
 	// Find the port and the queue that it came in on.
@@ -97,71 +269,33 @@ int steer(struct xdp_md *ctx)
 	if (port_index >= MAX_PORTS)
 		return XDP_PASS;
 	struct PortConfig *port = &global->ports[port_index];
-	__u32 transmit = port_index >= global->terminal_ports;
+	arrival.global = global;
+	arrival.transmit = port_index >= global->terminal_ports;
 	// A queue that was added later has no socket, and is counted with the first.
-	__u32 has_socket = ctx->rx_queue_index < port->queue_count;
-	__u32 queue_index = port->first_queue + (has_socket ? ctx->rx_queue_index : 0);
-	struct QueueState *queue = array_get(&queues, queue_index);
-	if (!queue)
+	arrival.has_socket = ctx->rx_queue_index < port->queue_count;
+	arrival.queue_index = port->first_queue + (arrival.has_socket ? ctx->rx_queue_index : 0);
+	arrival.queue = array_get(&queues, arrival.queue_index);
+	if (!arrival.queue)
 		return XDP_PASS;
 
 	// Find its backend.
-	struct IpPrefix *terminal = transmit ? &packet.destination : &packet.source;
-	struct IpPrefix *service = transmit ? &packet.source : &packet.destination;
-	if (kind == FRAME_FRAGMENT) {
-		__u32 possible_backends = backends_at(global, service, port->backends);
-		return possible_backends ? count_and_pass(&queue->passed.fragment) : XDP_PASS;
+	struct IpPrefix *service = arrival.transmit ? &packet.source : &packet.destination;
+	__u32 backends = port->backends;
+	if (kind != FRAME_DATAGRAM) {
+		backends = backends_at(global, service, backends);
+		if (!backends)
+			return XDP_PASS;
+		if (kind == FRAME_LATER_FRAGMENT)
+			return judge_later_fragment(&arrival, &packet, backends);
+		if (kind == FRAME_OTHER_FIRST_FRAGMENT)
+			backends = 0;
 	}
-	__u16 udp_port = transmit ? packet.source_port : packet.destination_port;
-	__u32 backends = backends_at(global, service, port->backends & global->backends_by_udp_port[udp_port]);
-	if (!backends)
-		return XDP_PASS;
-	__u32 backend = only_backend(backends);
-	__u32 bridged = global->bridged >> backend & 1;
-
-	// Leave to the kernel what a worker cannot take, or would send elsewhere than the bridge does.
-	if (!global->any_from && !bpf_map_lookup_elem(&from, terminal))
-		return count_and_pass(&queue->passed.stranger);
-	if (bridged && packet.destination_mac >> MAC_MULTICAST_BIT & 1)
-		return count_and_pass(&queue->passed.multicast);
-	// A device has room for one tag beyond its MTU.
-	if (len > MAX_MESSAGE || !in_one_buffer ||
-	    len - (packet.tags ? ETH_HLEN + TAG_LEN : ETH_HLEN) > global->mtu[transmit][backend])
-		return count_and_pass(&queue->passed.oversize);
-	if (bridged) {
-		__u64 mac = packet.destination_mac;
-		__u32 *station = bpf_map_lookup_elem(&stations, &mac);
-		if (station && *station & STATION_HOST)
-			return count_and_pass(&queue->passed.host);
-		// A bridge floods what it does not know, which only matters if it has ports that we do not send to.
-		if (station ? !(*station & (transmit ? STATION_TERMINALS : 1 << backend)) : global->has_other_ports)
-			return count_and_pass(&queue->passed.other_port);
-	}
-	__u64 now = bpf_ktime_get_coarse_ns();
-	int hung = has_hung(global, queue->worker, now) || has_hung(global, queue->owners[backend], now);
-	if (!has_socket || (hung && !(global->fail_closed >> backend & 1)))
-		return count_and_pass(&queue->passed.no_worker);
-
-	// Shed it if room is short and it is not urgent enough.
-	__s32 room = queue->limit - queue->steered;
-	if (room <= (__s32)queue->shed_below) {
-		__u32 first_shed = first_shed_priority(global, queue, room);
-		int priority = UNDECIDED;
-		if (first_shed < global->priority_count)
-			priority = classify(ctx, &packet, transmit, first_shed, queue->worker);
-		if (priority != UNDECIDED && priority >= first_shed) {
-			__sync_fetch_and_add(&queue->shed[backend][priority & (MAX_PRIORITIES - 1)], 1);
-			return XDP_DROP;
-		}
-	}
-
-	// Steer it.
-	if (bpf_redirect_map(&sockets, queue_index, XDP_PASS) != XDP_REDIRECT)
-		return count_and_pass(&queue->passed.no_worker);
-	if (tag.type && !restore_tag(ctx, tag))
-		return count_and_pass(&queue->passed.oversize);
-	__sync_fetch_and_add(&queue->steered, 1);
-	return XDP_REDIRECT;
+	__u16 udp_port = arrival.transmit ? packet.source_port : packet.destination_port;
+	backends = backends_at(global, service, backends & global->backends_by_udp_port[udp_port]);
+	int verdict = backends ? judge(&arrival, &packet, only_backend(backends)) : XDP_PASS;
+	if (kind != FRAME_DATAGRAM)
+		note_first_fragment(&packet, fate_of(&arrival, verdict, port_index));
+	return verdict;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -8,14 +8,14 @@ use std::os::fd::AsRawFd;
 /// What XDP did with a frame, numbered as in the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XdpVerdict {
-    Shed = 1,
+    Drop = 1,
     Pass = 2,
     Steer = 4,
 }
 
 impl XdpVerdict {
     fn from_action(action: u32) -> Option<Self> {
-        [Self::Shed, Self::Pass, Self::Steer].into_iter().find(|&verdict| verdict as u32 == action)
+        [Self::Drop, Self::Pass, Self::Steer].into_iter().find(|&verdict| verdict as u32 == action)
     }
 }
 

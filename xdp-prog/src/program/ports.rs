@@ -50,6 +50,11 @@ impl Program {
         }
     }
 
+    /// Says whether a queue's socket takes a frame in several buffers.
+    pub fn set_takes_jumbo(&self, queue: usize, takes_jumbo: bool) {
+        self.shared_state.queue(queue).takes_jumbo.store(takes_jumbo.into(), Relaxed);
+    }
+
     pub fn set_socket(&self, queue: usize, socket: BorrowedFd<'_>) -> Result<(), Error> {
         self.sockets.update((queue as u32).as_bytes(), socket.as_raw_fd().as_bytes(), MapFlags::ANY)
     }

@@ -1,6 +1,10 @@
 //! Holds the XDP program, in the real kernel, and the engine's classifier to each other and to a plain reading of the rules.
 
+#[path = "../../../bench/testbed/src/packet/fragments.rs"]
+mod fragmenter;
+mod fragments;
 mod naive;
+mod policing;
 #[path = "../../../userspace/engine/tests/engine/ram.rs"]
 mod ram;
 mod rig;

@@ -14,8 +14,15 @@ pub const WORKERS: [usize; 2] = [1, 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    Shed { backend: usize, priority: usize },
+    Shed {
+        backend: usize,
+        priority: usize,
+    },
     Passed(PassReason),
+    Policed(PassReason),
+    NoRoom,
+    /// Dropped, after a first fragment that was counted.
+    Followed,
     Ignored,
 }
 
@@ -46,8 +53,10 @@ impl Rig {
     pub fn new(settings: &Settings) -> Self {
         let program = Program::load(settings, &Router::new(settings), 1, 3).expect("loading XDP needs root");
         program.set_queue(0, RING, WORKERS[0], [WORKERS[1]; MAX_BACKENDS].into_iter());
+        program.set_takes_jumbo(0, true);
         let shed = |backend| (0..settings.priorities.len()).map(move |priority| Fate::Shed { backend, priority });
         let fates = (0..settings.backends.len()).flat_map(shed).chain(PassReason::ALL.map(Fate::Passed));
+        let fates = fates.chain(PassReason::ALL.map(Fate::Policed)).chain([Fate::NoRoom]);
         let rig = Self { program, counts: fates.map(|fate| (fate, 0)).collect() };
         WORKERS.into_iter().for_each(|worker| rig.revive(worker));
         rig
@@ -73,7 +82,9 @@ impl Rig {
             let count = match *fate {
                 Fate::Shed { backend, priority } => shared_state.shed(0, backend, priority),
                 Fate::Passed(why) => shared_state.passed(why),
-                Fate::Ignored => unreachable!(),
+                Fate::Policed(why) => shared_state.policed(why),
+                Fate::NoRoom => shared_state.dropped_for_lack_of_room(),
+                Fate::Ignored | Fate::Followed => unreachable!(),
             };
             if count != *before {
                 assert_eq!((found, count), (Fate::Ignored, *before + 1), "a frame is counted once");
@@ -81,7 +92,13 @@ impl Rig {
                 *before = count;
             }
         }
-        assert_eq!(verdict, if matches!(found, Fate::Shed { .. }) { XdpVerdict::Shed } else { XdpVerdict::Pass });
+        if (found, verdict) == (Fate::Ignored, XdpVerdict::Drop) {
+            return Fate::Followed;
+        }
+        assert_eq!(
+            verdict,
+            if matches!(found, Fate::Passed(_) | Fate::Ignored) { XdpVerdict::Pass } else { XdpVerdict::Drop }
+        );
         found
     }
 }

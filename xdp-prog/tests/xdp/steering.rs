@@ -1,12 +1,13 @@
 //! What XDP takes, passes and sheds.
 
+use crate::fragmenter::Fragmenter;
 use crate::rig::{Fate, LET_IN, PORTS, RING, Rig, WORKERS, monotonic, settings};
 use crate::wire::{Datagram, address, pick};
 use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
 use floodway_engine::settings::{Backend, any_address};
-use floodway_engine::{BackendSet, MAX_BACKENDS, MAX_MESSAGE, PassReason, Router, SteerDecision};
+use floodway_engine::{BackendSet, Fragment, MAX_BACKENDS, MAX_JUMBO, MAX_MESSAGE, PassReason, Router, SteerDecision};
 use floodway_xdp::Station;
 use ipnet::IpNet;
 use std::time::Duration;
@@ -43,10 +44,15 @@ fn xdp_and_the_router_steer_any_frame_alike() {
             let mut datagram = Datagram::random(random, &ports);
             let direction = pick(random, &Direction::BOTH);
             if random.u8(..8) == 0 {
-                let lengths = [MAX_MESSAGE - random.usize(30..130), 9000];
+                let lengths = [MAX_MESSAGE - random.usize(30..130), 9000, MAX_JUMBO - random.usize(30..130)];
                 datagram.payload.resize(pick(random, &lengths), 0);
             }
             let mut frame = if random.bool() { datagram.frame(random).0 } else { datagram.damaged_frame(random) };
+            if Datagram::read(&frame).is_some() && random.u8(..4) == 0 {
+                let fragmenter = Fragmenter::new(&frame, random.u32(..));
+                let start = pick(random, &[0, 0, 8]);
+                frame = fragmenter.fragment(start..start + random.usize(..=fragmenter.data_len()), start > 0);
+            }
             // The kernel runs nothing on less than an Ethernet header.
             frame.resize(frame.len().max(14), 0);
             frame[0] |= u8::from(random.u8(..8) == 0);
@@ -54,32 +60,34 @@ fn xdp_and_the_router_steer_any_frame_alike() {
             let steer = router.steer(&frame, direction);
             let expected = match steer {
                 SteerDecision::Take { backend } => Fate::Shed { backend, priority: 0 },
-                SteerDecision::Pass(why) => Fate::Passed(why),
+                SteerDecision::Pass { reason, .. } => Fate::Passed(reason),
+                SteerDecision::FollowFirstFragment => Fate::NoRoom,
                 SteerDecision::Ignore => Fate::Ignored,
             };
-            assert_eq!(rig.run(&frame, direction), expected, "{direction:?} {frame:02x?}");
+            let fate = rig.run(&frame, direction);
+            // Damaged frames have few ids, so such a fragment may find a first to follow.
+            let may_follow = Fragment::parse(&frame).is_some_and(|it| !it.is_first() && it.key().id < 0x100);
+            assert!(fate == expected || may_follow, "{fate:?}, not {expected:?}: {direction:?} {frame:02x?}");
 
             let covers = |nets: &[IpNet], address| nets.iter().any(|net| net.contains(&address));
             let terminal = direction as usize;
             let service = 1 - direction as usize;
             let plain = Datagram::read(&frame).and_then(|Datagram { addresses, ports, .. }| {
                 let serves = |it: &Backend| it.ports.contains(&ports[service]) && covers(&it.to, addresses[service]);
-                Some(match settings.backends.iter().position(serves)? {
-                    _ if !covers(&settings.from, addresses[terminal]) => SteerDecision::Pass(PassReason::Stranger),
-                    backend if settings.backends[backend].bridged && frame[0] & 1 != 0 => {
-                        SteerDecision::Pass(PassReason::Multicast)
-                    }
-                    _ if frame.len() > MAX_MESSAGE => SteerDecision::Pass(PassReason::Oversize),
-                    backend => SteerDecision::Take { backend },
+                let backend = settings.backends.iter().position(serves)?;
+                let pass = |reason| SteerDecision::Pass { backend, reason };
+                Some(match () {
+                    () if !covers(&settings.from, addresses[terminal]) => pass(PassReason::Stranger),
+                    () if settings.backends[backend].bridged && frame[0] & 1 != 0 => pass(PassReason::Multicast),
+                    () if frame.len() > MAX_JUMBO => pass(PassReason::Oversize),
+                    () => SteerDecision::Take { backend },
                 })
             });
-            assert_eq!(
-                plain,
-                Some(steer)
-                    .filter(|it| ![SteerDecision::Ignore, SteerDecision::Pass(PassReason::Fragment)].contains(it))
-            );
-            if !seen.contains(&steer) {
-                seen.push(steer);
+            if Fragment::parse(&frame).is_none() {
+                assert_eq!(plain, Some(steer).filter(|&it| it != SteerDecision::Ignore));
+            }
+            if !seen.contains(&expected) {
+                seen.push(expected);
             }
         }
     }
@@ -87,14 +95,14 @@ fn xdp_and_the_router_steer_any_frame_alike() {
 }
 
 /// A plain IPv4 frame of 60 bytes of IP, whose first byte of payload is `key`.
-fn frame(key: u8) -> Vec<u8> {
+pub fn frame(key: u8) -> Vec<u8> {
     let ethernet = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]);
     let mut frame = Vec::new();
     ethernet.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(PORTS[0], PORTS[1]).write(&mut frame, &[key; 32]).unwrap();
     frame
 }
 
-fn ranking_by_key(priorities: usize) -> Rig {
+pub fn ranking_by_key(priorities: usize) -> Rig {
     let rule = |priority: usize| {
         let key = Key::Text { offset: 0, text: vec![priority as u8], ignore_case: false };
         Rule { name: priority.to_string(), priority, conditions: vec![Condition { key, not: false }] }

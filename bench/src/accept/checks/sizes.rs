@@ -9,7 +9,7 @@ use super::finding::{Finding, ranges};
 use crate::accept::rig::Rig;
 use crate::accept::way::{Kind, SHORTEST_FRAME, Way};
 
-/// At a jumbo MTU a driver may split a longer frame over two buffers, and floodway passes those.
+/// At a jumbo MTU a driver may split a longer frame over two buffers, and before Linux 6.6 floodway passes those.
 const ALWAYS_IN_ONE_BUFFER: usize = 1514;
 
 pub fn check(rig: &mut Rig<'_>) -> Result<Finding> {

@@ -90,6 +90,10 @@ impl StatsSnapshot {
         self.0["passed"][reason].as_u64().unwrap_or(0)
     }
 
+    pub fn policed(&self, reason: &str) -> u64 {
+        self.0["policed"][reason].as_u64().unwrap_or(0)
+    }
+
     pub fn kernel_dropped(&self) -> u64 {
         count(&self.0["kernel_dropped"])
     }

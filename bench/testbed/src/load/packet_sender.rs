@@ -9,9 +9,8 @@ use socket2::Socket;
 
 use super::batch::{BatchSender, GsoBatch};
 use super::headers::HeaderBuilder;
-use super::queue_selector::choose_queue_by_mark;
 use crate::network::{Endpoint, Host};
-use crate::packet::{bind, packet_socket, set_packet_option};
+use crate::packet::{bind, choose_queue_by_mark, packet_socket, set_packet_option};
 use crate::process::output_of;
 
 /// With these on, a veth would hand over batches unsplit and checksums unfinished.

@@ -74,7 +74,7 @@ impl Endpoint {
     }
 
     /// What `ip link` knows of its interface.
-    pub(crate) fn describe(&self) -> Result<Value> {
+    pub fn describe(&self) -> Result<Value> {
         let show = ["-json", "-details", "-stats", "link", "show", "dev", self.interface];
         Ok(serde_json::from_str::<Value>(&output_of(self.namespace.command("ip").args(show))?)?[0].take())
     }

@@ -22,7 +22,7 @@ pub struct Host {
 }
 
 impl Host {
-    const fn numbered(number: u8) -> Self {
+    pub const fn numbered(number: u8) -> Self {
         Self {
             mac: [2, 0, 0, 0, 0, number],
             v4: Ipv4Addr::new(192, 0, 2, number),
@@ -37,6 +37,18 @@ impl Host {
         let mut mac = self.mac;
         mac[4] = 1;
         Self { mac, ..Self::numbered(self.mac[5] + 1) }
+    }
+
+    /// A frame with a whole UDP datagram from this host, however long that is. `ports` has the source first.
+    pub fn udp_frame(&self, to: &Self, v6: bool, ports: [u16; 2], payload: &[u8]) -> Vec<u8> {
+        let ethernet = etherparse::PacketBuilder::ethernet2(self.mac, to.mac);
+        let ip = match v6 {
+            false => ethernet.ipv4(self.v4.octets(), to.v4.octets(), 64),
+            true => ethernet.ipv6(self.v6.octets(), to.v6.octets(), 64),
+        };
+        let mut frame = Vec::new();
+        ip.udp(ports[0], ports[1]).write(&mut frame, payload).expect("the payload fits a datagram");
+        frame
     }
 
     pub fn mac_text(&self) -> String {

@@ -14,6 +14,12 @@ pub(super) struct Victim {
 }
 
 impl DirectionState {
+    /// The frames that count toward a priority's floor.
+    #[inline(always)]
+    pub(super) fn frames_at(&self, priority: usize) -> u64 {
+        self.counts[priority].held + self.chains.continuations_at(priority)
+    }
+
     /// Takes up to `most` arrivals, as long as none has one of the `slow_path` priorities. Says how many it took,
     /// and gives back the one that it stopped at.
     #[inline(always)]
@@ -64,9 +70,9 @@ impl Engine {
 
     #[inline(always)]
     fn admit_one<M: Memory>(&mut self, direction: Direction, frame: Frame, class: Class, frames: &mut FrameCache<M>) {
-        let counts = &mut self.directions[direction].counts[class.priority()];
-        counts.offered += 1;
-        if self.thresholds.inhibits(class.priority(), direction) && counts.held >= self.floor {
+        let state = &mut self.directions[direction];
+        state.counts[class.priority()].offered += 1;
+        if self.thresholds.inhibits(class.priority(), direction) && state.frames_at(class.priority()) >= self.floor {
             self.admit_inhibited(frame, class, frames);
         } else {
             self.hold(frame, class);
@@ -147,7 +153,7 @@ impl Engine {
 
     /// The frames of a priority's requests, less those of returned messages, which have a floor of their own.
     fn own_frames(&self, priority: usize) -> u64 {
-        self.directions.receive.counts[priority].held - u64::from(self.spool.in_frames(priority))
+        self.directions.receive.frames_at(priority) - u64::from(self.spool.in_frames(priority))
     }
 
     /// Sweeps the victim's oldest message, or else drops it.

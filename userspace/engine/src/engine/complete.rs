@@ -63,15 +63,14 @@ impl Engine {
     }
 
     /// Takes back a message that was dequeued, behind those that its source has waiting.
-    pub(crate) fn put_back<M: Memory>(&mut self, frame: Frame, frames: &FrameCache<M>) {
+    pub(crate) fn put_back<M: Memory>(&mut self, frame: Frame, frames: &mut FrameCache<M>) {
         let meta = self.metadata.view().of(&frame);
         let class = meta.class();
-        let message = meta.message(frame);
+        let mut message = meta.message(frame);
         let group = self.source_of(&message, frames).group();
         if class.group() == RETURNED {
-            self.assembled.clear();
-            frames.copy(&message, &mut self.assembled);
-            self.spool.note_unfinished(class.priority(), Record { arrived: meta.arrived(), bytes: &self.assembled });
+            let bytes = frames.contiguous(&mut message, &mut self.scratch);
+            self.spool.note_unfinished(class.priority(), Record { arrived: meta.arrived(), bytes });
         }
         let chains = &mut self.directions[class.direction()].chains;
         chains.sort();
@@ -80,15 +79,15 @@ impl Engine {
     }
 
     /// Takes back a request that did not arrive, ahead of all that its source has waiting in `lane`.
-    pub(crate) fn retry<M: Memory>(&mut self, frame: Frame, lane: usize, frames: &FrameCache<M>) {
+    pub(crate) fn retry<M: Memory>(&mut self, frame: Frame, lane: usize, frames: &mut FrameCache<M>) {
         let meta = self.metadata.view().of(&frame);
         let class = meta.class();
-        let message = meta.message(frame);
+        let mut message = meta.message(frame);
         let source = self.source_of(&message, frames);
         let is_returned = class.group() == RETURNED;
         if is_returned {
-            let record = Record { arrived: meta.arrived(), bytes: frames.memory.message(&message) };
-            self.spool.note_unfinished(class.priority(), record);
+            let bytes = frames.contiguous(&mut message, &mut self.scratch);
+            self.spool.note_unfinished(class.priority(), Record { arrived: meta.arrived(), bytes });
             self.spool.note_put_back(class.priority());
         }
         let chains = &mut self.directions.receive.chains;

@@ -31,7 +31,8 @@ impl Engine {
         self.directions[direction].arbiter.due(self.waiting(direction))
     }
 
-    /// Appends up to `room` messages that may leave now. Each must come back through `Pipeline::complete`.
+    /// Appends messages that may leave now, until they fill `room` frames, and says how many frames they have. The last
+    /// may go beyond. Each must come back through `Pipeline::complete`.
     ///
     /// A `gate` is asked about each request. Go on giving it while any [lane is in use](Self::lanes_in_use).
     pub fn dequeue<M: Memory>(
@@ -42,13 +43,13 @@ impl Engine {
         now: u64,
         frames: &mut FrameCache<M>,
         out: &mut Vec<Message>,
-    ) {
+    ) -> usize {
         if direction == Direction::Receive && (gate.is_some() || self.gate_holds.is_set) {
             self.reset_gate_holds(gate.is_some());
         }
         let mut waiting = self.waiting(direction);
         let first = out.len();
-        let end = first + room;
+        let mut filled = 0;
         if !waiting.is_empty() {
             let budget = self.directions[direction].arbiter.pace.budget(now);
             let mut spent = 0;
@@ -59,9 +60,9 @@ impl Engine {
             let all_leave = arbiter.has_shares()
                 && gate.is_none()
                 && self.spool.swept().is_empty()
-                && chains.all_fit(arbiter.pace.messages_within(budget.max(0)).min(room));
+                && chains.all_fit(self.messages_within(direction, budget.max(0), room));
             let competing = |waiting: PrioritySet| if all_leave { waiting.only_most_urgent() } else { waiting };
-            while out.len() < end
+            while filled < room
                 && !(self.needs_gate && direction == Direction::Receive)
                 && let Some(grant) =
                     self.directions[direction].arbiter.choose(competing(waiting - stuck), budget - spent)
@@ -70,10 +71,11 @@ impl Engine {
                 if direction == Direction::Receive && self.spool.returnable().contains(priority) {
                     self.load_returned(priority, frames);
                 }
+                let before = out.len();
                 let used = match &mut gate {
                     None => {
                         stuck.insert_if(priority, !self.directions[direction].chains.ready().contains(priority));
-                        self.serve(direction, grant, end, now, frames, out)
+                        self.serve(direction, grant, room - filled, now, frames, out)
                     }
                     Some(gate) => {
                         let used = self.serve_through(*gate, priority, now, frames, out);
@@ -83,6 +85,7 @@ impl Engine {
                 };
                 self.directions[direction].arbiter.served(priority, used, competing(waiting));
                 spent += used;
+                filled += self.frames_of(&out[before..]);
                 waiting = self.waiting(direction);
             }
             self.directions[direction].arbiter.pace.spend(spent, out.len() - first, now);
@@ -91,22 +94,40 @@ impl Engine {
         if waiting.is_empty() && (direction == Direction::Transmit || self.paused || self.spool.swept().is_empty()) {
             self.directions[direction].arbiter.pace.note_idle();
         }
+        filled
     }
 
-    /// Sends what the grant allows, until `out` is `end` long. Says how many units it spent.
+    /// How many messages can be started on `units` of the pace, and on `room` frames.
+    #[inline(always)]
+    fn messages_within(&self, direction: Direction, units: i64, room: usize) -> usize {
+        let parts = self.most_parts as usize;
+        let by_room = if self.holds_long() { room.div_ceil(parts) } else { room };
+        self.directions[direction].arbiter.pace.messages_within(units, parts).min(by_room)
+    }
+
+    #[inline(always)]
+    fn frames_of(&self, messages: &[Message]) -> usize {
+        if !self.holds_long() {
+            return messages.len();
+        }
+        std::hint::cold_path();
+        messages.iter().map(|message| self.metadata.view().size(message).frames as usize).sum()
+    }
+
+    /// Sends what the grant and `room` frames allow. Says how many units it spent.
     #[inline(always)]
     fn serve<M: Memory>(
         &mut self,
         direction: Direction,
         SendGrant { priority, units }: SendGrant,
-        end: usize,
+        room: usize,
         now: u64,
         frames: &mut FrameCache<M>,
         out: &mut Vec<Message>,
     ) -> i64 {
-        let DirectionState { chains, arbiter, .. } = &mut self.directions[direction];
         let first = out.len();
-        chains.serve(priority, arbiter.pace.messages_within(units).min(end - first), out);
+        let most = self.messages_within(direction, units, room);
+        self.directions[direction].chains.serve(priority, most, out);
         if direction == Direction::Receive && self.gate_before > 0 && self.keep_for_gate(first, out) {
             return 0;
         }
@@ -136,7 +157,7 @@ impl Engine {
                 self.count_returned(priority, frames, &out[first..]);
             }
         }
-        self.directions[direction].arbiter.pace.cost(&out[first..])
+        self.directions[direction].arbiter.pace.cost(&out[first..], self.metadata.view())
     }
 
     #[cold]

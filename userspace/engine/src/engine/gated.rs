@@ -8,8 +8,9 @@ use crate::queue::{Gate, GateCandidate, GateVerdict, LANES, Origin};
 use crate::set::{LaneSet, PrioritySet};
 use crate::sweep::batch::Record;
 
-/// The most messages that one dequeue looks at.
+/// The most frames that one dequeue looks at.
 const MAX_CHECKS: u32 = 512;
+const MAC_LEN: usize = 6;
 
 /// What the gate has held back since the last dequeue began.
 #[derive(Default)]
@@ -118,8 +119,16 @@ impl Engine {
         let oldest = now.saturating_sub(self.max_age[priority]);
         let verdict = chains.queue(queue).chain.peek(self.metadata.view(), |message, meta| {
             let arrived = meta.arrived();
-            let frame = frames.memory.message_mut(message);
-            (arrived >= oldest).then(|| gate.check(GateCandidate { frame, priority, arrived, origin }))
+            if arrived < oldest {
+                return None;
+            }
+            let frame = frames.contiguous(message, &mut self.scratch);
+            let verdict = gate.check(GateCandidate { frame, priority, arrived, origin });
+            if let Some(size) = self.metadata.view().long_size(meta) {
+                frames.memory.message_mut(message)[..MAC_LEN].copy_from_slice(&self.scratch[..MAC_LEN]);
+                self.gate_holds.checks += size.frames - 1;
+            }
+            Some(verdict)
         });
         match verdict.expect("a queue in use holds a message") {
             None => {
@@ -128,10 +137,11 @@ impl Engine {
             }
             Some(GateVerdict::Send) => {
                 out.push(self.take_served(queue, now, frames));
-                return Some(self.directions.receive.arbiter.pace.cost(&out[out.len() - 1..]));
+                return Some(self.directions.receive.arbiter.pace.cost(&out[out.len() - 1..], self.metadata.view()));
             }
             Some(GateVerdict::Delivered) => {
                 let frame = self.take_served(queue, now, frames).frame;
+                self.release_continuations(&frame, frames);
                 self.complete(self.metadata.view().of(&frame).class(), 1, Ok(()));
                 frames.free(frame);
             }
@@ -146,7 +156,7 @@ impl Engine {
             Some(GateVerdict::Divert { lane, .. }) => {
                 let frame = self.pop_in_turn(queue);
                 let key = self.metadata.view().of(&frame).class().in_lane(lane);
-                self.directions.receive.chains.divert(frame, key, self.spool.has_earlier(key));
+                self.directions.receive.chains.push_to(frame, key, self.spool.has_earlier(key));
             }
         }
         Some(0)
@@ -198,15 +208,17 @@ impl Engine {
         }
         let frame = self.pop_in_turn(queue);
         let meta = self.metadata.view().of(&frame);
-        let message = meta.message(frame);
+        let mut message = meta.message(frame);
         let key = self.source_of(&message, frames).in_lane(lane);
-        self.spool.move_to_end(key, Record { arrived: meta.arrived(), bytes: frames.memory.message(&message) });
+        let bytes = frames.contiguous(&mut message, &mut self.scratch);
+        self.spool.move_to_end(key, Record { arrived: meta.arrived(), bytes });
         // It is older than what its source has in the lane.
         let chains = &mut self.directions.receive.chains;
         if let Some(queue) = chains.find(key) {
             chains.set_tail(queue, true);
         }
         self.directions.receive.counts[priority].held -= 1;
+        self.release_continuations(&message.frame, frames);
         self.thresholds.release(1);
         frames.free(message.frame);
         self.complete_returned(priority);

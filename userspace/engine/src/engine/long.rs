@@ -1,58 +1,81 @@
-//! Messages longer than a frame, which go on in continuation frames.
+//! Messages longer than a frame, which go on in continuation frames. Each counts as one message, and takes as much of
+//! the pool as it has frames.
 
 use super::Engine;
 use super::admit::Victim;
 use crate::class::Class;
 use crate::direction::Direction;
-use crate::limits::MAX_MESSAGE;
-use crate::pool::{Frame, FrameCache, Memory};
-use crate::settings::Settings;
-use crate::sweep::batch::MAX_RECORD;
-
-/// The frames that a worker needs in its reserve for each engine that allows long messages: for
-/// one that is arriving, and for one that returns from the spool at each priority.
-pub fn long_reserve(settings: &Settings) -> u32 {
-    (MAX_RECORD.div_ceil(MAX_MESSAGE) * (settings.priorities.len() + 2)) as u32
-}
+use crate::pool::{Frame, FrameCache, Memory, MessageSize};
 
 impl Engine {
+    /// Whether any message that it holds is long. While none is, nobody needs to look.
+    #[inline]
+    pub fn holds_long(&self) -> bool {
+        self.continuations > 0
+    }
+
     /// Charges the pool for the frames that follow a message's first.
-    pub(super) fn hold_continuations(&mut self, continuations: u32) {
-        self.continuations += continuations;
-        self.thresholds.hold(continuations);
+    pub(super) fn hold_continuations(&mut self, size: MessageSize) {
+        self.continuations += size.frames - 1;
+        self.thresholds.hold(size.frames - 1);
+        self.set_most_parts(self.most_parts.max(size.frames));
+        self.spool.expect_len(size.bytes as usize);
     }
 
     /// Frees the frames that follow a held message's first.
     #[inline]
     pub(crate) fn release_continuations<M: Memory>(&mut self, frame: &Frame, frames: &mut FrameCache<M>) {
-        if self.continuations > 0 {
+        if self.holds_long() {
             let continuations = frames.free_continuations(frame);
             self.continuations -= continuations;
             self.thresholds.release(continuations);
+            if !self.holds_long() {
+                self.set_most_parts(1);
+            }
+        }
+    }
+
+    fn set_most_parts(&mut self, parts: u32) {
+        self.most_parts = parts;
+        for state in self.directions.iter_mut() {
+            state.chains.set_has_long(parts > 1);
+        }
+    }
+
+    /// Takes a labelled message of any length.
+    #[inline]
+    pub(crate) fn admit_any<M: Memory>(&mut self, frame: Frame, frames: &mut FrameCache<M>) {
+        let metadata = self.metadata.view();
+        let class = metadata.of(&frame).class();
+        match metadata.long_size(metadata.of(&frame)) {
+            None => self.admit(class.direction(), [(frame, class)].into_iter(), frames),
+            Some(size) => self.admit_long(frame, class, size, frames),
         }
     }
 
     /// A long message never goes beyond the share, and an inhibited priority has to make room for all its frames.
-    pub(crate) fn admit_long<M: Memory>(
-        &mut self,
-        frame: Frame,
-        class: Class,
-        continuations: u32,
-        frames: &mut FrameCache<M>,
-    ) {
+    fn admit_long<M: Memory>(&mut self, frame: Frame, class: Class, size: MessageSize, frames: &mut FrameCache<M>) {
         self.sort();
-        let idle = self.thresholds.idle();
-        let counts = &mut self.directions[class.direction()].counts[class.priority()];
-        counts.offered += 1;
-        let inhibited = self.thresholds.inhibits(class.priority(), class.direction()) && counts.held > 0;
-        if idle <= continuations || (inhibited && !self.can_sweep(class) && self.victim(class).is_none()) {
-            let frame = self.note_refusal(frame, class, frames);
-            frames.free_continuations(&frame);
-            return frames.free(frame);
+        self.spool.expect_len(size.bytes as usize);
+        while self.thresholds.idle() < size.frames
+            && let Some(victim) = self.victim(class)
+        {
+            self.evict(victim, frames);
         }
-        self.hold_continuations(continuations);
+        let idle = self.thresholds.idle();
+        let state = &mut self.directions[class.direction()];
+        state.counts[class.priority()].offered += 1;
+        // A floor has room for one message, however long.
+        let held = state.frames_at(class.priority());
+        let is_within_floor = held == 0 || held + u64::from(size.frames) <= self.floor;
+        let must_make_room = self.thresholds.inhibits(class.priority(), class.direction()) && !is_within_floor;
+        if idle < size.frames || (must_make_room && !self.can_sweep(class) && self.victim(class).is_none()) {
+            let frame = self.note_refusal(frame, class, frames);
+            return frames.free_message(frame);
+        }
+        self.hold_continuations(size);
         self.hold(frame, class);
-        while inhibited
+        while must_make_room
             && self.thresholds.idle() < idle
             && let Some(victim) = self.victim(class).or_else(|| self.own_queue_to_sweep(class))
         {

@@ -34,7 +34,7 @@ impl Engine {
         let direction = class.direction();
         let priority = class.priority();
         if direction == Direction::Transmit || self.losses.size() < MAX_LOSS_BYTES {
-            self.losses.push(Loss { direction, priority, reason }, |bytes| frames.copy(&message, bytes));
+            self.losses.push(Loss { direction, priority, reason }, |bytes| frames.copy_datagram(&message, bytes));
         }
         message.frame
     }

@@ -4,10 +4,10 @@ use super::Engine;
 use crate::account::Reason;
 use crate::class::{Class, RETURNED};
 use crate::direction::Direction;
-use crate::limits::{BATCH, MAX_MESSAGE};
+use crate::limits::BATCH;
 use crate::packet::Packet;
 use crate::pool::{FrameCache, Memory, Message};
-use crate::sweep::batch::Record;
+use crate::sweep::batch::{MAX_RECORD, Record};
 
 impl Engine {
     pub(super) fn returned_class(&self, priority: usize) -> Class {
@@ -21,7 +21,7 @@ impl Engine {
         let waiting = chains.find(class).map_or(0, |queue| chains.queue(queue).chain.len());
         for _ in waiting as usize..BATCH {
             // Long messages would take a floor's worth far beyond the share.
-            let floor = if self.continuations > 0 { 1 } else { self.floor };
+            let floor = if self.holds_long() { 1 } else { self.floor };
             let under_pressure = self.thresholds.inhibits(priority, Direction::Receive);
             if under_pressure && u64::from(self.spool.in_frames(priority)) >= floor {
                 return;
@@ -29,12 +29,11 @@ impl Engine {
             // A record is taken only when there is a frame for it.
             let Some(frame) = frames.take() else { return };
             frames.free(frame);
-            let max_len = self.spool.max_message_len;
             let Some(Record { arrived, bytes }) = self.spool.next_record(priority) else { return };
-            let stored = if bytes.len() <= max_len { frames.store(bytes) } else { None };
-            if let Some(message) = stored {
-                let continuations = bytes.len().saturating_sub(1) / MAX_MESSAGE;
-                self.hold_continuations(continuations as u32);
+            if let Some(message) = (bytes.len() <= MAX_RECORD).then(|| frames.store(bytes)).flatten() {
+                if frames.is_long(&message) {
+                    self.hold_continuations(self.metadata.view().size(&message));
+                }
                 self.hold(self.metadata.view().label(message, class, arrived), class);
             } else {
                 self.directions.receive.accounts[priority].dropped[Reason::SendFailed as usize] += 1;
@@ -90,9 +89,9 @@ impl Engine {
     /// The class that a request had on arrival, which one from the disk has lost.
     pub(super) fn source_of<M: Memory>(&self, message: &Message, frames: &FrameCache<M>) -> Class {
         let class = self.metadata.view().of(&message.frame).class();
-        match Packet::source_of(frames.memory.message(message)).filter(|_| class.group() == RETURNED) {
-            Some(terminal) => {
-                self.router.class_at(self.backend, Direction::Receive, terminal).with_priority(class.priority())
+        match (class.group() == RETURNED).then(|| Packet::parse_start(frames.memory.message(message)).ok()).flatten() {
+            Some(packet) => {
+                self.router.class_at(self.backend, Direction::Receive, packet.source()).with_priority(class.priority())
             }
             None => class,
         }

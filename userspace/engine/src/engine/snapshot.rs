@@ -50,7 +50,8 @@ impl Engine {
     }
 
     fn top_terminals<M: Memory>(&self, frames: &FrameCache<M>) -> Vec<TopTerminal> {
-        let sender = |message: &mut Message, _: &_| Packet::source_of(frames.memory.message(message));
+        let sender =
+            |message: &mut Message, _: &_| Some(Packet::parse_start(frames.memory.message(message)).ok()?.source());
         let mut top_terminals = Vec::new();
         for queue in self.directions.receive.chains.longest().into_iter().take(MAX_HOLDERS) {
             if let Some(terminal) = queue.chain.peek(self.metadata.view(), sender).flatten() {

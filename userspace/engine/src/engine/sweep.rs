@@ -56,7 +56,8 @@ impl Engine {
         let first_inhibit = self.thresholds.of(self.priorities() - 1, Direction::Receive).start;
         let under_pressure = self.thresholds.idle() <= first_inhibit.midpoint(self.frames);
         let keep = self.spool.policy.keep;
-        let mut left = STEP;
+        // Long messages take as long to copy as many short ones.
+        let mut left = STEP.div_ceil(self.most_parts as usize);
         for priority in self.spool.sweeping().iter() {
             let held = self.directions.receive.counts[priority].held;
             if self.spool.plan(priority).is_empty() && under_pressure && held > 4 * u64::from(keep) + 2 * self.floor {
@@ -97,14 +98,8 @@ impl Engine {
         state.chains.set_tail(queue, true);
         let frame = state.chains.pop(queue).expect("a queue in use holds a message");
         let meta = self.metadata.view().of(&frame);
-        let message = meta.message(frame);
-        let bytes = if meta.continuation().is_none() {
-            frames.memory.message(&message)
-        } else {
-            self.assembled.clear();
-            frames.copy(&message, &mut self.assembled);
-            &self.assembled
-        };
+        let mut message = meta.message(frame);
+        let bytes = frames.contiguous(&mut message, &mut self.scratch);
         self.spool.append(class, Record { arrived: meta.arrived(), bytes });
         state.counts[class.priority()].held -= 1;
         self.release_continuations(&message.frame, frames);

@@ -51,7 +51,7 @@ impl Packet<'_> {
     #[inline(always)]
     fn pseudo_header(&self) -> u64 {
         let header = &self.bytes[self.ip()..];
-        let len = self.payload_len() as u16 + 8;
+        let len = u16::from_be_bytes([self.datagram()[4], self.datagram()[5]]);
         if self.v6 {
             pseudo_header::<32>(header[8..].first_chunk().expect("it was parsed"), len)
         } else {
@@ -66,13 +66,13 @@ impl Packet<'_> {
 
     /// A sender on this host, or in a guest of it, leaves only the pseudo-header's sum in the field.
     #[inline(always)]
-    fn is_unfinished(&self) -> bool {
+    pub(crate) fn is_unfinished(&self) -> bool {
         self.stored_checksum() == fold(self.pseudo_header())
     }
 }
 
 /// Finishes the frame's UDP checksum if its sender did not. Any other checksum, right or wrong, stays as it is.
-#[inline]
+#[inline(always)]
 pub fn finish_checksum(frame: &mut [u8]) {
     if let Ok(packet) = Packet::parse(frame)
         && packet.is_unfinished()

@@ -45,6 +45,17 @@ impl Classifier {
         count
     }
 
+    /// How many bytes of a payload its rules can depend on.
+    pub(super) fn reach(&self) -> usize {
+        self.table.reach()
+    }
+
+    /// Like [`classify_one`](Self::classify_one), for a message that was steered.
+    pub(super) fn classify_steered(&mut self, direction: Direction, packet: &Packet<'_>) -> Option<Class> {
+        let backend = self.router.class(packet, direction)?.backend();
+        Some(self.classify_one(backend, direction, packet, None))
+    }
+
     /// `unmatched` is the priority if no rule matches, in place of the usual one.
     #[inline]
     pub(super) fn classify_one(

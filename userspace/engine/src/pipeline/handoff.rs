@@ -21,7 +21,14 @@ pub(super) const CHANNELS: usize = 2 * MAX_BACKENDS;
 struct HandOffBatch {
     sender: usize,
     channel: usize,
-    chain: Chain,
+    waiting: CountedChain,
+}
+
+/// Messages, and how many frames they have.
+#[derive(Default)]
+pub(super) struct CountedChain {
+    pub chain: Chain,
+    pub frames: u32,
 }
 
 /// What other workers have for one worker, on a cache line of its own.
@@ -50,15 +57,22 @@ impl Inboxes {
     }
 
     /// Hands `chain` over and empties it, unless the queue is full. Says whether the owner must be woken.
-    pub(super) fn send(&self, sender: usize, owner: usize, channel: usize, priority: usize, chain: &mut Chain) -> bool {
+    pub(super) fn send(
+        &self,
+        sender: usize,
+        owner: usize,
+        channel: usize,
+        priority: usize,
+        chain: &mut CountedChain,
+    ) -> bool {
         let inbox = &self.0[owner];
         let uncollected = &self.0[sender].uncollected[channel];
-        let len = chain.len();
+        let len = chain.frames;
         uncollected.fetch_add(len, Relaxed);
-        let batch = HandOffBatch { sender, channel, chain: std::mem::take(chain) };
+        let batch = HandOffBatch { sender, channel, waiting: std::mem::take(chain) };
         if let Err(batch) = inbox.queues[priority].push(batch) {
             uncollected.fetch_sub(len, Relaxed);
-            *chain = batch.chain;
+            *chain = batch.waiting;
             return false;
         }
         inbox.indicator.fetch_or(1 << priority, Release);
@@ -77,12 +91,11 @@ impl Inboxes {
         }
         for priority in PrioritySet::from_bits(inbox.indicator.swap(0, Acquire)).iter() {
             while collected < most
-                && let Some(HandOffBatch { sender, channel, chain }) = inbox.queues[priority].pop()
+                && let Some(HandOffBatch { sender, channel, waiting }) = inbox.queues[priority].pop()
             {
-                let len = chain.len();
-                visit(chain);
-                self.0[sender].uncollected[channel].fetch_sub(len, Release);
-                collected += len;
+                collected += waiting.chain.len();
+                visit(waiting.chain);
+                self.0[sender].uncollected[channel].fetch_sub(waiting.frames, Release);
             }
             if collected >= most {
                 inbox.indicator.fetch_or(1 << priority, Relaxed);
@@ -176,7 +189,8 @@ mod tests {
             let senders = [1, 2].map(|sender| {
                 let inboxes = inboxes.clone();
                 thread::spawn(move || {
-                    inboxes.send(sender, 0, 0, sender - 1, &mut Chain::of(Frame::owned(sender as u32)))
+                    let chain = Chain::of(Frame::owned(sender as u32));
+                    inboxes.send(sender, 0, 0, sender - 1, &mut CountedChain { chain, frames: 1 })
                 })
             });
             let mut seen = Vec::new();
@@ -200,10 +214,11 @@ mod tests {
                 let inboxes = inboxes.clone();
                 let metadata = metadata.clone();
                 move || {
-                    let mut chain = Chain::default();
+                    let mut chain = CountedChain::default();
                     for index in 0..4 {
                         let message = Message { frame: Frame::owned(index), start: 0, len: 0 };
-                        chain.push(metadata.view().label(message, Class::default(), 0), metadata.view());
+                        chain.chain.push(metadata.view().label(message, Class::default(), 0), metadata.view());
+                        chain.frames += 1;
                         inboxes.send(1, 0, 0, 0, &mut chain);
                         assert!(inboxes.uncollected(1, 0) <= index + 1);
                     }

@@ -1,7 +1,10 @@
 //! Which workers own which engines, and how large a pool that takes.
 
+use super::fragment_exchange::RELAY_FRAMES;
 use crate::engine::Engine;
+use crate::limits::MAX_PARTS;
 use crate::pool::MAX_CACHED;
+use crate::reassembly::REASSEMBLY_FRAMES;
 use crate::settings::Settings;
 
 /// Which workers there are, and which of them own engines.
@@ -43,8 +46,9 @@ impl Layout {
             frames += engines * Engine::most_held(settings, backend, engines);
             frames += senders * 2 * self.hand_off;
         }
+        let fragments = REASSEMBLY_FRAMES + MAX_PARTS + if workers > 1 { RELAY_FRAMES } else { 0 };
         for (worker, reserve) in self.reserves.iter().enumerate() {
-            frames += reserve + self.spare(worker) + MAX_CACHED;
+            frames += reserve + self.spare(worker) + fragments + MAX_CACHED;
         }
         frames
     }

@@ -1,8 +1,7 @@
 //! Messages that come and go as copies, for a backend such as NATS or a handler that terminates UDP in floodway.
 
-use super::{EngineLocation, Pipeline};
+use super::Pipeline;
 use crate::direction::Direction;
-use crate::limits::MAX_MESSAGE;
 use crate::packet::Packet;
 use crate::pool::{Frame, Memory};
 
@@ -16,15 +15,7 @@ impl<M: Memory> Pipeline<M> {
             return;
         };
         let class = self.classifier.classify_one(backend, direction, &packet, unmatched);
-        let now = self.arrival_time(now);
-        let frame = self.metadata.view().label(message, class, now);
-        let EngineLocation::Local(engine) = &mut self.engines[backend] else {
-            panic!("only an owner is offered messages")
-        };
-        match (bytes.len() - 1) / MAX_MESSAGE {
-            0 => engine.admit(direction, [(frame, class)].into_iter(), &mut self.frames),
-            continuations => engine.admit_long(frame, class, continuations as u32, &mut self.frames),
-        }
+        self.dispatch_one(message, class, now);
     }
 
     /// A dequeued message's priority.

@@ -3,17 +3,17 @@
 //! Each backend and direction has frames of its own in the pool, and all share some more. So behind an owner that is slow,
 //! only that backend's messages are shed, the least urgent first, and the RX rings stay stocked.
 
+use super::handoff::CountedChain;
 use super::{EngineLocation, Pipeline};
 use crate::class::Class;
 use crate::direction::{Direction, PerDirection};
-use crate::pool::{Chain, Memory, Message};
+use crate::pool::{Memory, Message};
 use crate::set::{PrioritySet, WorkerSet};
-use std::vec::Drain;
 
 /// One backend's messages in one direction.
 pub(super) struct Outbox {
     /// By priority, what is not handed over yet.
-    chains: Vec<Chain>,
+    chains: Vec<CountedChain>,
     /// The priorities whose chains are not empty.
     waiting: PrioritySet,
     /// The frames in all the chains.
@@ -24,7 +24,7 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(priorities: usize) -> Self {
-        let chains = (0..priorities).map(|_| Chain::default()).collect();
+        let chains = (0..priorities).map(|_| CountedChain::default()).collect();
         Self { chains, waiting: PrioritySet::EMPTY, unsent: 0, shed: vec![0; priorities] }
     }
 }
@@ -38,31 +38,33 @@ fn backend_of(channel: usize) -> usize {
 }
 
 impl<M: Memory> Pipeline<M> {
-    /// Keeps the next messages, which are all for one backend, until the next hand-off.
+    /// Keeps the next messages, which are all for one backend and have as many frames, until the next hand-off.
     pub(super) fn put_in_outbox(
         &mut self,
         direction: Direction,
-        messages: &mut Drain<'_, Message>,
+        messages: impl Iterator<Item = Message>,
         classes: &[Class],
+        frames_each: u32,
         now: u64,
     ) {
         let channel = channel(classes[0].backend(), direction);
         let uncollected = self.inboxes.uncollected(self.index, channel);
-        let is_near_limit = self.outstanding(channel) + classes.len() as u32 > self.hand_off_limit / 2;
+        let is_near_limit = self.outstanding(channel) + classes.len() as u32 * frames_each > self.hand_off_limit / 2;
         let limit = self.hand_off_limit + if is_near_limit { self.spare_for(channel) } else { 0 };
         let outbox = &mut self.outboxes[channel];
         // Half of the channel's own frames are kept from the least urgent priority, and none from the most urgent.
         let step = self.hand_off_limit / 2 / (outbox.chains.len() as u32 - 1).max(1);
         for (&class, message) in classes.iter().zip(messages) {
             let priority = class.priority();
-            if uncollected + outbox.unsent < limit - priority as u32 * step {
+            if uncollected + outbox.unsent + frames_each <= limit - priority as u32 * step {
                 let metadata = self.metadata.view();
-                outbox.chains[priority].push(metadata.label(message, class, now), metadata);
+                outbox.chains[priority].chain.push(metadata.label(message, class, now), metadata);
+                outbox.chains[priority].frames += frames_each;
                 outbox.waiting.insert(priority);
-                outbox.unsent += 1;
+                outbox.unsent += frames_each;
             } else {
                 outbox.shed[priority] += 1;
-                self.frames.free(message.frame);
+                self.frames.free_message(message.frame);
             }
         }
         self.pending.insert(channel);
@@ -78,10 +80,10 @@ impl<M: Memory> Pipeline<M> {
             };
             let Outbox { chains, waiting, unsent, .. } = &mut self.outboxes[channel];
             for priority in std::mem::take(waiting).iter() {
-                let len = chains[priority].len();
+                let len = chains[priority].frames;
                 let must_wake = self.inboxes.send(self.index, owner, channel, priority, &mut chains[priority]);
                 asleep.insert_if(owner, must_wake);
-                if chains[priority].is_empty() {
+                if chains[priority].chain.is_empty() {
                     *unsent -= len;
                 } else {
                     waiting.insert(priority);

@@ -1,10 +1,8 @@
 //! One worker's cache of idle frames, in front of the pool that all share.
 
-use super::frame::{Frame, Memory, Message};
+use super::frame::{Frame, Memory};
 use super::idle::IdleBitmap;
 use super::metadata::FrameMetaTable;
-use crate::class::Class;
-use crate::limits::MAX_MESSAGE;
 use std::sync::Arc;
 
 /// A cache is filled, and emptied, to this many frames.
@@ -42,7 +40,7 @@ pub struct FrameCache<M> {
     cache: Vec<Frame>,
     /// Where in the idle bitmap it looks next.
     cursor: usize,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
 }
 
 impl<M: Memory> FrameCache<M> {
@@ -83,53 +81,6 @@ impl<M: Memory> FrameCache<M> {
         if self.cache.len() > MAX_CACHED as usize {
             self.spill();
         }
-    }
-
-    /// Copies a message of any length into idle frames, and gives its first part.
-    #[inline]
-    pub(crate) fn store(&mut self, bytes: &[u8]) -> Option<Message> {
-        let (first, rest) = bytes.split_at(bytes.len().min(MAX_MESSAGE));
-        let frame = self.take()?;
-        let message = self.memory.write(frame, first);
-        // From the end, so that each part goes in right after the first.
-        for part in rest.chunks(MAX_MESSAGE).rev() {
-            let Some(frame) = self.take() else {
-                self.free_continuations(&message.frame);
-                self.free(message.frame);
-                return None;
-            };
-            let metadata = self.pool.metadata.view();
-            let frame = metadata.label(self.memory.write(frame, part), Class::default(), 0);
-            metadata.of(&frame).set_continuation(metadata.of(&message.frame).continuation());
-            metadata.of(&message.frame).set_continuation(Some(frame));
-        }
-        Some(message)
-    }
-
-    /// Appends the whole of a message, however many frames it has.
-    #[inline]
-    pub fn copy(&self, message: &Message, out: &mut Vec<u8>) {
-        let metadata = self.pool.metadata.view();
-        out.extend_from_slice(self.memory.message(message));
-        let mut next = metadata.of(&message.frame).continuation();
-        while let Some(frame) = next {
-            let meta = metadata.of(&frame);
-            out.extend_from_slice(self.memory.message(&meta.message(frame)));
-            next = meta.continuation();
-        }
-    }
-
-    /// Frees the frames that follow a message's first, and says how many.
-    pub(crate) fn free_continuations(&mut self, first: &Frame) -> u32 {
-        let mut freed = 0;
-        while let Some(frame) = self.pool.metadata.view().of(first).continuation() {
-            let metadata = self.pool.metadata.view();
-            metadata.of(first).set_continuation(metadata.of(&frame).continuation());
-            metadata.of(&frame).set_continuation(None);
-            self.free(frame);
-            freed += 1;
-        }
-        freed
     }
 
     pub fn idle(&self) -> IdleFrames {

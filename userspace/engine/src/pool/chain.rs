@@ -49,6 +49,34 @@ impl Chain {
         self.len += 1;
     }
 
+    /// Puts a frame ahead of the first one that `is_later` picks, or at the end.
+    pub(crate) fn insert_before(
+        &mut self,
+        frame: Frame,
+        metadata: FrameMetaView<'_>,
+        is_later: impl Fn(&FrameMeta) -> bool,
+    ) {
+        match self.iter(metadata).take_while(|meta| !is_later(meta)).enumerate().last() {
+            None => self.push_front(frame, metadata),
+            Some((place, _)) if place + 1 == self.len as usize => self.push(frame, metadata),
+            Some((_, before)) => {
+                metadata.of(&frame).next.store(before.next.load(Relaxed), Relaxed);
+                before.next.store(frame.lend(), Relaxed);
+                self.len += 1;
+            }
+        }
+    }
+
+    /// The metadata of every frame, in order.
+    pub(crate) fn iter<'a>(&self, metadata: FrameMetaView<'a>) -> impl Iterator<Item = &'a FrameMeta> + use<'a> {
+        let mut next = self.head;
+        (0..self.len).map(move |_| {
+            let meta = &metadata.0[next as usize];
+            next = meta.next.load(Relaxed);
+            meta
+        })
+    }
+
     #[inline]
     pub(crate) fn pop<'a>(&mut self, metadata: FrameMetaView<'a>) -> Option<(Frame, &'a FrameMeta)> {
         self.len = self.len.checked_sub(1)?;

@@ -46,8 +46,9 @@ struct SourceGroup {
     /// The queues that take turns.
     ready: RoundRobin,
     tails: RoundRobin,
-    /// The messages in all of them.
+    /// The messages in all of them, and the frames that those have beyond their first.
     waiting: u32,
+    continuations: u32,
     weight: u32,
     /// The queue that last proved the longest. It may have emptied or been reused since.
     fullest: u32,
@@ -120,6 +121,9 @@ pub(crate) struct Chains {
     scan_cursor: usize,
     /// The longest queues that the cursor has passed.
     longest: [u32; fullest::LONGEST],
+    /// Some messages may have several frames. If so, by queue id, the frames that they have beyond their first.
+    has_long: bool,
+    continuations: Vec<u32>,
     metadata: FrameMetaTable,
 }
 
@@ -163,6 +167,8 @@ impl Chains {
             any_unsorted: PrioritySet::EMPTY,
             scan_cursor: 0,
             longest: [NONE; fullest::LONGEST],
+            has_long: false,
+            continuations: vec![0; most_queues],
             metadata,
         };
         chains.set_weights(settings);
@@ -173,6 +179,23 @@ impl Chains {
         let weights = [1; UNNAMED + 1].into_iter().chain(settings.sources.iter().map(|source| source.weight));
         for (group, weight) in self.groups.iter_mut().zip(weights.cycle()) {
             group.value.weight = weight;
+        }
+    }
+
+    pub(crate) fn set_has_long(&mut self, has_long: bool) {
+        self.has_long = has_long;
+    }
+
+    /// Counts the continuations of a message that joins a queue (1) or leaves it (-1).
+    #[inline]
+    fn count_continuations(&mut self, queue: u32, key: Class, frame: &Frame, sign: i32) {
+        let metadata = self.metadata.view();
+        if let Some(size) = self.has_long.then(|| metadata.long_size(metadata.of(frame))).flatten() {
+            let group = self.group_of(key);
+            for count in [&mut self.continuations[queue as usize], &mut self.groups[group as usize].value.continuations]
+            {
+                *count = count.wrapping_add_signed(sign * (size.frames as i32 - 1));
+            }
         }
     }
 
@@ -243,6 +266,10 @@ impl Chains {
     /// Appends a message. If it starts a queue, `is_tail` says whether that is a tail.
     #[inline(always)]
     pub(crate) fn push(&mut self, frame: Frame, class: Class, is_tail: impl FnOnce() -> bool) {
+        if self.has_long {
+            std::hint::cold_path();
+            return self.push_to(frame, class, is_tail());
+        }
         if self.index.is_exhausted() {
             self.grow();
         }
@@ -317,6 +344,7 @@ impl Chains {
     pub(crate) fn pop(&mut self, queue: u32) -> Option<Frame> {
         let (frame, _) = self.queues[queue as usize].value.chain.pop(self.metadata.view())?;
         let key = self.queue(queue).class;
+        self.count_continuations(queue, key, &frame, -1);
         let group = self.group_of(key);
         self.groups[group as usize].value.waiting -= 1;
         self.count_diverted(key, -1);

@@ -23,7 +23,8 @@ pub enum Origin {
 
 /// The message whose turn it is.
 pub struct GateCandidate<'a> {
-    /// The gate may change the link addresses of one that it sends.
+    /// Its Ethernet frame, or its [fragments](crate::ethernet_frames). The gate may change the destination MAC
+    /// address at the start, which then holds for them all.
     pub frame: &'a mut [u8],
     pub priority: usize,
     pub arrived: u64,

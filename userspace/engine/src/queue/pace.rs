@@ -1,8 +1,10 @@
 //! How fast messages may leave.
 
+use super::unranked::UnrankedPace;
 use crate::limits::{BATCH, MAX_MESSAGE};
-use crate::pool::Message;
+use crate::pool::{FrameMetaView, Message};
 use crate::settings::Rate;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,9 +12,15 @@ use std::sync::atomic::Ordering::Relaxed;
 /// The most of its pace that an engine makes up for after a stall.
 const CATCH_UP: u64 = 20_000_000;
 const SMALLEST_FRAME: i64 = 60;
+/// So many unranked messages may come together, however slow the pace.
+const LEAST_UNRANKED_BURST: usize = 8;
 
-/// The time at which all that was sent has been paid for. Engines that share a pace share this.
-pub(crate) type PaidUntil = Arc<AtomicU64>;
+/// The time at which all that was sent has been paid for. Engines that share a pace share this, and so may XDP.
+pub type PaidUntil = Arc<dyn Deref<Target = AtomicU64> + Send + Sync>;
+
+pub(crate) fn new_paid_until() -> PaidUntil {
+    Arc::new(Box::<AtomicU64>::default())
+}
 
 /// A token bucket. It counts in units: messages, or bytes for a rate in bits.
 pub(crate) struct Pace {
@@ -26,6 +34,8 @@ pub(crate) struct Pace {
     typical_cost: i64,
     /// When the present backlog began. Time without one earns a single batch, not a burst.
     busy_since: Option<u64>,
+    /// Like `paid_until`, for the share that unranked traffic always has.
+    unranked_paid_until: u64,
 }
 
 impl Pace {
@@ -35,7 +45,7 @@ impl Pace {
             Rate::Messages(rate) => (1e9 / rate, 1),
             Rate::Bits(rate) => (8e9 / rate, SMALLEST_FRAME),
         };
-        Self { rate, nanos_per_unit, paid_until, fraction: 0.0, typical_cost, busy_since: None }
+        Self { rate, nanos_per_unit, paid_until, fraction: 0.0, typical_cost, busy_since: None, unranked_paid_until: 0 }
     }
 
     pub(crate) fn is_limited(&self) -> bool {
@@ -50,18 +60,25 @@ impl Pace {
         }
     }
 
+    pub(crate) fn share(&mut self, paid_until: PaidUntil) {
+        self.paid_until = paid_until;
+    }
+
     #[inline]
-    pub(crate) fn cost(&self, messages: &[Message]) -> i64 {
+    pub(crate) fn cost(&self, messages: &[Message], metadata: FrameMetaView<'_>) -> i64 {
         match self.rate {
-            Rate::Bits(_) => messages.iter().map(|message| i64::from(message.len)).sum(),
+            Rate::Bits(_) => messages.iter().map(|message| i64::from(metadata.size(message).bytes)).sum(),
             _ => messages.len() as i64,
         }
     }
 
-    /// How many messages can be started on `units`, however long they are.
+    /// How many messages of up to so many `frames` can be started on `units`, however long they are.
     #[inline]
-    pub(crate) fn messages_within(&self, units: i64) -> usize {
-        if matches!(self.rate, Rate::Bits(_)) { (units as usize).div_ceil(MAX_MESSAGE) } else { units as usize }
+    pub(crate) fn messages_within(&self, units: i64, frames: usize) -> usize {
+        match self.rate {
+            Rate::Bits(_) => (units as usize).div_ceil(frames * MAX_MESSAGE),
+            _ => units as usize,
+        }
     }
 
     /// One batch, in units.
@@ -102,7 +119,27 @@ impl Pace {
         self.paid_until.fetch_max(self.horizon(now), Relaxed);
         self.paid_until.fetch_add(time as u64, Relaxed);
         self.fraction = time.fract();
-        self.typical_cost = units / messages as i64;
+        // Or after one long message, the most urgent priority could borrow megabytes.
+        self.typical_cost = (units / messages as i64).min(MAX_MESSAGE as i64);
+    }
+
+    /// None without a limit.
+    pub(crate) fn for_unranked(&self, has_backlog: bool) -> Option<UnrankedPace> {
+        let counts_bytes = matches!(self.rate, Rate::Bits(_));
+        let message = self.nanos_per_unit * if counts_bytes { MAX_MESSAGE as f64 } else { 1.0 };
+        let time_of = |messages: usize| (messages as f64 * message) as u64;
+        self.is_limited().then(|| UnrankedPace {
+            nanos_per_unit: self.nanos_per_unit,
+            counts_bytes,
+            reserve: time_of(BATCH / 4).min(CATCH_UP / 4),
+            burst: time_of(BATCH).min(CATCH_UP).max(time_of(LEAST_UNRANKED_BURST)),
+            has_backlog,
+        })
+    }
+
+    pub(crate) fn admit_unranked(&mut self, len: usize, has_backlog: bool, now: u64) -> bool {
+        let pace = self.for_unranked(has_backlog);
+        pace.is_none_or(|pace| pace.admit(len, &self.paid_until, &mut self.unranked_paid_until, now))
     }
 
     /// When the next message may leave, if it may borrow `borrowed` units.

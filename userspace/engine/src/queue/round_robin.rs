@@ -5,17 +5,17 @@ use std::collections::HashMap;
 
 /// A value with the links that let it be in one [`RoundRobin`] at a time.
 #[derive(Default)]
-pub(super) struct RingNode<T> {
+pub(crate) struct RingNode<T> {
     previous: u32,
     next: u32,
     /// Its position in the [`RandomPicker`], when ties are random.
     position: u32,
-    pub(super) value: T,
+    pub(crate) value: T,
 }
 
 /// A circular list of some of the nodes in a slice, which it knows by index.
 #[derive(Clone, Copy, Default)]
-pub(super) struct RoundRobin {
+pub(crate) struct RoundRobin {
     current: u32,
     len: u32,
     /// Messages left in the current turn. It outlasts a batch, so that weights hold at any pace.
@@ -31,7 +31,7 @@ pub(super) struct Turn {
 }
 
 /// Numbers the nodes of every ring densely, so that one can be picked at random without walking to it.
-pub(super) struct RandomPicker {
+pub(crate) struct RandomPicker {
     /// By ring id and position.
     nodes: HashMap<(u32, u32), u32, FixedState>,
     random: fastrand::Rng,
@@ -74,17 +74,17 @@ impl RoundRobin {
     }
 
     #[inline]
-    pub(super) fn len(&self) -> u32 {
+    pub(crate) fn len(&self) -> u32 {
         self.len
     }
 
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     #[inline]
-    pub(super) fn first(&self) -> Option<u32> {
+    pub(crate) fn first(&self) -> Option<u32> {
         (self.len > 0).then_some(self.current)
     }
 
@@ -103,7 +103,7 @@ impl RoundRobin {
 
     /// Adds a node as the last in turn.
     #[inline(always)]
-    pub(super) fn join<T>(&mut self, nodes: &mut [RingNode<T>], node: u32, picker: &mut Option<RandomPicker>) {
+    pub(crate) fn join<T>(&mut self, nodes: &mut [RingNode<T>], node: u32, picker: &mut Option<RandomPicker>) {
         if let Some(picker) = picker {
             picker.add(*self, nodes, node);
         }
@@ -119,7 +119,7 @@ impl RoundRobin {
     }
 
     #[inline(always)]
-    pub(super) fn leave<T>(&mut self, nodes: &mut [RingNode<T>], node: u32, picker: &mut Option<RandomPicker>) {
+    pub(crate) fn leave<T>(&mut self, nodes: &mut [RingNode<T>], node: u32, picker: &mut Option<RandomPicker>) {
         if let Some(picker) = picker {
             picker.remove(*self, nodes, node);
         }

@@ -2,8 +2,8 @@
 
 use super::keys::{LookupKey, RuleKeys};
 use super::layout::{
-    CompiledRule, FieldCheck, HashSlot, MaskedField, NO_CANDIDATES, NO_RULE, PacketField, PerfectHash, Subtable,
-    XDP_STEP_BUDGET,
+    CompiledRule, FieldCheck, HashSlot, MAX_DECIMAL_DIGITS, MaskedField, NO_CANDIDATES, NO_RULE, PacketField,
+    PerfectHash, Subtable, XDP_STEP_BUDGET,
 };
 use super::table::Table;
 use super::{MAX_RULES, Rule};
@@ -81,6 +81,7 @@ impl Table {
             check_count: checks.len() as u16,
             priority: priority as u16,
         });
+        self.reach = checks.iter().map(reach_of).fold(self.reach, usize::max);
         self.checks.extend(checks);
     }
 
@@ -133,6 +134,15 @@ impl SubtableBuilder {
             }
         }
         self.worst_steps - before
+    }
+}
+
+fn reach_of(FieldCheck { field, .. }: &FieldCheck) -> usize {
+    match field.kind {
+        PacketField::Contains => field.offset.into(),
+        // A digit too many is what makes a number too long.
+        PacketField::Decimal => usize::from(field.offset) + MAX_DECIMAL_DIGITS + 1,
+        _ => field.min_payload_len.into(),
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Table {
     pub(super) checks: Vec<FieldCheck>,
     pub(super) patterns: Vec<SearchPattern>,
     pub(super) xdp_rules: usize,
+    pub(super) reach: usize,
 }
 
 impl Table {
@@ -46,6 +47,11 @@ impl Table {
     /// are all there are.
     pub fn xdp_rules(&self) -> usize {
         self.xdp_rules
+    }
+
+    /// No rule looks further into a payload than so many bytes.
+    pub fn reach(&self) -> usize {
+        self.reach
     }
 
     /// The first rule that holds, or the number of rules if none does.

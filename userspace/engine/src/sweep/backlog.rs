@@ -86,7 +86,7 @@ pub(super) enum Destinations {
 
 impl Destinations {
     pub fn of(frame: &[u8]) -> Self {
-        Packet::parse(frame).map_or(Self::Several, |packet| Self::One(packet.envelope().to))
+        Packet::parse_start(frame).map_or(Self::Several, |packet| Self::One(packet.envelope().to))
     }
 }
 

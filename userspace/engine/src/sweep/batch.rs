@@ -2,8 +2,8 @@
 
 /// The bytes that a batch is filled to. Only a batch of one larger message would pass it, and none is that large.
 pub const BATCH_BYTES: usize = 256 * 1024;
-/// The longest message that a batch takes: a 64 KiB datagram with its link headers.
-pub const MAX_RECORD: usize = 64 * 1024 + 256;
+/// The longest message that a batch takes: a 64 KiB datagram, with the headers of all its fragments.
+pub const MAX_RECORD: usize = 80 * 1024;
 /// A record starts with its length (`u32`) and its arrival time (`u64`), both little-endian.
 const RECORD_HEADER: usize = 12;
 
@@ -27,7 +27,7 @@ pub struct Batch {
     pub body: Vec<u8>,
 }
 
-/// One swept message: a whole Ethernet frame.
+/// One swept message: its [Ethernet frames](crate::ethernet_frames).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub arrived: u64,

@@ -43,6 +43,19 @@ impl SpoolClient {
             && (backlog.open.is_some() || (!backlog.refusing && !self.disk_failed && has_buffer()))
     }
 
+    /// From now on a message of `len` bytes may be appended.
+    pub(crate) fn expect_len(&mut self, len: usize) {
+        if len <= self.max_message_len {
+            return;
+        }
+        self.max_message_len = len;
+        for priority in self.sweeping.iter() {
+            if self.backlogs[priority].open.as_ref().is_some_and(|batch| !batch.fits(len)) {
+                self.seal(priority);
+            }
+        }
+    }
+
     /// Adds a message to the open batch, under the key of its queue.
     pub(crate) fn append(&mut self, class: Class, record: Record<'_>) {
         let backlog = &mut self.backlogs[class.priority()];

@@ -1,11 +1,12 @@
 //! What the engine asks of the allocator.
 
-use crate::ram::arrive;
+use crate::fragmenter::Fragmenter;
+use crate::ram::{arrive, arrive_in};
 use crate::rig::{MS, Note, Rig, backend, request, settings, sources};
 use allocation_counter::measure;
 use fastrand::Rng;
 use floodway_engine::settings::{Settings, TieBreak};
-use floodway_engine::{BATCH, BUCKETS, Direction, FRAME_SIZE, MAX_SOURCES, Rate};
+use floodway_engine::{BATCH, BUCKETS, Direction, FRAME_SIZE, MAX_SOURCES, Rate, Reason};
 use std::time::Duration;
 
 #[test]
@@ -42,6 +43,35 @@ fn the_data_path_allocates_nothing() {
         let receive = &rig.workers[0].snapshots()[0].accounts[1].receive;
         assert!(receive.dropped.iter().filter(|&&count| count > 0).count() >= 2, "{:?}", receive.dropped);
     }
+}
+
+#[test]
+fn nor_does_reassembly_whatever_the_fragments() {
+    let mut rig = Rig::with_workers(settings(2, 1024, Rate::Messages(2e4)), 2);
+    let mut random = Rng::with_seed(1);
+    let fragments = |at: u16| Fragmenter::new(&Note { terminal: at, len: 3000, ..request(1) }.bytes(), 0).every(1480);
+    let fragments = Vec::from_iter((0..20_000).map(fragments));
+    let mut batch = Vec::with_capacity(BATCH);
+    let allocated = measure(|| {
+        for step in 0..200_000 {
+            let now = rig.now + step * MS / 50;
+            let worker = random.usize(..2);
+            let among = if random.bool() { 3 } else { fragments.len() };
+            batch.push(arrive_in(&mut rig.workers, worker, &fragments[random.usize(..among)][random.usize(..3)]));
+            rig.workers[worker].receive(Direction::Receive, &mut batch, now);
+            rig.workers[worker].hand_off();
+            let owner = &mut rig.workers[0];
+            owner.collect();
+            owner.dequeue(0, Direction::Receive, BATCH, now, &mut batch);
+            batch.drain(..).for_each(|message| owner.complete(message.frame, Ok(())));
+            if step % 500 == 0 {
+                rig.workers.iter_mut().for_each(|worker| worker.tick(now));
+            }
+        }
+    });
+    assert_eq!(allocated.count_total, 0);
+    let account = &rig.workers[0].snapshots()[0].accounts[1].receive;
+    assert!(account.delivered > 1000 && account.dropped[Reason::Incomplete as usize] > 10_000, "{account:?}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::ram::arrive;
 use crate::rig::{Rig, backend, settings};
 use crate::wire::{Datagram, octets, pick};
 use fastrand::Rng;
-use floodway_engine::{Direction, MAX_MESSAGE, Memory, Packet, Rate, finish_checksum};
+use floodway_engine::{Direction, Fragment, MAX_MESSAGE, Memory, Packet, Rate, finish_checksum};
 
 /// A damaged frame, and the datagram that the parser and a plain reading agree it has.
 fn damaged(random: &mut Rng) -> (Vec<u8>, Option<Datagram>) {
@@ -36,6 +36,9 @@ fn any_frame_is_read_rightly_or_counted_as_a_stray_and_none_leaks() {
         let mut expected = [vec![], vec![]];
         for _ in 0..random.usize(..100) {
             let (bytes, datagram) = damaged(random);
+            if Fragment::parse(&bytes).is_some() {
+                continue;
+            }
             // The pool's frames still have earlier messages' bytes beyond this one's end.
             batch.push(arrive(&mut rig.workers[0], &bytes));
             match datagram.map(|it| it.ports[1 - direction as usize]) {

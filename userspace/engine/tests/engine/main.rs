@@ -3,6 +3,9 @@
 mod allocation;
 mod disk;
 mod fairness;
+#[path = "../../../../bench/testbed/src/packet/fragments.rs"]
+mod fragmenter;
+mod fragments;
 mod frames;
 mod lanes;
 mod model;

@@ -1,14 +1,15 @@
 //! Drives workers, checks the bytes and the order of all that leaves, and audits frames and accounts.
 
-use crate::ram::{self, Ram, arrive};
+use crate::fragmenter::Fragmenter;
+use crate::ram::{self, Ram, arrive_in};
 use floodway_engine::Direction::{self, Receive, Transmit};
 use floodway_engine::rules::{Condition, Key, Rule, Table};
 use floodway_engine::settings::{
     Backend, EngineFeatures, Priority, Settings, Source, SweepPolicy, TieBreak, any_address,
 };
 use floodway_engine::{
-    Account, BATCH, Engine, Frame, Inhibit, Layout, Memory, Packet, PerDirection, Pipeline, Rate, Reason, Snapshot,
-    floor,
+    Account, BATCH, Engine, Frame, Inhibit, Layout, MAX_MESSAGE, MAX_PARTS, Packet, PerDirection, Pipeline, Rate,
+    Reason, Snapshot, floor, join_fragments,
 };
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -59,8 +60,26 @@ impl Note {
         bytes
     }
 
+    /// A long one comes as a jumbo frame, in fragments, or in fragments that are jumbo frames, first or last first.
+    pub fn frames(self) -> Vec<Vec<u8>> {
+        let bytes = self.bytes();
+        let mut frames = match self.id % 3 {
+            _ if self.len <= MAX_MESSAGE => return vec![bytes],
+            0 if self.len <= 9216 => return vec![bytes],
+            1 => Fragmenter::new(&bytes, 0).every(1480),
+            _ => Fragmenter::new(&bytes, 0).every(1776),
+        };
+        if self.id.is_multiple_of(2) {
+            frames.reverse();
+        }
+        frames
+    }
+
+    /// Takes all of a message's frames.
     pub fn read(bytes: &[u8]) -> Self {
-        let packet = Packet::parse(bytes).unwrap();
+        let mut bytes = bytes.to_vec();
+        join_fragments(&mut bytes, 0);
+        let packet = Packet::parse(&bytes).unwrap();
         let payload = packet.payload();
         let direction = if packet.source_port() == 9 { Receive } else { Transmit };
         let IpAddr::V4(address) = packet.terminal(direction) else { panic!("notes are IPv4") };
@@ -173,11 +192,11 @@ impl Rig {
                 note.id = self.next_id;
                 self.next_id += 1;
                 self.offered += 1;
-                let bytes = note.bytes();
-                let owner = self.layout.owner(note.backend, worker);
-                // Into the owner's memory too, as the two would share a UMEM.
-                let frame = arrive(&mut self.workers[worker], &bytes).frame;
-                batch.push(self.workers[owner].frames.memory.write(frame, &bytes));
+                batch.extend(note.frames().iter().map(|frame| arrive_in(&mut self.workers, worker, frame)));
+                // As an RX ring would, it keeps within the worker's reserve.
+                if note.len > MAX_MESSAGE {
+                    self.workers[worker].receive(note.direction, &mut batch, self.now);
+                }
             }
             self.workers[worker].receive(run[0].direction, &mut batch, self.now);
         }
@@ -197,7 +216,9 @@ impl Rig {
         self.workers[worker].dequeue(backend, direction, room, self.now, &mut out);
         assert!(out.len() <= room);
         let check = |message: floodway_engine::Message| {
-            let note = Note::read(self.workers[worker].frames.memory.message(&message));
+            let mut bytes = Vec::new();
+            self.workers[worker].frames.copy_frames(&message, &mut bytes);
+            let note = Note::read(&bytes);
             assert_eq!((note.backend, note.direction), (backend, direction));
             let last = self.last_of_flow.insert(note.flow(), note.id);
             assert!(last < Some(note.id), "{note:?} leaves after {last:?}");
@@ -213,7 +234,12 @@ impl Rig {
 
     pub fn complete(&mut self, worker: usize, frames: impl IntoIterator<Item = Frame>, outcome: Result<(), Reason>) {
         let counted = frames.into_iter().inspect(|_| self.delivered += u64::from(outcome.is_ok()));
-        self.workers[worker].complete_all(counted, outcome);
+        let worker = &mut self.workers[worker];
+        if worker.holds_long() {
+            counted.for_each(|frame| worker.complete(frame, outcome));
+        } else {
+            worker.complete_all(counted, outcome);
+        }
     }
 
     pub fn deliver_at(&mut self, worker: usize, backend: usize, direction: Direction, room: usize) -> Vec<Note> {
@@ -245,15 +271,21 @@ impl Rig {
         let accounts = || snapshots.iter().flat_map(|snapshot| both_directions(&snapshot.accounts));
         assert!(accounts().all(Account::balances), "an account does not balance");
         let handed_off: u32 = self.workers.iter().map(Pipeline::handed_off).sum();
-        assert_eq!(accounts().map(|account| account.offered).sum::<u64>() + u64::from(handed_off), self.offered);
+        let shed: u64 =
+            self.workers.iter().flat_map(Pipeline::shed).flat_map(|it| [it.receive, it.transmit]).flatten().sum();
+        assert_eq!(accounts().map(|account| account.offered).sum::<u64>() + u64::from(handed_off) + shed, self.offered);
         assert_eq!(accounts().map(|account| account.delivered).sum::<u64>(), self.delivered);
 
         for Snapshot { frames, idle, held, accounts, .. } in &snapshots {
             assert_eq!(*idle, frames.saturating_sub(*held));
             let floors = 3 * accounts.len() as u32 * floor(*frames, accounts.len());
+            // A long message may return from the spool at each priority.
+            let floors = floors
+                + if self.workers.iter().any(Pipeline::holds_long) { accounts.len() as u32 * MAX_PARTS } else { 0 };
             assert!(*held <= frames + floors, "an engine of {frames} frames holds {held}");
         }
         let held: u32 = snapshots.iter().map(|snapshot| snapshot.held).sum();
+        let held = held + self.workers.iter().map(Pipeline::incomplete_frames).sum::<u32>();
         let cached: u32 = self.workers.iter().map(|worker| worker.frames.idle().cached).sum();
         assert_eq!(
             held + handed_off + cached + self.workers[0].frames.idle().shared,

@@ -76,7 +76,8 @@ impl Run {
     fn phase(&mut self) {
         let random = &mut self.random;
         let terminals = pick(random, &[1, 4, 300]);
-        let longest = pick(random, &[60, 60, 1514]);
+        // With long messages, even a sound disk may be too slow for the smallest pools.
+        let longest = pick(random, if self.lossy { &[60, 60, 1514, 9000, 65_549][..] } else { &[60, 60, 1514] });
         let load = pick(random, &[0, 3, 20, 100]);
         let room = PerDirection::from_fn(|_| pick(random, &[0, 3, BATCH, BATCH]));
         let loud = random.usize(..PRIORITIES);
@@ -91,7 +92,7 @@ impl Run {
                 direction: if random.u8(..8) == 0 { Transmit } else { Receive },
                 group: random.u8(..2),
                 terminal: if random.bool() { 0 } else { random.u16(..terminals) },
-                len: random.usize(60..=longest),
+                len: if longest > 1514 && random.u8(..8) > 0 { 60 } else { random.usize(60..=longest) },
                 ..request(if random.bool() { loud } else { random.usize(..PRIORITIES) })
             };
             let mut notes: Vec<Note> = (0..count).map(note).collect();
@@ -219,7 +220,7 @@ fn on_a_faulty_disk_order_and_account_hold_and_the_backlog_drains() {
     let drops: Vec<_> = (0..60).map(|seed| run(seed, true)).collect();
     for reason in Reason::ALL
         .into_iter()
-        .filter(|reason| ![Reason::Shed, Reason::SendFailed, Reason::BadChecksum].contains(reason))
+        .filter(|reason| ![Reason::Shed, Reason::SendFailed, Reason::BadChecksum, Reason::Incomplete].contains(reason))
     {
         assert!(drops.iter().any(|drops| drops[reason as usize] > 0), "no run tried {reason:?}");
     }

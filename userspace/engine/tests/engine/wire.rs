@@ -75,7 +75,7 @@ impl Datagram {
         } else {
             let mut next = 17;
             for _ in 0..pick(random, &[0, 0, 1, 2, 8]) {
-                let (kind, len, size) = pick(random, &[(0, 0, 8), (43, 1, 16), (60, 0, 8), (51, 2, 16)]);
+                let (kind, len, size) = pick(random, &[(0, 0, 8), (43, 1, 16), (44, 0, 8), (60, 0, 8), (51, 2, 16)]);
                 extras.splice(..0, [next, len].into_iter().chain(vec![0; size - 2]));
                 next = kind;
             }
@@ -125,6 +125,7 @@ impl Datagram {
                 for _ in 0..8 {
                     let size = match next {
                         0 | 43 | 60 => 8 + 8 * usize::from(*udp.get(1)?),
+                        44 if be(udp, 2)? & 0xfff9 == 0 => 8,
                         51 => 8 + 4 * usize::from(*udp.get(1)?),
                         _ => break,
                     };

@@ -33,6 +33,6 @@ impl BackendKind for HandlerBackend {
     }
 
     fn features(&self) -> EngineFeatures {
-        EngineFeatures { long_messages: true, reports_losses: true, ..EngineFeatures::default() }
+        EngineFeatures { reports_losses: true, ..EngineFeatures::default() }
     }
 }

@@ -8,6 +8,7 @@ mod egress;
 mod gate;
 mod monitor;
 mod sockets;
+mod unranked;
 mod window;
 
 use super::{BackendKind, BackendSetup, KindParser, KindValue};
@@ -36,7 +37,8 @@ impl BackendKind for LocalBackend {
         let mut monitor = LocalMonitor::open(&setup.settings.backends[backend], &self.interface)?;
         let host = monitor.host();
         let monitor = PeriodicThread::start("local", setup.shutdown, move || monitor.round())?;
-        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(host, monitor)?);
+        let policer = setup.steering.expect("a local backend has an interface").shared_state().policer(backend);
+        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(host, monitor, policer)?);
         Ok(())
     }
 

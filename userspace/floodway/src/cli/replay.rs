@@ -3,19 +3,21 @@
 mod clock;
 mod simulation;
 mod spool;
+mod steering;
 
 use crate::capture::{Capture, CaptureEnd, CaptureWriter, CapturedFrame, as_ethernet};
 use crate::output::{print, print_json, table};
 use clock::CaptureClock;
 use floodway::stats::Stats;
 use floodway::{Config, Error, Result, RuleHits};
-use floodway_engine::{Direction, PassReason, Router, SteerDecision};
+use floodway_engine::{PassReason, SteerDecision};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use simulation::Simulation;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use steering::Steering;
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {
@@ -30,12 +32,14 @@ pub struct ReplayArgs {
     json: bool,
 }
 
-/// The capture's frames. Each is offered, passed, or counted in one of the three after `frames`.
+/// The capture's frames. Each is offered, passed, policed, or counted in one of the four after `frames`.
 #[derive(Default, Serialize)]
 struct CaptureCounts {
     frames: u64,
     /// For no backend.
     unrelated: u64,
+    /// A datagram counts as a message with its first fragment.
+    later_fragments: u64,
     cut_by_snap_length: u64,
     unknown_link: u64,
     /// Messages whose time was earlier than that of one before them.
@@ -91,10 +95,9 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     let capture = open_capture(&options.capture)?;
     let output = options.output.as_deref().map(|path| open_output(path, options)).transpose()?;
     let mut simulation = Simulation::new(config, output)?;
-    let router = simulation.router();
+    let mut steering = Steering::new(simulation.router());
     let mut clock = CaptureClock::default();
     let mut counts = CaptureCounts::default();
-    let mut passed = [0; PassReason::ALL.len()];
     let mut scratch = Vec::new();
     let mut unknown_link = 0;
     let end = capture.read(|frame: CapturedFrame<'_>| {
@@ -103,17 +106,12 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
             (counts.unknown_link, unknown_link) = (counts.unknown_link + 1, frame.link_type);
             return Ok(());
         };
-        match steer(&router, bytes) {
-            (SteerDecision::Take { .. }, direction) => {
-                simulation.arrive(bytes, direction, clock.arrival(frame.time))?
-            }
-            (SteerDecision::Pass(why), _) => passed[why as usize] += 1,
-            (SteerDecision::Ignore, _) if frame.bytes.len() < frame.whole_len as usize => {
-                counts.cut_by_snap_length += 1
-            }
-            (SteerDecision::Ignore, _) => counts.unrelated += 1,
+        let decision = steering.decide(bytes);
+        if decision.0 == SteerDecision::Ignore && frame.bytes.len() < frame.whole_len as usize {
+            counts.cut_by_snap_length += 1;
+            return Ok(());
         }
-        Ok(())
+        steering.carry_out(bytes, decision, &mut simulation, || clock.arrival(frame.time))
     })?;
     if counts.frames > 0 && counts.unknown_link == counts.frames {
         return Err(Error::Failure(format!(
@@ -127,20 +125,11 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
         CaptureEnd::CutShort => counts.cut_short = true,
         CaptureEnd::Damaged(why) => counts.damage = Some(why),
     }
-    let (stats, hits) = simulation.finish(|why| passed[why as usize])?;
+    steering.release_early(0, &mut simulation)?;
+    counts.unrelated = steering.unrelated;
+    counts.later_fragments = steering.later_fragments;
+    let (stats, hits) = simulation.finish(|why| steering.unranked[why as usize])?;
     Ok(ReplayReport { stats, rules: RuleHits::rows(config, &hits), capture: counts })
-}
-
-/// A capture does not say by which side a frame came in, so both are asked, the terminals' first.
-fn steer(router: &Router, frame: &[u8]) -> (SteerDecision, Direction) {
-    let request = router.steer(frame, Direction::Receive);
-    if matches!(request, SteerDecision::Ignore | SteerDecision::Pass(PassReason::Stranger)) {
-        let reply = router.steer(frame, Direction::Transmit);
-        if reply != SteerDecision::Ignore {
-            return (reply, Direction::Transmit);
-        }
-    }
-    (request, Direction::Receive)
 }
 
 impl ReplayReport {
@@ -158,7 +147,8 @@ impl ReplayReport {
     fn warn(&self) {
         let CaptureCounts { frames, unrelated, cut_by_snap_length, unknown_link, out_of_order, cut_short, .. } =
             self.capture;
-        let strangers = self.stats.passed.get(PassReason::Stranger.name()).copied().unwrap_or(0);
+        let unranked = [&self.stats.passed, &self.stats.policed];
+        let strangers = unranked.into_iter().filter_map(|counts| counts.get(PassReason::Stranger.name())).sum();
         let counts = [
             (cut_by_snap_length, "were cut by the snap length and left out; capture whole frames, with `tcpdump -s 0`"),
             (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, raw IP or loopback"),

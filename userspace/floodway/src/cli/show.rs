@@ -28,7 +28,11 @@ pub fn stats(stats: &Stats, json: bool) -> Result<()> {
         parts.push(table(["worker", ">cpu", ">received", ">collected", ">sent", ">busy", "engines"], rows));
     }
     let passed = if stats.passed.is_empty() { "none".into() } else { reasons(&stats.passed) };
-    let mut host = format!("passed unranked: {passed}\ndropped by the kernel: {}\n", stats.kernel_dropped);
+    let mut host = format!("passed unranked: {passed}\n");
+    if !stats.policed.is_empty() {
+        host += &format!("unranked, and dropped beyond the pace: {}\n", reasons(&stats.policed));
+    }
+    host += &format!("dropped by the kernel: {}\n", stats.kernel_dropped);
     if !stats.interfaces.is_empty() {
         let drops = stats.interfaces.iter().map(|it| format!("{} on {}", it.nic_dropped, plain(&it.name)));
         host += &format!("dropped by the NICs: {}\n", list(drops));

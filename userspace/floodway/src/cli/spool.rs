@@ -3,6 +3,7 @@
 use crate::capture::CaptureWriter;
 use crate::output::{print, print_json, table};
 use floodway::{Error, Result};
+use floodway_engine::ethernet_frames;
 use floodway_spool::{Damage, Listing, StoredMessage};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -87,7 +88,7 @@ fn export(directory: &Path, pcap: &Path) -> Result<()> {
         for record in queue.records() {
             match record {
                 Ok(StoredMessage { arrived, bytes }) => {
-                    writer.write(arrived, &bytes)?;
+                    ethernet_frames(&bytes).try_for_each(|frame| writer.write(arrived, frame))?;
                     exported += 1;
                 }
                 Err(damage) => warn(&damage),

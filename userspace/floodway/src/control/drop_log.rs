@@ -39,11 +39,12 @@ enum Event {
 }
 
 /// With why each happens. The spool and the commands log their own.
-const OTHER_DROPS: [(Reason, &str); 4] = [
+const OTHER_DROPS: [(Reason, &str); 5] = [
     (Reason::Expired, "they wait longer than max_age"),
     (Reason::SendFailed, "the device or the backend refuses them"),
     (Reason::SpoolFull, "more urgent ones need their room in the spool"),
     (Reason::BadChecksum, "they arrive damaged"),
+    (Reason::Incomplete, "some of their fragments are missing or overlap"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use super::drop_log::{DropLog, EngineDrops, LogLine};
 use super::{Control, ControlState};
 use crate::Result;
 use crate::config::Config;
-use crate::stats::{self, Stats, WorkerStats};
+use crate::stats::{self, Stats, Unranked, WorkerStats};
 use crate::transport::{BackendStatus, ReceiveCounters};
 use crate::worker::{Worker, WorkerCounters};
 use crate::xdp::Steering;
@@ -35,6 +35,8 @@ struct WorkerReport {
     engines: Vec<Snapshot>,
     sockets: ReceiveCounters,
     idle: IdleFrames,
+    incomplete_frames: u32,
+    ignored_fragments: u64,
     counters: WorkerCounters,
 }
 
@@ -45,6 +47,8 @@ impl WorkerReport {
             summary: WorkerSummary::of(worker),
             sockets: worker.receive_counters(),
             idle: worker.pipeline.frames.idle(),
+            incomplete_frames: worker.pipeline.incomplete_frames(),
+            ignored_fragments: worker.pipeline.ignored_fragments(),
             counters: worker.counters,
         }
     }
@@ -120,7 +124,8 @@ impl Control {
         let frames = state.plan.frames;
         let idle = reports.iter().flatten().next().map_or(0, |report| report.idle.shared);
         let mut pool = stats::Pool { frames, idle, ..Default::default() };
-        let mut kernel_dropped = 0;
+        let mut kernel_dropped = steering.map_or(0, |steering| steering.shared_state().dropped_for_lack_of_room());
+        let mut ignored_fragments = 0;
         let mut workers = Vec::new();
         let mut snapshots = Vec::new();
         let mut summaries = Vec::new();
@@ -129,6 +134,8 @@ impl Control {
             pool.idle += report.idle.cached;
             pool.in_rings += report.sockets.frames_lent;
             pool.holding_messages += report.engines.iter().map(|engine| engine.held).sum::<u32>();
+            pool.holding_messages += report.incomplete_frames;
+            ignored_fragments += report.ignored_fragments;
             kernel_dropped += report.sockets.kernel_dropped;
             workers.push(report.stats(cpu, &state.config));
             snapshots.extend(report.engines);
@@ -137,19 +144,19 @@ impl Control {
         state.update_backends(steering, &summaries);
         ShedCounts { steering, workers: &summaries }.add_to(&mut snapshots, state.config.settings.backends.len());
 
-        let passed = |why| match steering {
-            Some(steering) => steering.shared_state().passed(why),
-            None if why == PassReason::Stranger => state.strangers.load(Relaxed),
-            None => 0,
+        let unranked = |why| match steering.map(Steering::shared_state) {
+            Some(xdp) => Unranked { passed: xdp.passed(why), policed: xdp.policed(why) },
+            None if why == PassReason::Stranger => Unranked { passed: state.strangers.load(Relaxed), policed: 0 },
+            None => Unranked::default(),
         };
-        let mut stats = Stats::new(&state.config.settings, &snapshots, passed, self.clock.now());
+        let mut stats = Stats::new(&state.config.settings, &snapshots, unranked, self.clock.now());
         for (index, backend) in stats.backends.iter_mut().enumerate() {
             state.backends.fill_in(index, backend);
         }
         let ports = steering.iter().flat_map(|steering| steering.devices());
         let interfaces = ports.map(|port| self.watch.fill_in(port.link.index, port.stats())).collect();
         let is_steering = !self.shutdown.is_requested() && steering.is_none_or(Steering::is_steering);
-        Stats { steering: is_steering, kernel_dropped, workers, interfaces, pool, ..stats }
+        Stats { steering: is_steering, ignored_fragments, kernel_dropped, workers, interfaces, pool, ..stats }
     }
 
     /// Logs what has begun or ended since the last time, and says when to call it again.

@@ -10,7 +10,7 @@ use crate::memory::{self, Pipeline};
 use crate::plan::WorkerPlan;
 use crate::thread::{PeriodicThread, Shutdown};
 use crate::transport::BackendChannel;
-use crate::worker::{Heartbeat, SpoolSubmitter, Worker, WorkerParts, Workers};
+use crate::worker::{SpoolSubmitter, Worker, WorkerParts, Workers, XdpUpdates};
 use crate::xdp::Steering;
 use crate::{Config, Error, Result};
 use af_xdp::{Pages, Umem};
@@ -30,6 +30,9 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
     let (mut pipelines, steering) = load(&config, &plan, interfaces)?;
 
     let clock = Clock::new();
+    if let Some(steering) = &steering {
+        steering.connect(&mut pipelines, clock);
+    }
     let shutdown = Shutdown::default();
     let workers = Arc::new(Workers::new(pipelines.len())?);
     let mut setup = BackendSetup {
@@ -52,8 +55,8 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
 
     let mut assembled = Vec::new();
     for (index, (pipeline, egresses)) in pipelines.into_iter().zip(egresses).enumerate() {
-        let heartbeat =
-            |steering: &Steering| Heartbeat { shared: steering.shared_state().clone(), worker: index, clock };
+        let updates =
+            |steering: &Steering| XdpUpdates { shared: steering.shared_state().clone(), worker: index, clock };
         let parts = WorkerParts {
             egresses,
             // The first worker gets it.
@@ -61,7 +64,7 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
             spool: spool
                 .as_ref()
                 .map(|spool| SpoolSubmitter { handle: spool.handle(), queues: config.spool_queues().0 }),
-            heartbeat: steering.as_ref().map(heartbeat),
+            xdp: steering.as_ref().map(updates),
             wakers: (0..plan.cpus.len()).map(|worker| workers.waker(worker)).collect(),
         };
         assembled.push(Worker::new(pipeline, parts));

@@ -24,14 +24,15 @@ const FILTER: TcHandle = TcHandle { major: 0x8000, minor: 0x0800 };
 
 pub(crate) struct Tap {
     file: File,
+    prefix: &'static str,
     index: AtomicU32,
 }
 
 impl Tap {
-    /// Makes `floodway0`, or the next free name.
-    pub(crate) fn new(interfaces: &Interfaces) -> io::Result<Self> {
+    /// Its name is `prefix` and the first free number.
+    pub(crate) fn new(interfaces: &Interfaces, prefix: &'static str) -> io::Result<Self> {
         let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
-        let tap = Self { file, index: AtomicU32::new(0) };
+        let tap = Self { file, prefix, index: AtomicU32::new(0) };
         tap.create(interfaces).map(|()| tap)
     }
 
@@ -43,7 +44,8 @@ impl Tap {
     #[allow(unsafe_code)]
     pub(crate) fn create(&self, interfaces: &Interfaces) -> io::Result<()> {
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as _ };
-        let mut request = libc::ifreq { ifr_name: b"floodway%d\0\0\0\0\0\0".map(|byte| byte as _), ifr_ifru };
+        let mut pattern = self.prefix.bytes().chain(*b"%d");
+        let mut request = libc::ifreq { ifr_name: std::array::from_fn(|_| pattern.next().unwrap_or(0) as _), ifr_ifru };
         // SAFETY: `request` is the structure that this call takes, and outlives it.
         nix::errno::Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })?;
         let name: String = request.ifr_name.iter().map(|&byte| byte as u8 as char).take_while(|&c| c != '\0').collect();

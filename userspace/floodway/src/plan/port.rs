@@ -97,6 +97,10 @@ impl PortPlan {
         (1 << (left / each).max(1).ilog2()).min(self.deepest_ring)
     }
 
+    pub(super) fn has_zero_copy(&self) -> bool {
+        self.driver_frames > 0
+    }
+
     /// The frames that each of its workers keeps for it.
     pub(super) fn reserve(&self) -> u32 {
         self.devices as u32 * (self.ring_frames + self.driver_frames)

@@ -108,7 +108,8 @@ impl Transport for ThreadedTransport {
             let priority = pipeline.priority_of(&message.frame);
             let arrived = pipeline.arrival_of(&message.frame);
             self.unconfirmed_by_priority[priority] += 1;
-            self.staged.push(MessageInfo { id, priority, arrived }, |bytes| pipeline.frames.copy(&message, bytes));
+            self.staged
+                .push(MessageInfo { id, priority, arrived }, |bytes| pipeline.frames.copy_datagram(&message, bytes));
             self.unconfirmed[id as usize] = Some(message.frame);
         }
         self.is_coalescing = is_backlog && self.staged.len() < COALESCE && self.room() == BATCH;

@@ -184,7 +184,7 @@ impl Transport for UdpTransport {
     fn flush(&mut self, pipeline: &mut Pipeline) {
         while let Some(message) = self.unsent.pop_front() {
             self.frame.clear();
-            pipeline.frames.copy(&message, &mut self.frame);
+            pipeline.frames.copy_datagram(&message, &mut self.frame);
             let packet = Packet::parse(&self.frame).expect("floodway made its headers");
             let Envelope { from, to, .. } = packet.envelope();
             let socket = self.sockets.binary_search_by_key(&from.port(), |socket| socket.address.port());

@@ -1,28 +1,34 @@
 //! An AF_XDP socket as a transport.
 #![allow(unsafe_code)]
 
+mod config;
 mod frame_set;
+mod long_sends;
 mod samples;
 #[cfg(test)]
 mod tests;
 mod tx_limit;
 
+pub use config::{Carrier, driver_frames};
+pub(crate) use config::{XdpQueue, XskConfig};
 pub(crate) use samples::DestinationMacSamples;
 
 use super::{ReceiveCounters, Transport, Wakeup};
 use crate::memory::Pipeline;
-use af_xdp::{KickResult, Socket};
-use floodway_engine::{BATCH, BackendSet, Direction, Frame, Memory, Message, Reason, finish_checksum};
-use floodway_xdp::SharedState;
+use af_xdp::{Descriptor, KickResult, Socket};
+use floodway_engine::{
+    BATCH, Direction, Frame, MAX_JUMBO, MAX_MESSAGE, MAX_PARTS, Memory, Message, PartList, Reason, finish_checksum,
+};
 use frame_set::FrameSet;
+use long_sends::{FrameLimits, LongSends};
+use smallvec::SmallVec;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
 use tx_limit::TxLimit;
 
-/// Sent messages that the device has yet to complete. The TX and completion rings are this long.
+/// Sent frames that the device has yet to complete. The TX and completion rings are this long.
 pub(crate) const IN_FLIGHT: u32 = 1024;
 /// The most batches that one call takes from the RX ring.
 const MAX_BATCHES: usize = 64;
@@ -32,65 +38,8 @@ const MAX_DROPS_IN_A_ROW: u32 = 4;
 const BUSY_POLL_TIME: u64 = 2_000_000;
 /// Nanoseconds between two samples of the MAC address that terminals send to.
 const SAMPLE_GAP: u64 = 2_000_000;
-
-/// How many frames a zero-copy driver keeps for itself, if `ethtool -g` gives its RX ring this size.
-pub fn driver_frames(hardware_ring: u32) -> u32 {
-    // mlx5 refills 64 frames at a time, all or nothing, so it gets two such lots to spare.
-    hardware_ring + 128
-}
-
-/// What the workers and the thread that checks links tell each other of a port.
-#[derive(Debug, Default)]
-pub struct Carrier {
-    /// Whether the link is up. Workers clear it on suspicion, because the kernel tells of a lost carrier up to a
-    /// second late and meanwhile drops whatever it is given.
-    pub up: AtomicBool,
-    /// The kernel has unbound a socket for good, as its device went away, if only for a moment.
-    pub unbound: AtomicBool,
-    /// The link's speed, or 0 if that is unknown.
-    pub megabits: AtomicU32,
-    /// A socket has a NAPI id, which older kernels give it only with its first packet.
-    pub has_napi: AtomicBool,
-    /// The device's interrupts are deferred, so the workers are to run its driver.
-    pub busy_polls: AtomicBool,
-    /// The thread that checks links.
-    pub monitor: OnceLock<Thread>,
-}
-
-impl Carrier {
-    fn wake_monitor(&self) {
-        self.monitor.get().inspect(|monitor| monitor.unpark());
-    }
-}
-
-/// What a socket is for.
-pub(crate) struct XskConfig {
-    /// Tells it from the worker's other sockets: its queue's number in the XDP program.
-    pub id: usize,
-    /// The most messages that XDP may steer here before the worker takes any.
-    pub ring: u32,
-    /// Frames that the driver keeps for itself, 0 in copy mode. They are lent on top of `ring`.
-    pub driver_frames: u32,
-    /// Whether [`Socket::busy_poll`] was called, so that a NAPI id is worth asking for.
-    pub may_busy_poll: bool,
-    /// The driver needs a `poll` before a busy-polling `sendto`.
-    pub polls_to_send: bool,
-    /// The direction of what arrives. What leaves has the other.
-    pub arriving: Direction,
-    /// The backends whose messages leave by it.
-    pub backends: BackendSet,
-    pub carrier: Arc<Carrier>,
-    /// None for rings in memory, which no XDP program steers to.
-    pub xdp_queue: Option<XdpQueue>,
-    /// Only on the terminals' port of a bridge.
-    pub mac_samples: Option<DestinationMacSamples>,
-}
-
-/// The XDP program's count of the room in one RX ring.
-pub(crate) struct XdpQueue {
-    pub shared: SharedState,
-    pub number: usize,
-}
+/// What a link carries beyond its MTU: the Ethernet header and one tag.
+const LINK_HEADERS: usize = 18;
 
 pub(crate) struct XskTransport {
     socket: Option<Socket>,
@@ -98,10 +47,14 @@ pub(crate) struct XskTransport {
     /// The frames that the kernel has, to receive into and to send. It gives none back when a socket closes.
     lent: FrameSet,
     in_flight: FrameSet,
+    long_sends: LongSends,
     tx_limit: TxLimit,
     /// Whether the last flush found as much in flight as may be.
     was_at_limit: bool,
     batch: Vec<Message>,
+    /// The buffers that have come of a jumbo frame. A batch may end in the middle of one.
+    jumbo: Option<PartList>,
+    descriptors: Vec<Descriptor>,
     completed: Vec<Frame>,
     drops_in_a_row: u32,
     kernel_dropped: u64,
@@ -124,9 +77,12 @@ impl XskTransport {
             config,
             lent: FrameSet::new(frames),
             in_flight: FrameSet::new(frames),
+            long_sends: LongSends::new(frames, IN_FLIGHT as usize),
             tx_limit: TxLimit::new(),
             was_at_limit: false,
             batch: Vec::with_capacity(BATCH),
+            jumbo: None,
+            descriptors: Vec::with_capacity(BATCH + MAX_PARTS as usize),
             completed: Vec::with_capacity(IN_FLIGHT as usize),
             drops_in_a_row: 0,
             kernel_dropped: 0,
@@ -182,14 +138,20 @@ impl XskTransport {
         let unsent = std::mem::replace(&mut self.in_flight, FrameSet::new(0));
         // SAFETY: no ring will name these frames again, and the kernel never writes a frame that it was given to send.
         unsafe { unsent.reclaim() }.for_each(|frame| pipeline.complete(frame, Err(Reason::SendFailed)));
+        self.long_sends.abandon(pipeline);
     }
 
     /// Gives the frames of a closed socket back.
     ///
     /// # Safety
     /// Its queue has been bound again, which the kernel allows only once it has let go of the frames.
-    pub(crate) unsafe fn reclaim(self, pipeline: &mut Pipeline) {
+    pub(crate) unsafe fn reclaim(mut self, pipeline: &mut Pipeline) {
         assert!(self.socket.is_none(), "only a closed socket gives its frames back");
+        self.long_sends.abandon(pipeline);
+        if let Some(buffers) = self.jumbo {
+            let cut_short = pipeline.frames.finish(buffers);
+            pipeline.frames.free_message(cut_short.frame);
+        }
         // SAFETY: the caller vouches for it.
         unsafe { self.lent.reclaim() }.for_each(|frame| pipeline.frames.free(frame));
         // SAFETY: as above.
@@ -239,14 +201,55 @@ impl XskTransport {
         }
     }
 
-    /// How many more messages may be in flight, at the link's present speed.
+    #[inline]
+    fn frames_in_flight(&self) -> u32 {
+        self.in_flight.len() + self.long_sends.frames()
+    }
+
+    /// Like [`send`](Transport::send), where some of the messages may be long.
+    #[inline(never)]
+    fn send_any(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
+        let mtu = self.config.carrier.mtu.load(Relaxed) as usize;
+        let longest = if mtu == 0 { usize::MAX } else { mtu + LINK_HEADERS };
+        let limits = FrameLimits { longest, takes_jumbo: self.config.takes_jumbo };
+        for message in messages.drain(..) {
+            if pipeline.frames.is_long(&message) {
+                self.long_sends.add(message, limits, pipeline, &mut self.descriptors);
+            } else {
+                self.in_flight.insert(&message.frame);
+                self.descriptors.push(pipeline.frames.memory.lend(message));
+            }
+        }
+        let socket = self.socket.as_mut().expect("a closed socket has no room");
+        // SAFETY: the frames are of this socket's UMEM. Their handles are given up, or kept unused until they complete.
+        unsafe { socket.transmit(self.descriptors.drain(..).inspect(|part| self.tx_limit.add(part.len as u16))) };
+    }
+
+    /// How many more frames may be in flight, at the link's present speed.
     #[inline]
     fn room_in_flight(&self) -> u32 {
-        self.tx_limit.room(self.in_flight.len(), self.config.carrier.megabits.load(Relaxed))
+        self.tx_limit.room(self.frames_in_flight(), self.config.carrier.megabits.load(Relaxed))
     }
 
     pub(crate) fn is_up(&self) -> bool {
         self.config.carrier.up.load(Relaxed)
+    }
+}
+
+/// Makes one message of each jumbo frame's buffers. `continued` has a bit for each of `batch`, the last one's lowest.
+/// `unfinished` has the buffers of a frame that runs over from one batch into the next.
+#[cold]
+fn join_buffers(batch: &mut Vec<Message>, continued: u64, unfinished: &mut Option<PartList>, pipeline: &mut Pipeline) {
+    let buffers = SmallVec::<[Message; BATCH]>::from_iter(batch.drain(..));
+    for (bit, buffer) in (0..buffers.len()).rev().zip(buffers) {
+        if continued >> bit & 1 != 0 {
+            *unfinished = Some(pipeline.frames.add_buffer(unfinished.take(), buffer));
+        } else if unfinished.is_some() {
+            let all = pipeline.frames.add_buffer(unfinished.take(), buffer);
+            batch.push(pipeline.finish_jumbo(all));
+        } else {
+            batch.push(buffer);
+        }
     }
 }
 
@@ -256,13 +259,18 @@ impl Transport for XskTransport {
         let mut received = 0;
         for _ in 0..MAX_BATCHES {
             let Some(socket) = &mut self.socket else { break };
+            let mut continued = 0;
             let count = socket.receive(BATCH as u32, |packet| {
                 // SAFETY: the RX ring names each lent frame once.
                 let message = unsafe { pipeline.frames.memory.received(packet) };
                 self.lent.remove(&message.frame);
                 self.batch.push(message);
+                continued = continued << 1 | u64::from(packet.is_continued);
             });
-            if count > 0 {
+            if continued != 0 || self.jumbo.is_some() {
+                join_buffers(&mut self.batch, continued, &mut self.jumbo, pipeline);
+            }
+            if !self.batch.is_empty() {
                 self.last_arrival = now;
                 let memory = &mut pipeline.frames.memory;
                 if let Some(samples) = self.config.mac_samples.as_ref().filter(|_| now >= self.next_sample) {
@@ -292,6 +300,9 @@ impl Transport for XskTransport {
     }
 
     fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
+        if pipeline.holds_long() {
+            return self.send_any(pipeline, messages);
+        }
         let socket = self.socket.as_mut().expect("a closed socket has no room");
         let packets = messages.drain(..).map(|message| {
             // After a wait in the chains it is out of the cache, and in copy mode the kernel is about to read it.
@@ -305,26 +316,38 @@ impl Transport for XskTransport {
     }
 
     fn flush(&mut self, pipeline: &mut Pipeline) {
-        self.was_at_limit = self.in_flight.len() > 0 && self.room_in_flight() == 0;
-        let Some(socket) = self.socket.as_mut().filter(|_| self.in_flight.len() > 0) else { return };
+        let has_in_flight = self.frames_in_flight() > 0;
+        self.was_at_limit = has_in_flight && self.room_in_flight() == 0;
+        let Some(socket) = self.socket.as_mut().filter(|_| has_in_flight) else { return };
         let carrier = &self.config.carrier;
         // A zero-copy driver also needs the kick to complete what it has sent.
         let needs_kick = carrier.up.load(Relaxed) && (socket.unsent() > 0 || socket.is_zero_copy());
         let kick = if needs_kick { socket.kick(self.config.polls_to_send) } else { Ok(KickResult::Done) };
         let dropped = if let Ok(KickResult::Dropped(address)) = kick { address } else { None };
-        socket.complete(|address| {
+        let chunk_size = pipeline.frames.memory.umem().chunk_size();
+        let has_long = self.long_sends.frames() > 0;
+        let completions = socket.complete(|address| {
+            let is_dropped = Some(address) == dropped;
+            if has_long && self.long_sends.take_completion(chunk_size.index(address), is_dropped) {
+                return;
+            }
             // SAFETY: the completion ring names each sent frame once.
             let frame = unsafe { pipeline.frames.memory.reclaim(address) };
             self.in_flight.remove(&frame);
-            if Some(address) == dropped {
-                self.drops_in_a_row += 1;
+            if is_dropped {
                 pipeline.complete(frame, Err(Reason::SendFailed));
             } else {
-                self.drops_in_a_row = 0;
                 self.completed.push(frame);
             }
         });
+        // A dropped packet is the last that a kick takes, so any other completion came before it.
+        let most_per_packet = if has_long { (MAX_JUMBO / MAX_MESSAGE) as u32 } else { 1 };
+        if completions > dropped.map_or(0, |_| most_per_packet) {
+            self.drops_in_a_row = 0;
+        }
+        self.drops_in_a_row += u32::from(dropped.is_some());
         pipeline.complete_all(self.completed.drain(..), Ok(()));
+        self.long_sends.complete(pipeline);
         if kick.is_err() || self.drops_in_a_row >= MAX_DROPS_IN_A_ROW {
             self.drops_in_a_row = 0;
             carrier.up.store(false, Relaxed);
@@ -337,7 +360,7 @@ impl Transport for XskTransport {
             Some(socket) if self.is_up() && socket.unsent() > 0 => Wakeup::Now,
             // ice completes only once its queue is empty, so the link would idle for the rest of a sleep.
             Some(_) if self.is_up() && self.was_at_limit => Wakeup::Now,
-            Some(_) if self.is_up() && self.in_flight.len() > 0 => Wakeup::Soon,
+            Some(_) if self.is_up() && self.frames_in_flight() > 0 => Wakeup::Soon,
             _ => Wakeup::OnEvent,
         }
     }

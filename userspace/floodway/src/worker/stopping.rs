@@ -40,6 +40,7 @@ impl Worker {
 
     /// Takes back what is not delivered, and lets nothing more in or out but by AF_XDP.
     pub(crate) fn recall(&mut self) {
+        self.pipeline.close_reassembly(self.now);
         for egress in self.transports.egresses.iter_mut().flatten() {
             egress.recall(&mut self.pipeline);
         }

@@ -31,6 +31,12 @@ impl TxPath {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sent {
+    pub messages: usize,
+    pub frames: usize,
+}
+
 pub(super) struct Transports {
     /// By backend.
     pub egresses: Vec<Option<Box<dyn Egress>>>,
@@ -141,35 +147,36 @@ impl Transports {
         earliest
     }
 
-    /// Sends at most one batch on each path, and says how many messages that was.
+    /// Sends at most one batch on each path.
     #[inline]
-    pub(super) fn send(&mut self, pipeline: &mut Pipeline, now: u64) -> usize {
-        let mut sent = 0;
+    pub(super) fn send(&mut self, pipeline: &mut Pipeline, now: u64) -> Sent {
+        let mut sent = Sent::default();
         let first = self.first_path;
         for at in (first..self.paths.len()).chain(0..first) {
             let batch = self.send_batch(self.paths[at], pipeline, now);
-            if batch > 0 && sent == 0 {
+            if batch.messages > 0 && sent.messages == 0 {
                 self.first_path = if at + 1 < self.paths.len() { at + 1 } else { 0 };
             }
-            sent += batch;
+            sent.messages += batch.messages;
+            sent.frames += batch.frames;
         }
         self.each(|transport| transport.flush(pipeline));
         sent
     }
 
     #[inline]
-    fn send_batch(&mut self, path: TxPath, pipeline: &mut Pipeline, now: u64) -> usize {
+    fn send_batch(&mut self, path: TxPath, pipeline: &mut Pipeline, now: u64) -> Sent {
         let TxPath { backend, direction, .. } = path;
         let room = self.room(path);
         let egress = self.egresses[backend].as_mut().filter(|_| direction == Direction::Receive);
         let gate = egress.zip(pipeline.engine(backend)).and_then(|(egress, (engine, _))| egress.gate(engine, now));
-        match gate {
+        let frames = match gate {
             Some(gate) => pipeline.dequeue_through(gate, backend, room, now, &mut self.batch),
             None => pipeline.dequeue(backend, direction, room, now, &mut self.batch),
-        }
-        let count = self.batch.len();
-        if count == 0 {
-            return 0;
+        };
+        let sent = Sent { messages: self.batch.len(), frames };
+        if sent.messages == 0 {
+            return sent;
         }
         if let Some(udp) = self.udp.as_mut().filter(|_| path.has_udp_fallback) {
             let memory = &pipeline.frames.memory;
@@ -177,7 +184,7 @@ impl Transports {
             udp.send(pipeline, &mut self.fallback_batch);
         }
         find(path.transport, &mut self.egresses, &mut self.udp, &mut self.sockets).send(pipeline, &mut self.batch);
-        count
+        sent
     }
 
     /// What a panic left half sent stays in the account as queued.

@@ -22,12 +22,15 @@ const SHALLOWEST_RING: u32 = 256;
 pub(super) struct UmemRegistrations {
     zero_copy: Option<OwnedFd>,
     copy: Option<OwnedFd>,
+    /// The kernel has refused a multi-buffer socket.
+    lacks_multi_buffer: bool,
 }
 
 /// How a device's sockets are bound.
 #[derive(Clone, Copy)]
 struct SocketMode {
     zero_copy: bool,
+    takes_jumbo: bool,
     ring: u32,
     driver_frames: u32,
 }
@@ -115,14 +118,32 @@ impl Steering {
         });
         let (socket, mode) = zero_copy.or_else(|cause| {
             tracing::info!("{:?}: copy mode, as {cause}", port.name());
-            let mode = SocketMode { zero_copy: false, ring: port.plan.ring(port.sockets, 0), driver_frames: 0 };
-            Ok::<_, Error>((self.bind_socket(port, 0, mode, registrations).map_err(cannot_bind(port, 0))?, mode))
+            self.bind_first_in_copy_mode(port, registrations).map_err(cannot_bind(port, 0))
         })?;
         let port = &mut self.ports[number];
         port.zero_copy = mode.zero_copy;
         port.awaits_zero_copy = is_wanted && !mode.zero_copy && !port.link.is_up;
         port.carrier.unbound.store(false, Relaxed);
         Ok((socket, mode))
+    }
+
+    /// It shows whether the kernel has multi-buffer sockets.
+    fn bind_first_in_copy_mode(
+        &self,
+        port: &Port,
+        registrations: &mut UmemRegistrations,
+    ) -> io::Result<(Socket, SocketMode)> {
+        let takes_jumbo = !registrations.lacks_multi_buffer;
+        let mode =
+            SocketMode { zero_copy: false, takes_jumbo, ring: port.plan.ring(port.sockets, 0), driver_frames: 0 };
+        match self.bind_socket(port, 0, mode, registrations) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && takes_jumbo && registrations.copy.is_none() => {
+                tracing::info!("jumbo frames pass unranked, as multi-buffer sockets need Linux 6.6");
+                registrations.lacks_multi_buffer = true;
+                self.bind_first_in_copy_mode(port, registrations)
+            }
+            bound => Ok((bound?, mode)),
+        }
     }
 
     /// Or why zero-copy would not be safe.
@@ -138,7 +159,7 @@ impl Steering {
         if ring < SHALLOWEST_RING {
             return Err("the device's own rings now need more frames for zero-copy, which a restart brings".into());
         }
-        Ok(SocketMode { zero_copy: true, ring, driver_frames })
+        Ok(SocketMode { zero_copy: true, takes_jumbo: false, ring, driver_frames })
     }
 
     fn bind_socket(
@@ -150,6 +171,7 @@ impl Steering {
     ) -> io::Result<Socket> {
         let (registration, unshared) = match mode.zero_copy {
             true => (&mut registrations.zero_copy, BindMode::ZeroCopy),
+            false if mode.takes_jumbo => (&mut registrations.copy, BindMode::CopyMultiBuffer),
             false => (&mut registrations.copy, BindMode::Copy),
         };
         let sizes = RingSizes { receive: (mode.ring + mode.driver_frames).next_power_of_two(), transmit: IN_FLIGHT };
@@ -178,12 +200,14 @@ impl Steering {
         let owners = (0..self.layout.owners.len()).map(|backend| self.layout.owner(backend, worker));
         self.program.set_queue(queue, mode.ring, worker, owners);
         let fd = socket.fd().expect("it is bound to a device");
+        self.program.set_takes_jumbo(queue, mode.takes_jumbo);
         self.program.set_socket(queue, fd).map_err(Error::cannot("give a socket to XDP"))?;
         let is_bridge = self.ports.iter().any(|port| port.interface != TERMINALS_PORT);
         let config = XskConfig {
             id: queue,
             ring: mode.ring,
             driver_frames: mode.driver_frames,
+            takes_jumbo: mode.takes_jumbo,
             arriving: port.arriving(),
             backends: port.plan.backends,
             carrier: port.carrier.clone(),

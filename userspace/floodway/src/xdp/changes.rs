@@ -37,6 +37,9 @@ impl Steering {
             |steering: &Self| Vec::from_iter(numbers.iter().map(|&at| steering.ports[at].carrier.up.load(Relaxed)));
         let could_send = can_send(self);
         let devices = self.assign_devices(&numbers);
+        if checks_nics && let Ok(link) = self.interfaces.named(&self.ports[numbers[0]].plan.name) {
+            self.fragment_taps[interface].follow(&self.interfaces, &link);
+        }
 
         // Every carrier first, as binding is slow and a bond's next member should take over at once.
         let mut unserved = Vec::new();

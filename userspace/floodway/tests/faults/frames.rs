@@ -3,7 +3,7 @@
 use crate::rig::*;
 use anyhow::{Context, Result};
 use etherparse::PacketBuilder;
-use floodway_engine::MAX_MESSAGE;
+use floodway_engine::{MAX_JUMBO, MAX_MESSAGE};
 use floodway_testbed::*;
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
@@ -64,25 +64,24 @@ pub fn assert_others_pass(testbed: &Testbed) -> Result<()> {
     Ok(())
 }
 
-/// Every `step`th size up to 9,000 bytes, and the largest there is, over both families. The driver keeps frames of up
-/// to `in_one_buffer` bytes whole, and only whole ones can be queued.
-pub fn assert_sizes_arrive(rig: &Rig, step: usize, in_one_buffer: usize) -> Result<()> {
+/// Every `step`th size up to 9,000 bytes, and the largest there is, over both families. Frames of up to `always_ranked`
+/// bytes must be ranked, and so must datagrams in such fragments. Longer ones may pass.
+pub fn assert_sizes_arrive(rig: &Rig, step: usize, always_ranked: usize) -> Result<()> {
     let before = rig.at_rest()?;
     let mut least = 0;
     let mut most = 0;
-    let longest = MAX_MESSAGE.min(14 + rig.testbed.backend.link.mtu as usize);
+    let longest = 14 + rig.testbed.backend.link.mtu as usize;
     for (to, headers) in [(IpAddr::from(BACKEND.v4), 42), (BACKEND.v6.into(), 62)] {
-        let sizes = (0..=9000).step_by(step).chain([longest - headers, longest - headers + 1, 65_507]);
+        let edges = [MAX_MESSAGE, longest].into_iter().flat_map(|len| [len - headers, len - headers + 1]);
+        let sizes = (0..=9000).step_by(step).chain(edges).chain([65_507]);
         echo(&rig.testbed, to, sizes.clone())?;
-        let up_to = |len: usize| 2 * sizes.clone().filter(|size| size + headers <= len).count() as u64;
-        least += up_to(longest.min(in_one_buffer));
-        most += up_to(longest);
+        least += 2 * sizes.clone().filter(|size| longest.min(size + headers) <= always_ranked).count() as u64;
+        most += 2 * sizes.count() as u64;
     }
     let after = rig.at_rest()?;
-    let queued = after.sum(|flow| flow.delivered) - before.sum(|flow| flow.delivered);
-    assert!((least..=most).contains(&queued), "{queued} were queued, not {least} to {most}");
-    assert!(after.passed("fragment") > 0);
-    assert_eq!(after.passed("oversize") > 0, longest == MAX_MESSAGE);
+    let ranked = after.sum(|flow| flow.delivered) - before.sum(|flow| flow.delivered);
+    assert!(ranked >= least, "{ranked} were ranked, not {least}");
+    assert_eq!(ranked + after.passed("oversize") - before.passed("oversize"), most);
     Ok(())
 }
 
@@ -96,7 +95,7 @@ fn every_size_arrives_at_either_mtu_in_either_mode() -> Result<()> {
     for xdp_mode in ["native", "generic"] {
         for testbed in [Testbed::new()?, jumbo()?] {
             let rig = Setup { xdp_mode, ..Setup::default() }.start(testbed)?;
-            assert_sizes_arrive(&rig, 1, MAX_MESSAGE)?;
+            assert_sizes_arrive(&rig, 1, MAX_JUMBO)?;
             assert_others_pass(&rig.testbed)?;
         }
     }
@@ -134,12 +133,10 @@ fn tagged_frames_of_every_size_arrive_byte_for_byte() -> Result<()> {
             let frames: Vec<_> = (0..=9014 - headers).map(|size| frame(tags, &noise(size))).collect();
             for batch in frames.chunks(200) {
                 batch.iter().try_for_each(|frame| sender.send(frame))?;
-                let mut arrived = receiver.receive(batch.len(), |frame| frame.starts_with(&NOBODY))?;
-                // Those that are too long to be queued overtake.
-                arrived.sort_by_key(Vec::len);
+                let arrived = receiver.receive(batch.len(), |frame| frame.starts_with(&NOBODY))?;
                 assert!(arrived == batch, "frames of about {} bytes have changed", batch[0].len());
             }
-            assert_eq!(rig.at_rest()?.receive(priority).delivered, (MAX_MESSAGE + 1 - headers) as u64);
+            assert_eq!(rig.at_rest()?.receive(priority).delivered, frames.len() as u64);
         }
     }
     Ok(())

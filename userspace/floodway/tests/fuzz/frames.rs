@@ -5,7 +5,7 @@ use crate::mutate::fuzz;
 use anyhow::Result;
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use floodway::Config;
-use floodway_engine::{Direction, Packet, Router, SteerDecision, finish_checksum};
+use floodway_engine::{Direction, Fragment, Packet, Router, SteerDecision, finish_checksum};
 
 /// IPv4 and IPv6, bare and with options or extension headers, under no, one and two tags.
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -57,7 +57,8 @@ fn any_frame_is_read_as_another_parser_reads_it() -> Result<()> {
         let changed: Vec<_> = (0..frame.len()).filter(|&at| frame[at] != finished[at]).collect();
         let theirs = SlicedPacket::from_ethernet(frame).ok().and_then(|sliced| sliced.transport);
         let Ok(packet) = Packet::parse(frame) else {
-            assert!(changed.is_empty() && !steered.iter().any(|steer| matches!(steer, SteerDecision::Take { .. })));
+            let is_taken = steered.iter().any(|steer| matches!(steer, SteerDecision::Take { .. }));
+            assert!(changed.is_empty() && (!is_taken || Fragment::parse(frame).is_some_and(|it| it.is_first())));
             return Ok(false);
         };
         let start = packet.payload().as_ptr().addr() - frame.as_ptr().addr();

@@ -2,5 +2,6 @@
 
 mod config;
 mod control;
+mod fragments;
 mod frames;
 mod mutate;

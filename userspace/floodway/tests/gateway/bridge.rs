@@ -105,11 +105,11 @@ fn replies_come_back_through_the_transmit_chains_and_other_traffic_passes() -> R
     echo(&client, &host, GATEWAY.v4.into(), b"for the gateway's own host")?;
     ping_and_tcp(&testbed)?;
 
-    let account = gateway.account_at_rest(12)?;
-    assert_eq!((account.receive("urgent").delivered, account.receive("bulk").delivered), (2, 4));
+    let account = gateway.account_at_rest(16)?;
+    assert_eq!((account.receive("urgent").delivered, account.receive("bulk").delivered), (2, 6));
     // A reply that no rule matches goes first.
-    assert_eq!(account.transmit("urgent").delivered, 6);
-    assert_eq!((account.passed("fragment"), account.passed("host")), (12, 1));
+    assert_eq!(account.transmit("urgent").delivered, 8);
+    assert_eq!(account.0["passed"], serde_json::json!({"host": 1}));
     Ok(())
 }
 

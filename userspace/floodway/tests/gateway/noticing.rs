@@ -131,11 +131,13 @@ fn frames_that_overflow_the_device_s_ring_are_counted_and_logged() -> Result<()>
 
 #[test]
 fn traffic_that_all_passes_is_reported_with_its_reason_until_some_is_ranked() -> Result<()> {
-    let [routed, fragmented] = [Watched::bridged("")?, Watched::bridged("")?];
+    let routed = Watched::bridged("")?;
+    let strangers_config = config("1000/s", POOL).replace("192.0.2.0/24", "198.51.100.0/24");
+    let fragmented = Watched::new(Testbed::new()?, &strangers_config)?;
     let _to_host = Load { to: Some(GATEWAY), ..steady(bulk()) }.start(&routed.testbed.terminals)?;
     let _fragments = fragments(&fragmented.testbed, 514)?;
-    fragmented.wait_for_line(&format!("{ALL_PASSED} (fragment)"))?;
-    assert_eq!(fragmented.state()?, json!([0, "fragment", false]));
+    fragmented.wait_for_line(&format!("{ALL_PASSED} (outside_from)"))?;
+    assert_eq!(fragmented.state()?, json!([0, "outside_from", false]));
     routed.wait_for_line(&format!("\"{TO_TERMINALS}\": {ALL_PASSED} (host)"))?;
     assert_eq!((routed.state()?, routed.lines("`local = true`")), (json!([0, "host", false]), 1));
     routed.shows(
@@ -186,16 +188,14 @@ fn ordinary_traffic_draws_no_warning_from_start_to_stop() -> Result<()> {
     let _elsewhere = steady(bulk()).start(&other.testbed.terminals)?;
     let _other_fragments = fragments(&other.testbed, 515)?;
     let _ranked = steady(bulk()).start(&mixed.testbed.terminals)?;
-    let _passed_fragments = fragments(&mixed.testbed, 514)?;
+    let _ranked_fragments = fragments(&mixed.testbed, 514)?;
     // The service gets its backlog long after XDP has seen the last of it, which takes longer than a fault has to last.
     let service = local.testbed.gateway.enter(|| UdpSocket::bind("0.0.0.0:514"))?;
     service.set_read_timeout(Some(Duration::from_secs(20)))?;
     Load { to: Some(GATEWAY), ..load([urgent()], 5000, 1000) }.run(&local.testbed.terminals)?;
     (0..1000).try_for_each(|_| service.recv(&mut [0; 64]).map(drop))?;
 
-    for rig in [other, mixed] {
-        rig.gateway.account_when(|account| account.passed("fragment") > 100)?;
-    }
+    mixed.gateway.account_when(|account| account.receive("bulk").delivered > 800)?;
     for rig in &mut rigs {
         assert_eq!(rig.state()?, json!([0, null, false]));
         rig.gateway.process.signal(nix::sys::signal::Signal::SIGTERM)?;

@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result};
 use etherparse::PacketBuilder;
+use floodway_engine::Fragment;
 use floodway_testbed::{StatsSnapshot, output_of};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapReader, PcapTsResolution, PcapWriter};
 use std::path::Path;
@@ -84,11 +85,18 @@ pub fn replay(config: &str, capture: &[u8]) -> Result<Replayed> {
     let replayed = Replayed { account, warnings, delivered: read_pcap(&folder.path().join("delivered"))? };
 
     let Replayed { account, delivered, .. } = &replayed;
-    let passed: u64 = account.0["passed"].as_object().unwrap().keys().map(|reason| account.passed(reason)).sum();
-    let left_out: u64 = ["unrelated", "cut_by_snap_length", "unknown_link"].map(|it| replayed.count(it)).iter().sum();
-    assert_eq!(account.sum(|flow| flow.offered) + passed + left_out, replayed.count("frames"));
+    let counts = |key: &str| account.0[key].as_object().unwrap().values().filter_map(|it| it.as_u64()).sum::<u64>();
+    let others = ["unrelated", "later_fragments", "cut_by_snap_length", "unknown_link"].map(|it| replayed.count(it));
+    let counted = account.sum(|flow| flow.offered) + counts("passed") + counts("policed") + others.iter().sum::<u64>();
+    // A datagram without a first fragment is offered too.
+    let incomplete = account.0["backends"].to_string().contains("incomplete");
+    assert!(counted == replayed.count("frames") || (incomplete && counted > replayed.count("frames")), "{counted}");
     assert_eq!(account.sum(|flow| flow.queued + flow.swept), 0);
-    assert_eq!(account.sum(|flow| flow.delivered), delivered.len() as u64);
+    let is_message = |frame: &[u8]| Fragment::parse(frame).is_none_or(|fragment| fragment.is_first());
+    assert_eq!(
+        account.sum(|flow| flow.delivered),
+        delivered.iter().filter(|(_, frame)| is_message(frame)).count() as u64
+    );
     assert!(delivered.is_sorted_by_key(|(time, _)| time));
     assert_eq!(folder.path().read_dir()?.count(), 3, "something was left in the temporary folder");
     Ok(replayed)
@@ -101,10 +109,10 @@ impl Replayed {
     }
 }
 
-/// How many of a capture's frames pass each of tshark's display filters.
+/// How many of a capture's frames pass each of tshark's display filters. A reassembled datagram shows in its last.
 pub fn tshark_counts(capture: &Path, filters: &[String]) -> Result<Vec<u64>> {
     let mut tshark = Command::new("tshark");
-    tshark.args(["-nq", "-o", "ip.defragment:FALSE", "-o", "ipv6.defragment:FALSE", "-r"]).arg(capture);
+    tshark.args(["-nq", "-o", "ip.defragment:TRUE", "-o", "ipv6.defragment:TRUE", "-r"]).arg(capture);
     let text = output_of(tshark.args(filters.iter().map(|filter| format!("-zio,phs,{filter}"))))?;
     // For each filter there is a tree of protocols, whose roots are not indented.
     let count = |filter: &String| {

@@ -23,7 +23,7 @@ struct Case {
     /// Each with its port and its messages a second.
     urgent: (u16, u64),
     bulk: (u16, u64),
-    /// Datagrams of 8 KB a second, which pass the gateway in fragments.
+    /// Datagrams of 8 KB a second, which come in fragments.
     fragmented: u64,
     seconds: u64,
 }

@@ -35,7 +35,7 @@ pub fn contents(folder: &QueueFolder, name: SegmentName) -> Result<SegmentConten
     let scanner = SegmentScanner { file, len, marker: name.marker };
     let mut found = SegmentContents { bytes: scanner.len, ..SegmentContents::default() };
     match Preamble::version(&scanner.bytes(0, PREAMBLE_SIZE)) {
-        Some(VERSION) => {}
+        Some(1..=VERSION) => {}
         Some(version) => return Err(Error::Version { path, version }),
         None if scanner.len == 0 => {}
         None => found.damage.push(Damage::new(&path, None, "the preamble is damaged")),

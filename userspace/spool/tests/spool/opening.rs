@@ -74,13 +74,13 @@ fn a_later_format_or_bad_settings_are_refused_without_a_change() {
     let (mut rig, _) = Rig::open(directory.path(), MIN_SIZE, 2);
     assert!(rig.write(0, rig::batch(1, 1, 1)) && rig.write(1, rig::batch(1, 1, 1)));
     rig.close();
-    let preamble = b"floodway\x02\0\0\0";
+    let preamble = b"floodway\x03\0\0\0";
     let preamble = [&preamble[..], &crc32c::crc32c(preamble).to_le_bytes()].concat();
     rig::edit(&rig::segments(directory.path())[1]).write_all_at(&preamble, 0).unwrap();
     let before = rig::image(directory.path());
 
     let refusal = |max_size, queues: &[_]| Rig::try_open(directory.path(), max_size, queues).err().unwrap();
-    assert!(matches!(refusal(MIN_SIZE, &rig::queues(2)), Error::Version { version: 2, .. }));
+    assert!(matches!(refusal(MIN_SIZE, &rig::queues(2)), Error::Version { version: 3, .. }));
     assert!(matches!(refusal(MIN_SIZE - 1, &[]), Error::TooSmall(_)));
     assert!(matches!(refusal(MIN_SIZE, &[queue("a", "b", 0), queue("a", "b", 1)]), Error::Duplicate(_)));
     assert!(matches!(floodway_spool::list(directory.path()), Err(Error::Version { .. })));

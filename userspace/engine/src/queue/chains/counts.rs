@@ -18,6 +18,15 @@ impl Chains {
         *served = served.wrapping_add_signed(change);
     }
 
+    /// The frames that a priority's waiting messages have beyond their first, less those of returned ones.
+    #[inline]
+    pub(crate) fn continuations_at(&self, priority: usize) -> u64 {
+        if !self.has_long {
+            return 0;
+        }
+        self.groups[self.groups_at(priority)].iter().map(|group| u64::from(group.value.continuations)).sum()
+    }
+
     /// The unnamed terminals, then each named source.
     pub(crate) fn source_accounts(&self) -> Vec<SourceAccount> {
         let mut sources = vec![SourceAccount::default(); self.group_count];

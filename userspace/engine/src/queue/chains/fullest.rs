@@ -1,6 +1,6 @@
 //! Which queue holds most. The answer is updated as queues grow, and corrected by a slow scan as they drain.
 
-use super::{Chains, NONE, SourceQueue};
+use super::{Chains, NONE, SourceGroup, SourceQueue};
 use crate::class::{Class, RETURNED, UNNAMED};
 
 /// How many of the longest queues are remembered.
@@ -9,12 +9,18 @@ pub(super) const LONGEST: usize = 16;
 const MAX_FULL_SCAN: usize = 1024;
 
 impl Chains {
+    #[inline]
+    fn frames_in(&self, queue: u32) -> u32 {
+        self.queue(queue).chain.len() + if self.has_long { self.continuations[queue as usize] } else { 0 }
+    }
+
     /// Whether `group` holds more than `times` what `other` does, for their weights.
     #[inline]
     fn outweighs(&self, group: u32, times: u64, other: u32) -> bool {
         let group = &self.groups[group as usize].value;
         let other = &self.groups[other as usize].value;
-        u64::from(group.waiting) * u64::from(other.weight) > times * u64::from(other.waiting) * u64::from(group.weight)
+        let frames = |group: &SourceGroup| u64::from(group.waiting + group.continuations);
+        frames(group) * u64::from(other.weight) > times * frames(other) * u64::from(group.weight)
     }
 
     #[inline]
@@ -31,13 +37,13 @@ impl Chains {
     #[inline(never)]
     pub(super) fn update_fullest(&mut self, queue: u32) {
         let class = self.queue(queue).class;
-        let len = self.queue(queue).chain.len();
+        let len = self.frames_in(queue);
         if len == 0 || class.group() == RETURNED {
             return;
         }
         let group = self.group_of(class);
         let fullest = self.fullest_in(group);
-        self.groups[group as usize].value.fullest = if len > self.queue(fullest).chain.len() { queue } else { fullest };
+        self.groups[group as usize].value.fullest = if len > self.frames_in(fullest) { queue } else { fullest };
         if self.group_count > UNNAMED + 1 && self.outweighs(group, 1, self.rings[class.priority()].fullest) {
             self.rings[class.priority()].fullest = group;
         }
@@ -99,13 +105,13 @@ impl Chains {
         let mut own = self.find(class).unwrap_or(NONE);
         let group = self.group_of(class);
         if !self.occupied.is_empty() {
-            own = self.diverted_queues(class).chain([own]).max_by_key(|&own| self.queue(own).chain.len())?;
+            own = self.diverted_queues(class).chain([own]).max_by_key(|&own| self.frames_in(own))?;
         }
-        let own_len = self.queue(own).chain.len();
+        let own_len = self.frames_in(own);
         let mut neighbour = self.fullest_in(group);
         // Most refusals are of a flood's own messages, so the scan need not move for each.
         let is_scan_due = self.groups[group as usize].value.refused.is_multiple_of(16);
-        if own_len > self.queue(neighbour).chain.len() || is_scan_due || own == NONE {
+        if own_len > self.frames_in(neighbour) || is_scan_due || own == NONE {
             self.update_fullest(own);
             self.scan(1);
             neighbour = self.fullest_in(group);
@@ -118,6 +124,6 @@ impl Chains {
                 return Some(fullest);
             }
         }
-        (self.queue(neighbour).chain.len() > (2 * own_len).max(1)).then_some(neighbour)
+        (self.frames_in(neighbour) > 2 * own_len && self.queue(neighbour).chain.len() > 1).then_some(neighbour)
     }
 }

@@ -61,32 +61,36 @@ impl Chains {
     }
 
     /// Appends a message to the queue with this key. If it starts the queue, `is_tail` says whether that is a tail.
-    pub(crate) fn divert(&mut self, frame: Frame, key: Class, is_tail: bool) {
-        let queue = self.prepare_push(key, is_tail);
+    #[inline(never)]
+    pub(crate) fn push_to(&mut self, frame: Frame, key: Class, is_tail: bool) {
+        let queue = self.prepare_push(&frame, key, is_tail);
         let chain = &mut self.queues[queue as usize].value.chain;
         chain.push(frame, self.metadata.view());
-        if chain.len().is_multiple_of(COMPARE_EVERY) {
+        if chain.len().is_multiple_of(COMPARE_EVERY) || self.continuations[queue as usize] > 0 {
             self.update_fullest(queue);
         }
     }
 
     /// Puts a message that was dequeued ahead of all in the queue with this key.
     pub(crate) fn push_front(&mut self, frame: Frame, key: Class) {
-        let queue = self.prepare_push(key, false);
+        let queue = self.prepare_push(&frame, key, false);
         self.queues[queue as usize].value.chain.push_front(frame, self.metadata.view());
     }
 
     /// Counts one more message for the queue with this key, and starts it if need be.
-    fn prepare_push(&mut self, key: Class, is_tail: bool) -> u32 {
+    fn prepare_push(&mut self, frame: &Frame, key: Class, is_tail: bool) -> u32 {
         let group = self.group_of(key);
         self.groups[group as usize].value.waiting += 1;
         self.count_diverted(key, 1);
         while self.groups.len() <= key.lane(self.backend) * self.groups_per_lane {
             self.add_lane();
         }
-        if let Some(queue) = self.find(key) {
-            return queue;
-        }
+        let queue = self.find(key).unwrap_or_else(|| self.start_queue(key, is_tail));
+        self.count_continuations(queue, key, frame, 1);
+        queue
+    }
+
+    fn start_queue(&mut self, key: Class, is_tail: bool) -> u32 {
         if self.index.is_exhausted() {
             self.grow();
         }

@@ -26,7 +26,12 @@ impl Chains {
                 self.rings[priority].groups.charge(&self.groups, turn);
                 continue;
             }
-            let served = self.serve_group(group, if alone { left } else { turn.min(left) }, out);
+            let most = if alone { left } else { turn.min(left) };
+            let served = if self.has_long {
+                self.serve_group::<true>(group, most, out)
+            } else {
+                self.serve_group::<false>(group, most, out)
+            };
             left -= served;
             if self.groups[group as usize].value.ready.is_empty() {
                 self.deactivate_group(group, MAIN_LANE, priority);
@@ -67,7 +72,7 @@ impl Chains {
     }
 
     #[inline(never)]
-    fn serve_group(&mut self, group: u32, most: u32, out: &mut Vec<Message>) -> u32 {
+    fn serve_group<const HAS_LONG: bool>(&mut self, group: u32, most: u32, out: &mut Vec<Message>) -> u32 {
         let queues = &mut self.queues[..];
         let metadata = self.metadata.view();
         let state = &mut self.groups[group as usize].value;
@@ -80,6 +85,10 @@ impl Chains {
             let queue = ring.turn(&mut self.picker, |_| QUANTUM).node;
             let chain = &mut queues[queue as usize].value.chain;
             let (frame, meta) = chain.pop(metadata)?;
+            if HAS_LONG && let Some(size) = metadata.long_size(meta) {
+                self.continuations[queue as usize] -= size.frames - 1;
+                state.continuations -= size.frames - 1;
+            }
             if chain.is_empty() {
                 ring.leave(queues, queue, &mut self.picker);
                 self.index.remove(queues, queue);

@@ -186,7 +186,7 @@ impl Gate for BridgeGate {
         } else if is_old {
             self.old_until = now + TRUST;
         }
-        let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
+        let Ok(packet) = Packet::parse_start(candidate.frame) else { unreachable!("it was parsed on arrival") };
         let Envelope { from, to, .. } = packet.envelope();
         let ip = packet.ip();
         let diversion = self.lanes.keep_order(to, candidate.origin);

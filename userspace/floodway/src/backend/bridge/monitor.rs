@@ -11,7 +11,7 @@ use crate::thread::PeriodicThread;
 use crate::transport::DestinationMacSamples;
 use crate::worker::Workers;
 use crate::{Error, Result};
-use floodway_engine::Router;
+use floodway_engine::{Router, ethernet_frames};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use smallvec::SmallVec;
 use std::collections::HashMap;
@@ -118,9 +118,17 @@ impl BridgeMonitor {
             self.notify_gate(worker, backend, move |gate, now| gate.note_arrival(to, now));
         }
         let mut probes = std::mem::take(&mut self.probes);
-        probes.send(now, |probe| _ = self.socket_of(probe.backend).inspect(|(socket, _)| socket.send(&probe.frame)));
+        probes.send(now, |probe| self.send_probe(probe));
         self.probes = probes;
         if events > 0 || self.has_changed { PAUSE } else { Duration::ZERO }
+    }
+
+    fn send_probe(&self, probe: &ProbeFrame) {
+        let Some((socket, _)) = self.socket_of(probe.backend) else { return };
+        for frame in ethernet_frames(&probe.frame) {
+            // The gate readdresses only the first fragment.
+            socket.send(&[&probe.frame[..size_of::<Mac>()], &frame[size_of::<Mac>()..]].concat());
+        }
     }
 
     fn next_reading(&self) -> Instant {

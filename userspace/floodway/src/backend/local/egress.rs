@@ -3,12 +3,15 @@
 use super::delivery::DeliveryTracker;
 use super::gate::LocalGate;
 use super::monitor::HostState;
+use super::unranked::UnrankedWindow;
 use crate::host::{KernelLookup, UdpInCounter};
 use crate::memory::Pipeline;
 use crate::thread::PeriodicThread;
 use crate::transport::{BackendStatus, Egress, Transport};
 use crate::{Error, Result};
+use floodway_engine::batch::MAX_RECORD;
 use floodway_engine::{BATCH, Engine, Gate, Memory, Message};
+use floodway_xdp::BackendPolicer;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,17 +19,20 @@ pub(super) struct LocalEgress {
     host: Arc<HostState>,
     gate: LocalGate,
     tracker: DeliveryTracker,
+    /// A long message is written as one frame, so it does not depend on the kernel having room to reassemble it.
+    datagram: Vec<u8>,
     /// It ends with the worker, which a stop waits for only so long.
     _monitor: PeriodicThread,
 }
 
 impl LocalEgress {
-    pub(super) fn open(host: Arc<HostState>, monitor: PeriodicThread) -> Result<Self> {
+    pub(super) fn open(host: Arc<HostState>, monitor: PeriodicThread, policer: BackendPolicer) -> Result<Self> {
         let lookup = KernelLookup::open().map_err(Error::cannot("open a netlink socket"))?;
         let datagrams_read = UdpInCounter::open().map_err(Error::cannot("read /proc/net/snmp"))?;
         Ok(Self {
-            gate: LocalGate::new(host.clone(), lookup),
+            gate: LocalGate::new(host.clone(), lookup, UnrankedWindow::new(policer)),
             tracker: DeliveryTracker::new(datagrams_read),
+            datagram: Vec::with_capacity(MAX_RECORD),
             host,
             _monitor: monitor,
         })
@@ -43,7 +49,14 @@ impl Transport for LocalEgress {
         let mut written = 0;
         self.host.write_with(|tap| {
             for (message, cleared) in messages.iter_mut().zip(self.gate.cleared()) {
-                if !tap.write(pipeline.frames.memory.message_mut(message), cleared.keeps_mac()) {
+                let frame = if pipeline.frames.is_long(message) {
+                    self.datagram.clear();
+                    pipeline.frames.copy_datagram(message, &mut self.datagram);
+                    &mut self.datagram
+                } else {
+                    pipeline.frames.memory.message_mut(message)
+                };
+                if !tap.write(frame, cleared.keeps_mac()) {
                     break;
                 }
                 written += 1;
@@ -54,6 +67,7 @@ impl Transport for LocalEgress {
 
     fn flush(&mut self, pipeline: &mut Pipeline) {
         self.tracker.review(&mut self.gate, pipeline, self.host.is_ready());
+        self.gate.end();
     }
 }
 
@@ -72,7 +86,7 @@ impl Egress for LocalEgress {
     }
 
     fn next_check(&self) -> Option<u64> {
-        self.gate.next_check().into_iter().chain(self.tracker.next_check()).min()
+        [self.gate.next_check(), self.gate.unranked.next_check(), self.tracker.next_check()].into_iter().flatten().min()
     }
 
     fn waits_for_process(&self) -> bool {

@@ -5,11 +5,13 @@ mod status;
 
 use super::monitor::HostState;
 use super::sockets::{FlowAddresses, ServiceSockets};
+use super::unranked::UnrankedWindow;
+use super::window::STALLED;
 use crate::backend::MAX_DESTINATIONS;
 use crate::backend::lanes::{LaneClaim, LaneTable};
 use crate::backend::outage::Outage;
 use crate::host::{KernelLookup, Mac, Route};
-use floodway_engine::{BATCH, Gate, GateCandidate, GateVerdict, LaneSet, MAIN_LANE, Origin, Packet};
+use floodway_engine::{BATCH, Gate, GateCandidate, GateVerdict, LaneSet, MAIN_LANE, Origin, Packet, join_fragments};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,8 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 const ROUTE_TRUST: u64 = 1_000_000;
 /// How often a destination that takes nothing is tried.
 const RETRY: u64 = 5_000_000;
-/// How long a destination or socket must take nothing to count as stalled.
-const STALLED: u64 = 500_000_000;
 /// A message that is younger than this is for the MAC address that its sender means now.
 const FRESH: u64 = 1_000_000_000;
 /// The time between messages from the disk, where neither a socket nor a rate sets their pace.
@@ -84,6 +84,7 @@ impl ClearedRequest {
 
 pub(super) struct LocalGate {
     pub sockets: ServiceSockets,
+    pub unranked: UnrankedWindow,
     pub destinations: HashMap<SocketAddr, Destination>,
     /// The flow of the probe that is out, with what its socket had unread before.
     pub probe: Option<(SocketAddr, FlowAddresses, u64)>,
@@ -93,12 +94,15 @@ pub(super) struct LocalGate {
     now: u64,
     /// When a message that was held in this round is worth another look.
     next_check: Option<u64>,
+    /// A message has had to wait for a socket in this round.
+    has_found_full: bool,
     next_unobserved: u64,
 }
 
 impl LocalGate {
-    pub(super) fn new(host: Arc<HostState>, lookup: KernelLookup) -> Self {
+    pub(super) fn new(host: Arc<HostState>, lookup: KernelLookup, unranked: UnrankedWindow) -> Self {
         Self {
+            unranked,
             sockets: ServiceSockets::new(host.clone(), lookup),
             destinations: HashMap::with_capacity(2 * MAX_DESTINATIONS),
             probe: None,
@@ -107,6 +111,7 @@ impl LocalGate {
             cleared: Vec::with_capacity(BATCH),
             now: 0,
             next_check: None,
+            has_found_full: false,
             next_unobserved: 0,
         }
     }
@@ -179,7 +184,9 @@ impl LocalGate {
 
     /// Writes a copy of a message that stays in its queue.
     fn write_copy(&self, candidate: &mut GateCandidate<'_>) {
-        self.host.write_with(|tap| _ = tap.write(candidate.frame, false));
+        let mut copy = candidate.frame.to_vec();
+        join_fragments(&mut copy, 0);
+        self.host.write_with(|tap| _ = tap.write(&mut copy, false));
     }
 
     /// Writes a copy of a message that is held for an outage, if one is due.
@@ -266,12 +273,18 @@ impl LocalGate {
         } else if let Some(verdict) = self.lanes.keep_order(owner, origin) {
             return verdict;
         }
+        if !socket.window.is_stalled(now) && self.unranked.protect(level, now) {
+            socket.next_check = now;
+            self.check_again_at(now);
+            return GateVerdict::Wait;
+        }
         if socket.window.admit(candidate.frame.len(), candidate.priority == 0, now) {
             cleared.socket = Some(level.cookie);
             return self.send(cleared);
         }
-        let claim = if socket.window.full_for(now) > STALLED { LaneClaim::Stalled } else { LaneClaim::Busy };
+        let claim = if socket.window.is_stalled(now) { LaneClaim::Stalled } else { LaneClaim::Busy };
         let next_check = socket.next_check;
+        self.has_found_full |= claim == LaneClaim::Busy;
         destination.waited_for = Some(level.cookie);
         self.check_again_at(next_check);
         // With one socket, no message could go where this one cannot.
@@ -279,9 +292,15 @@ impl LocalGate {
         if is_only && claim == LaneClaim::Busy { GateVerdict::Wait } else { self.lanes.hold(owner, claim, origin, now) }
     }
 
+    /// Ends a round of the worker's loop.
+    pub(super) fn end(&mut self) {
+        self.unranked.update(&mut self.sockets, self.cleared.len(), std::mem::take(&mut self.has_found_full), self.now);
+    }
+
     /// Frees lanes, and looks at the owners of the others: their messages may all be on disk, where no check sees them.
     pub(super) fn tick(&mut self, in_use: LaneSet) {
         self.lanes.release(in_use, self.now);
+        self.unranked.read_counts(self.now);
         self.sockets.refresh_full(self.now);
         for (_, owner) in self.lanes.owners() {
             match owner {
@@ -300,7 +319,7 @@ impl LocalGate {
 
 impl Gate for LocalGate {
     fn check(&mut self, mut candidate: GateCandidate<'_>) -> GateVerdict {
-        let Ok(packet) = Packet::parse(candidate.frame) else { unreachable!("it was parsed on arrival") };
+        let Ok(packet) = Packet::parse_start(candidate.frame) else { unreachable!("it was parsed on arrival") };
         let floodway_engine::Envelope { from, to, .. } = packet.envelope();
         let now = self.now;
         let origin = candidate.origin;
@@ -347,7 +366,7 @@ impl Gate for LocalGate {
                 hold_reason.is_some_and(|(_, since, _)| self.now > since + STALLED)
             }
             LaneOwner::ServiceSocket(cookie) => {
-                self.sockets.get(cookie).is_some_and(|it| it.window.full_for(self.now) > STALLED)
+                self.sockets.get(cookie).is_some_and(|it| it.window.is_stalled(self.now))
             }
         };
         self.lanes.owners().filter(is_stalled).map(|(lane, _)| lane).collect()

@@ -126,7 +126,7 @@ pub(super) struct LocalMonitor {
 impl LocalMonitor {
     pub(super) fn open(backend: &Backend, interface: &str) -> Result<Self> {
         let interfaces = Interfaces::open().map_err(Error::cannot("open a netlink socket"))?;
-        let tap = Tap::new(&interfaces).map_err(Error::cannot(
+        let tap = Tap::new(&interfaces, "floodway").map_err(Error::cannot(
             "make a TAP device (`local` needs /dev/net/tun, and the tun and sch_ingress modules)",
         ))?;
         interfaces.named(interface).and_then(|target| tap.redirect_to(&interfaces, &target)).map_err(Error::cannot(

@@ -13,6 +13,8 @@ const LEAST: u64 = 3 * charge(0);
 const TOP_UPS: [u64; 4] = [2_000_000, 8_000_000, 32_000_000, 128_000_000];
 /// A reader that takes longer than this to free any room has too much.
 const AHEAD: u64 = 4_000_000;
+/// How long a destination or socket must take nothing to count as stalled.
+pub(super) const STALLED: u64 = 500_000_000;
 /// How long a socket counts as crowded after a sign of unranked traffic.
 const CROWDED: u64 = 1_000_000_000;
 
@@ -47,6 +49,11 @@ impl SendWindow {
     /// How long messages have waited without the reader freeing any room.
     pub(super) fn full_for(&self, now: u64) -> u64 {
         self.full_since.map_or(0, |since| now.saturating_sub(since))
+    }
+
+    /// Whether messages have waited so long that the reader must be stuck.
+    pub(super) fn is_stalled(&self, now: u64) -> bool {
+        self.full_for(now) > STALLED
     }
 
     pub(super) fn has_unwritten(&self) -> bool {

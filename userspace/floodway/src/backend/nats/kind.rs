@@ -30,7 +30,7 @@ impl BackendKind for NatsConfig {
 
     /// The arrival time is part of a message's id.
     fn features(&self) -> EngineFeatures {
-        EngineFeatures { long_messages: true, unique_arrival_times: true, ..EngineFeatures::default() }
+        EngineFeatures { unique_arrival_times: true, ..EngineFeatures::default() }
     }
 
     fn files(&self) -> Vec<&PathBuf> {

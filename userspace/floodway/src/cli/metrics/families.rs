@@ -1,6 +1,6 @@
 //! The account as Prometheus metrics. `docs/monitoring.md` lists them.
 
-use floodway::stats::{Backend, Flow, Interface, Stats, Wait, WorkerStats};
+use floodway::stats::{Backend, Flow, Interface, Reasons, Stats, Wait, WorkerStats};
 use floodway::{Error, Result};
 use floodway_engine::{PassReason, Reason};
 use prometheus_client::collector::Collector;
@@ -164,9 +164,16 @@ impl Collector for MetricsSnapshot {
         page.families(&BACKENDS, &backends)?;
         page.families(&SOURCES, &sources)?;
 
-        let passed = PassReason::ALL
-            .map(|why| (with(&[], "reason", why.name()), *stats.passed.get(why.name()).unwrap_or(&0) as f64));
+        let by_reason = |counts: &Reasons, why: PassReason| {
+            (with(&[], "reason", why.name()), *counts.get(why.name()).unwrap_or(&0) as f64)
+        };
+        let passed = PassReason::ALL.map(|why| by_reason(&stats.passed, why));
         page.family("messages_passed", Counter, "Messages left to the kernel, unranked.", passed)?;
+        let policed =
+            PassReason::ALL.into_iter().filter(|why| why.is_policed()).map(|why| by_reason(&stats.policed, why));
+        page.family("messages_policed", Counter, "Unranked messages dropped beyond the pace.", policed)?;
+        let ignored = [(Vec::new(), stats.ignored_fragments as f64)];
+        page.family("fragments_ignored", Counter, "IP fragments that were duplicates or damaged.", ignored)?;
         let lost = [(Vec::new(), stats.kernel_dropped as f64)];
         page.family("kernel_dropped_messages", Counter, "Messages lost before they could be ranked.", lost)?;
         if let Some((bytes, max_bytes)) = *spool {

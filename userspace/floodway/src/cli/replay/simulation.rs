@@ -3,9 +3,9 @@
 use super::spool::TemporarySpool;
 use crate::capture::CaptureWriter;
 use floodway::offline::OfflineGateway;
-use floodway::stats::Stats;
+use floodway::stats::{Stats, Unranked};
 use floodway::{Config, Result};
-use floodway_engine::{BATCH, Direction, PassReason, PerDirection, Router};
+use floodway_engine::{BATCH, Direction, MAX_MESSAGE, PassReason, PerDirection, Router};
 use std::sync::Arc;
 
 /// A fill ring is restocked a batch at a time, so this always leaves frames for a batch of arrivals.
@@ -23,7 +23,7 @@ pub(super) struct Simulation<'a> {
     last_event: u64,
     /// How long after that ticks can only expire messages, which a single one at the next event does as well.
     settling: u64,
-    /// Messages in the RX rings.
+    /// Frames in the RX rings.
     unread: usize,
 }
 
@@ -49,24 +49,40 @@ impl<'a> Simulation<'a> {
         self.gateway.worker.pipeline.router().clone()
     }
 
+    /// Moves the clock on to the time of the next frame.
+    pub(super) fn advance(&mut self, time: u64) -> Result<()> {
+        if time > self.now { self.run_until(Some(time)) } else { Ok(()) }
+    }
+
     /// Takes a frame that was steered. Those of one instant are ranked together, a batch at a time.
-    pub(super) fn arrive(&mut self, bytes: &[u8], direction: Direction, time: u64) -> Result<()> {
-        if time > self.now || self.unread == BATCH {
-            self.run_until(Some(time))?;
+    pub(super) fn arrive(&mut self, bytes: &[u8], direction: Direction) -> Result<()> {
+        let buffers = bytes.len().div_ceil(MAX_MESSAGE);
+        if self.unread + buffers > BATCH {
+            self.run_until(Some(self.now))?;
         }
         assert!(self.gateway.nic(direction).receive(bytes), "the layout keeps frames for arrivals");
-        self.unread += 1;
+        self.unread += buffers;
         self.last_event = self.now;
         Ok(())
     }
 
+    /// Whether XDP would let a message of `len` bytes go to a backend unranked.
+    pub(super) fn admit_unranked(&mut self, backend: usize, len: usize) -> Result<bool> {
+        if self.unread > 0 {
+            self.run_until(Some(self.now))?;
+        }
+        let (engine, _) = self.gateway.worker.pipeline.engine(backend).expect("the only worker has every engine");
+        Ok(engine.admit_unranked(len, self.now))
+    }
+
     /// Runs until the chains and the spool are empty. Returns the account, and each rule's hits.
-    pub(super) fn finish(mut self, passed: impl Fn(PassReason) -> u64) -> Result<(Stats, Vec<u64>)> {
+    pub(super) fn finish(mut self, unranked: impl Fn(PassReason) -> Unranked) -> Result<(Stats, Vec<u64>)> {
         self.run_until(None)?;
+        self.gateway.worker.pipeline.close_reassembly(self.now);
         self.output.map(CaptureWriter::finish).transpose()?;
         let pipeline = &mut self.gateway.worker.pipeline;
-        let stats = Stats::new(&self.config.settings, &pipeline.snapshots(), passed, self.now);
-        Ok((stats, pipeline.hits().to_vec()))
+        let stats = Stats::new(&self.config.settings, &pipeline.snapshots(), unranked, self.now);
+        Ok((Stats { ignored_fragments: pipeline.ignored_fragments(), ..stats }, pipeline.hits().to_vec()))
     }
 
     /// Does all that falls due before the next arrival, if there is one.

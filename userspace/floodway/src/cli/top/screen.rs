@@ -220,6 +220,8 @@ impl ScreenState {
         let passed = recent.rate(|stats| stats.passed.values().sum::<u64>() as f64);
         let busy = (0..workers.len()).map(|at| recent.rate(|stats| stats.workers[at].busy_seconds)).fold(0.0, f64::max);
         parts.push(format!("{}/s lost in the kernel, {}/s passed unranked", count(lost), count(passed)));
+        let policed = recent.rate(|stats| stats.policed.values().sum::<u64>() as f64);
+        parts.extend((policed > 0.0).then(|| format!("{}/s policed", count(policed))));
         parts.push(format!("busiest worker {:.0}%", 100.0 * busy.min(1.0)));
         Line::styled(list(parts), style)
     }

@@ -18,8 +18,9 @@ pub(super) fn nic_drops_over(name: &str, lost: u64) -> LogLine {
 
 pub(super) fn all_passed(name: &str, why: PassReason) -> LogLine {
     let advice = match why {
-        PassReason::Fragment => "it comes in fragments; have the terminals send shorter messages, or raise the MTU",
-        PassReason::Oversize => "its frames are too long for floodway or for the way out; check the backend's MTU",
+        PassReason::Fragment | PassReason::Oversize => {
+            "its frames are too long for the way out, or are jumbo frames, which need Linux 6.6; check the backend's MTU"
+        }
         PassReason::Stranger => "its senders are outside `terminals.from`; add their networks there",
         PassReason::Multicast => "it is broadcast or multicast; have the terminals send to the backend's own address",
         PassReason::Host => {

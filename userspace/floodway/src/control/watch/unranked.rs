@@ -49,10 +49,8 @@ impl Unranked {
 
     fn observe_passed(&mut self, name: &str, counts: &RoundCounts) -> Option<LogLine> {
         let mut passed = counts.passed;
-        // XDP counts fragments for any UDP port, so they need a sign that some were for a backend's.
-        if counts.at_stack <= counts.injected {
-            passed[PassReason::Fragment as usize] = 0;
-        }
+        // These may be for any UDP port. If they are for a backend's, their first fragments are counted too.
+        passed[PassReason::Fragment as usize] = 0;
         if self.passed.is_empty() {
             self.reasons = ByReason::default();
         }
@@ -104,7 +102,6 @@ mod tests {
         assert_eq!(lines(&[(flood, 100), (IDLE, 100)]), [3, 160]);
         assert_eq!(lines(&[(RANKED, 1), (flood, 100)]), [63]);
         assert_eq!(lines(&[(passing(PassReason::Host, 1), 100)]), [50]);
-        assert_eq!(lines(&[(passing(PassReason::Fragment, 1000), 100)]), [3]);
     }
 
     #[test]

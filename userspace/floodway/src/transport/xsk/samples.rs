@@ -17,7 +17,7 @@ impl DestinationMacSamples {
 
     /// Takes a message that has just arrived.
     pub(super) fn push(&self, frame: &[u8]) {
-        if let (Ok(packet), Some(&mac)) = (Packet::parse(frame), frame.first_chunk()) {
+        if let (Ok(packet), Some(&mac)) = (Packet::parse_start(frame), frame.first_chunk()) {
             self.0.force_push((packet.destination(), mac));
         }
     }

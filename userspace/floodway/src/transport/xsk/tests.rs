@@ -26,6 +26,7 @@ fn at_the_limit_the_worker_stays_awake_until_it_has_had_a_round_with_room() {
         id: 0,
         ring: RING,
         driver_frames: 0,
+        takes_jumbo: false,
         may_busy_poll: false,
         polls_to_send: false,
         arriving: Direction::Receive,

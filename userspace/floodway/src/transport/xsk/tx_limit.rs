@@ -3,10 +3,12 @@
 //! An urgent message finds ahead of it at most a millisecond of link time, or [`LEAST_FRAMES`] if those take longer.
 
 use super::IN_FLIGHT;
-use floodway_engine::MAX_MESSAGE;
+use floodway_engine::{MAX_MESSAGE, MAX_PARTS};
 
 /// So many may always be in flight. igb and igc complete 16 at a time, and need as many again to send meanwhile.
 const LEAST_FRAMES: u32 = 32;
+/// A long message may be started on the last of the room, and the rings must hold it all.
+const MOST_FRAMES: u32 = IN_FLIGHT - MAX_PARTS;
 /// What a link sends in a millisecond, for each Mb/s of its speed.
 const BYTES_PER_MEGABIT: u64 = 125;
 /// The speed of a link that reports none.
@@ -45,7 +47,7 @@ impl TxLimit {
         let most_bytes = u64::from(megabits) * BYTES_PER_MEGABIT;
         let spare_bytes = most_bytes.saturating_sub(self.bytes_of_newest(in_flight).into());
         let by_time = (spare_bytes / LONGEST_ON_LINK) as u32;
-        by_time.max(LEAST_FRAMES.saturating_sub(in_flight)).min(IN_FLIGHT - in_flight)
+        by_time.max(LEAST_FRAMES.saturating_sub(in_flight)).min(MOST_FRAMES.saturating_sub(in_flight))
     }
 
     #[inline]
@@ -80,6 +82,6 @@ mod tests {
         assert_eq!(most_in_flight(1514, 0), 812);
         assert_eq!(most_in_flight(1514, 100), LEAST_FRAMES);
         assert_eq!(most_in_flight(60, 1), LEAST_FRAMES);
-        assert_eq!(most_in_flight(1514, u32::MAX), IN_FLIGHT);
+        assert_eq!(most_in_flight(1514, u32::MAX), MOST_FRAMES);
     }
 }

@@ -149,7 +149,7 @@ fn jumbo_frames_arrive() -> Result<()> {
     let rig = small().start(Testbed::on_nic_pairs([Virtio, OtherVirtio], 9000)?)?;
     // Before 6.3, virtio-net refuses XDP at this MTU.
     assert_modes(&rig, [(if kernel_is_at_least(6, 3) { "native" } else { "generic" }, false); 2])?;
-    assert_sizes_arrive(&rig, 251, 1514)?;
+    assert_sizes_arrive(&rig, 251, if kernel_is_at_least(6, 6) { 9014 } else { 1514 })?;
     assert_others_pass(&rig.testbed)
 }
 

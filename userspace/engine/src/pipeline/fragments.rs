@@ -1,0 +1,216 @@
+//! A worker's IP fragments, from their arrival until their datagram is complete or is given up.
+//!
+//! Only the first fragment has the ports. XDP steers a later one that comes ahead of it, though it may prove to be for
+//! another service. So before a worker gives up such fragments, it asks what XDP did with the first.
+
+use super::Pipeline;
+use super::fragment_exchange::{FragmentExchange, RELAY_FRAMES, RelayedFragment};
+use crate::account::Reason;
+use crate::direction::Direction;
+use crate::packet::{DatagramKey, Fragment, Packet};
+use crate::pool::{Memory, Message};
+use crate::reassembly::{
+    ArrivingFragment, FragmentFacts, FragmentSet, IncompleteDatagram, Progress, REASSEMBLY_TIMEOUT, Reassembler,
+};
+use std::sync::Arc;
+
+/// Nanoseconds that a datagram waits before its other fragments are looked for on other workers.
+const RELAY_AFTER: u64 = 2_000_000;
+/// The most fragments that a worker gives back to the kernel in one tick, as each costs it microseconds.
+const MAX_PASSED: u32 = 512;
+
+/// What XDP did with a first fragment that it did not steer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstFragmentFate {
+    /// It has counted the datagram.
+    Dropped,
+    /// It came in on this port.
+    Passed { port: usize },
+}
+
+/// A worker's view of the datagrams that XDP has kept from it.
+pub trait UnsteeredDatagrams: Send {
+    fn fate(&self, key: &DatagramKey) -> Option<FirstFragmentFate>;
+
+    /// Fragments with this sum of balances have followed their first. Once all have, XDP forgets the datagram.
+    fn settle(&self, key: &DatagramKey, balance: i32);
+
+    /// Gives the kernel a frame, as if it had just come in on a port. Says whether that worked.
+    fn pass(&self, port: usize, frame: &[u8]) -> bool;
+}
+
+pub(super) struct FragmentState {
+    reassembler: Reassembler,
+    exchange: Arc<FragmentExchange>,
+    /// None where nothing stands in front of the worker.
+    unsteered: Option<Box<dyn UnsteeredDatagrams>>,
+    /// Since the last tick.
+    passed: u32,
+    ignored: u64,
+    priorities: usize,
+    is_closed: bool,
+}
+
+impl FragmentState {
+    pub(super) fn new(exchange: Arc<FragmentExchange>, priorities: usize) -> Self {
+        let reassembler = Reassembler::new();
+        Self { reassembler, exchange, unsteered: None, passed: 0, ignored: 0, priorities, is_closed: false }
+    }
+
+    fn fate(&self, datagram: &IncompleteDatagram) -> Option<FirstFragmentFate> {
+        self.unsteered.as_ref().filter(|_| !datagram.fragments.has_first())?.fate(&datagram.key)
+    }
+}
+
+impl<M: Memory> Pipeline<M> {
+    pub fn set_unsteered(&mut self, unsteered: Box<dyn UnsteeredDatagrams>) {
+        self.fragments.unsteered = Some(unsteered);
+    }
+
+    /// The frames of datagrams that are not complete yet.
+    pub fn incomplete_frames(&self) -> u32 {
+        self.fragments.reassembler.frames() + self.fragments.exchange.relayed_frames(self.index)
+    }
+
+    /// How many fragments were duplicates, or had a damaged header.
+    pub fn ignored_fragments(&self) -> u64 {
+        self.fragments.ignored
+    }
+
+    pub(super) fn receive_fragment(&mut self, direction: Direction, message: Message, now: u64) {
+        let start = self.frames.memory.message(&message);
+        let len = self.metadata.view().size(&message).bytes as usize;
+        let Some(fragment) = Fragment::parse(start).filter(|it| it.frame_len() <= len && !it.is_damaged()) else {
+            self.fragments.ignored += 1;
+            return self.frames.free_message(message.frame);
+        };
+        let key = fragment.key();
+        let facts = FragmentFacts::of(&fragment, start);
+        let unpadded = fragment.frame_len();
+        let fragment = ArrivingFragment { message: self.frames.truncate(message, unpadded), facts };
+
+        let mut slot = self.fragments.reassembler.find(&key, direction);
+        if let Some(stale) = slot.take_if(|slot| self.fragments.reassembler.is_stale(*slot, now)) {
+            self.give_up(stale);
+        }
+        let reassembler = &mut self.fragments.reassembler;
+        let slot = slot.unwrap_or_else(|| reassembler.open(key, direction, now));
+        match reassembler.add(slot, fragment, now, self.metadata.view(), &mut self.frames) {
+            Progress::Waiting => {}
+            Progress::Duplicate => self.fragments.ignored += 1,
+            Progress::Complete(message) => return self.rank_long(direction, message, now),
+            Progress::Refused(fragments) => self.drop_incomplete(&key, direction, fragments),
+        }
+        while let Some(victim) = self.fragments.reassembler.victim(key.terminal(direction)) {
+            self.give_up(victim);
+        }
+    }
+
+    /// Each tick: passes on, relays or gives up the datagrams that need it.
+    pub(super) fn review_fragments(&mut self, now: u64) {
+        self.fragments.passed = 0;
+        for _ in 0..RELAY_FRAMES {
+            let Some(RelayedFragment { direction, message, .. }) = self.fragments.exchange.next_relayed(self.index)
+            else {
+                break;
+            };
+            self.receive_fragment(direction, message, now);
+        }
+        for slot in self.fragments.reassembler.slots() {
+            let state = &self.fragments;
+            let Some(datagram) = state.reassembler.get(slot) else { continue };
+            let waited = now.saturating_sub(datagram.last_arrival);
+            let can_follow_first = state.passed < MAX_PASSED && state.fate(datagram).is_some();
+            if waited > REASSEMBLY_TIMEOUT || state.is_closed || can_follow_first {
+                self.give_up(slot);
+            } else if waited >= RELAY_AFTER && !datagram.is_refused {
+                self.relay(slot, self.router().bucket(datagram.key.terminal(datagram.direction)) % self.workers);
+            }
+        }
+    }
+
+    /// No more fragments will come, so what is incomplete is given up.
+    pub fn close_reassembly(&mut self, now: u64) {
+        self.fragments.is_closed = true;
+        self.review_fragments(now);
+    }
+
+    /// Adds what any worker has given up to this one's engines' accounts.
+    pub(super) fn account_for_incomplete(&mut self) {
+        let exchange = self.fragments.exchange.clone();
+        self.each_engine(|engine, _| {
+            exchange.take_incomplete(engine.backend(), |direction, priority, count| {
+                engine.add_lost(direction, priority, Reason::Incomplete, count);
+            });
+        });
+    }
+
+    fn relay(&mut self, slot: u32, worker: usize) {
+        let FragmentState { reassembler, exchange, .. } = &mut self.fragments;
+        let frames = reassembler.get(slot).map_or(0, |datagram| datagram.fragments.frames());
+        if worker == self.index || !exchange.reserve(worker, frames) {
+            return;
+        }
+        let IncompleteDatagram { direction, fragments, .. } = reassembler.remove(slot);
+        let metadata = self.metadata.view();
+        for message in fragments.into_fragments(metadata) {
+            exchange.relay(worker, RelayedFragment { direction, frames: metadata.size(&message).frames, message });
+        }
+    }
+
+    fn give_up(&mut self, slot: u32) {
+        let datagram = self.fragments.reassembler.remove(slot);
+        let fate = self.fragments.fate(&datagram);
+        let IncompleteDatagram { key, direction, fragments, is_refused, .. } = datagram;
+        match fate {
+            _ if is_refused => {}
+            Some(FirstFragmentFate::Dropped) => self.follow_first(&key, direction, fragments, None),
+            Some(FirstFragmentFate::Passed { port }) if self.fragments.passed < MAX_PASSED => {
+                self.follow_first(&key, direction, fragments, Some(port));
+            }
+            _ => self.drop_incomplete(&key, direction, fragments),
+        }
+    }
+
+    /// Frees fragments, after passing them to the kernel if there is a `port` for that.
+    fn follow_first(&mut self, key: &DatagramKey, direction: Direction, fragments: FragmentSet, port: Option<usize>) {
+        let unsteered = self.fragments.unsteered.as_ref().expect("it has told of the first");
+        unsteered.settle(key, fragments.balance());
+        let mut has_failed = false;
+        for mut fragment in fragments.into_fragments(self.metadata.view()) {
+            if let Some(port) = port {
+                has_failed |= !unsteered.pass(port, self.frames.contiguous(&mut fragment, &mut self.scratch));
+                self.fragments.passed += 1;
+            }
+            self.frames.free_message(fragment.frame);
+        }
+        if has_failed {
+            self.count_portless(key, direction);
+        }
+    }
+
+    /// Counts a datagram, at the priority that its first fragment would have alone, and frees its frames.
+    fn drop_incomplete(&mut self, key: &DatagramKey, direction: Direction, fragments: FragmentSet) {
+        let mut class = None;
+        for fragment in fragments.into_fragments(self.metadata.view()) {
+            if let (None, Ok(packet)) = (class, Packet::parse_start(self.frames.memory.message(&fragment))) {
+                class = self.classifier.classify_steered(direction, &packet);
+            }
+            self.frames.free_message(fragment.frame);
+        }
+        match class {
+            Some(class) => self.fragments.exchange.count_incomplete(class.backend(), direction, class.priority()),
+            None => self.count_portless(key, direction),
+        }
+    }
+
+    /// Without a first fragment, the best guess is the least urgent priority of a backend at that address.
+    fn count_portless(&mut self, key: &DatagramKey, direction: Direction) {
+        match self.router().first_backend_at(key.backend(direction)) {
+            Some(backend) => {
+                self.fragments.exchange.count_incomplete(backend, direction, self.fragments.priorities - 1)
+            }
+            None => self.strays += 1,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Ranking what the classifier's batches cannot take: jumbo frames, and datagrams that came in fragments.
+
+use super::{EngineLocation, Pipeline};
+use crate::class::Class;
+use crate::direction::Direction;
+use crate::packet::{Fragment, Packet, finish_checksum};
+use crate::pool::{Memory, Message, PartList};
+
+impl<M: Memory> Pipeline<M> {
+    /// Makes one message of a jumbo frame's buffers, for [`receive`](Self::receive), and finishes its checksum.
+    pub fn finish_jumbo(&mut self, buffers: PartList) -> Message {
+        let mut message = self.frames.finish(buffers);
+        let start = self.frames.memory.message(&message);
+        if Packet::parse(start).is_ok() {
+            // The rest is padding. A batch takes this for a short message, so it must be one.
+            let len = start.len();
+            return self.frames.truncate(message, len);
+        }
+        if let Ok(packet) = Packet::parse_start(start)
+            && packet.is_unfinished()
+        {
+            let field = packet.payload_start() - 2..packet.payload_start();
+            finish_checksum(self.frames.contiguous(&mut message, &mut self.scratch));
+            self.frames.memory.message_mut(&mut message)[field.clone()].copy_from_slice(&self.scratch[field]);
+        }
+        message
+    }
+
+    /// Whether a message is certain not to be a short one.
+    pub(super) fn is_fragment_or_jumbo(&self, message: &Message) -> bool {
+        self.frames.is_long(message) || Fragment::parse(self.frames.memory.message(message)).is_some()
+    }
+
+    /// Takes a message that is not a whole datagram in one frame.
+    pub(super) fn receive_unusual(&mut self, direction: Direction, message: Message, now: u64) {
+        let start = self.frames.memory.message(&message);
+        let len = self.metadata.view().size(&message).bytes as usize;
+        if Fragment::parse(start).is_some() {
+            self.receive_fragment(direction, message, now);
+        } else if Packet::parse_start(start).is_ok_and(|packet| packet.fits_in(len)) {
+            self.rank_long(direction, message, now);
+        } else {
+            self.drop_stray(message);
+        }
+    }
+
+    /// Takes a message that is known to hold a whole datagram.
+    pub(super) fn rank_long(&mut self, direction: Direction, message: Message, now: u64) {
+        let mut packet = Packet::parse_start(self.frames.memory.message(&message));
+        // Mostly the first frame has all that the rules look at.
+        if packet.is_ok_and(|start| start.payload_len() < start.declared_len().min(self.classifier.reach())) {
+            self.scratch.clear();
+            self.frames.copy_datagram(&message, &mut self.scratch);
+            packet = Packet::parse(&self.scratch);
+        }
+        match packet.ok().and_then(|packet| self.classifier.classify_steered(direction, &packet)) {
+            Some(class) => self.dispatch_one(message, class, now),
+            None => self.drop_stray(message),
+        }
+    }
+
+    /// Gives a message of any length to its engine, or to the outbox for it.
+    pub(super) fn dispatch_one(&mut self, message: Message, class: Class, now: u64) {
+        let now = self.arrival_time(now);
+        let metadata = self.metadata.view();
+        let frames = metadata.size(&message).frames;
+        match &mut self.engines[class.backend()] {
+            EngineLocation::Local(engine) => engine.admit_any(metadata.label(message, class, now), &mut self.frames),
+            EngineLocation::Remote(_) => {
+                self.put_in_outbox(class.direction(), std::iter::once(message), &[class], frames, now)
+            }
+        }
+    }
+
+    pub(super) fn drop_stray(&mut self, message: Message) {
+        self.strays += 1;
+        self.frames.free_message(message.frame);
+    }
+}
