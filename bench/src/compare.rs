@@ -3,6 +3,7 @@
 pub mod all;
 pub mod echo;
 pub mod engine;
+pub mod long;
 pub mod nats;
 pub mod sweep;
 pub mod wire;

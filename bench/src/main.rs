@@ -38,6 +38,8 @@ enum Comparison {
     Engine(compare::engine::Options),
     /// Forwarding between veths in private network namespaces, against a bare AF_XDP loop, dpdk-testpmd, HTB and nginx
     Wire(compare::wire::Options),
+    /// Fragments and jumbo frames through floodway, against full-sized single frames
+    Long(compare::long::Options),
     /// Answering requests with an echo handler, against a recvmmsg and sendmmsg server, alone and as a local backend
     Echo(compare::echo::Options),
     /// Publishing to JetStream, against a plain async-nats publisher with the same window
@@ -74,6 +76,7 @@ fn run(command: Command) -> Result<()> {
         Command::Compare(Comparison::Sweep(options)) => compare::sweep::run(&options),
         Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
         Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
+        Command::Compare(Comparison::Long(options)) => compare::long::run(&options),
         Command::Compare(Comparison::Echo(options)) => compare::echo::run(&options),
         Command::Compare(Comparison::Nats(options)) => compare::nats::run(&options),
     }

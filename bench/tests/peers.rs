@@ -71,6 +71,8 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
     let pairs = report["engine"]["pairs"].as_array().expect("a row for each kind of work");
     assert_eq!(pairs.len(), 3);
     assert!(pairs.iter().all(|pair| pair["ratio"]["median"].as_f64() > Some(0.0)), "{report}");
+    let kinds = report["long"]["kinds"].as_array().expect("a row for each kind of message");
+    assert!(kinds.len() == 5 && kinds.iter().all(|kind| kind["ratio"]["median"].as_f64() > Some(0.0)), "{report}");
     assert!(report["sweep"].is_object(), "{report}");
     Ok(())
 }
