@@ -55,7 +55,7 @@ pub enum SteerDecision {
         backend: usize,
         reason: PassReason,
     },
-    /// A later fragment, which has no port. It shares the fate of its datagram's first.
+    /// A later fragment for a backend's address. It has no port, so it shares the fate of its first, if that comes.
     FollowFirstFragment,
     /// It has nothing to do with any backend.
     Ignore,

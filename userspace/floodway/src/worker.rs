@@ -117,6 +117,7 @@ impl Worker {
     #[inline]
     fn receive(&mut self) -> u32 {
         let received = self.transports.receive(&mut self.pipeline, self.now);
+        self.pipeline.follow_early_fragments(self.now);
         for owner in self.pipeline.hand_off().iter() {
             self.wakers[owner].wake();
         }

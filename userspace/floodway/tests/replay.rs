@@ -349,3 +349,14 @@ fn strangers_are_kept_to_the_pace() -> Result<()> {
     assert_eq!(account.passed("outside_from") + account.policed("outside_from"), 20_000);
     Ok(())
 }
+
+#[test]
+fn a_fragment_that_was_left_over_joins_no_later_datagram_with_its_id() -> Result<()> {
+    let cut = |fill: u8| Fragmenter::new(&udp(([192, 0, 2, 1], 40_000), (BACKEND, 514), &[fill; 2000]), 7).every(1480);
+    let mut frames = spaced(SECOND, [cut(1).remove(1)]);
+    frames.extend(spaced(Duration::ZERO, cut(2)).into_iter().map(|(time, frame)| (time + 10 * SECOND, frame)));
+    let replayed = replay(&unlimited(), &pcap(&frames))?;
+    assert!(replayed.delivered.iter().map(|(_, frame)| frame).eq(&cut(2)));
+    assert_eq!(replayed.account.sum(|flow| flow.dropped), 1);
+    Ok(())
+}

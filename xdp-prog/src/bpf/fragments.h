@@ -7,7 +7,8 @@
 #include "maps.h"
 #include "parse.h"
 
-#define FATE_UNKNOWN (-1)
+// The first fragment has not come, or was steered while there was room to spare.
+#define FATE_NOT_NOTED (-1)
 
 static __always_inline __u64 mix_in(__u64 hash, __u64 word)
 {
@@ -35,7 +36,7 @@ static __always_inline __u16 present_second(void)
 	return bpf_ktime_get_coarse_ns() >> FRAGMENT_CLOCK_SHIFT;
 }
 
-// `fate` is a port that it passed on, FATE_DROPPED or FATE_STEERED. FATE_UNKNOWN only forgets an earlier datagram.
+// `fate` is a port that it passed on, FATE_DROPPED or FATE_STEERED. FATE_NOT_NOTED only forgets an earlier datagram.
 __noinline int note_first_fragment(const struct packet *packet, int fate)
 {
 	struct GlobalState *global = array_get(&shared, 0);
@@ -48,10 +49,10 @@ __noinline int note_first_fragment(const struct packet *packet, int fate)
 	for (int i = 0; i < FRAGMENT_WAYS; i++)
 		if (bucket->slots[i].tag == tag)
 			bucket->slots[i].tag = 0;
-	if (fate == FATE_UNKNOWN)
+	if (fate == FATE_NOT_NOTED)
 		return 0;
 
-	// What passes has slots of its own, so that a flood for a backend cannot break up another service's datagrams.
+	// What passes has slots of its own, so that a flood that is shed or policed cannot push it out.
 	struct FragmentSlot *slot = fate < MAX_PORTS ? &bucket->slots[0] : &bucket->slots[2];
 	__u16 now = present_second();
 	__u16 first_age = now - slot[0].second;
@@ -65,12 +66,12 @@ __noinline int note_first_fragment(const struct packet *packet, int fate)
 	return 0;
 }
 
-// What became of a later fragment's first, or FATE_UNKNOWN. The datagram is forgotten once all of it has come.
+// What became of a later fragment's first, or FATE_NOT_NOTED. The datagram is forgotten once all of it has come.
 __noinline int follow_first_fragment(const struct packet *packet)
 {
 	struct GlobalState *global = array_get(&shared, 0);
 	if (!global || !packet)
-		return FATE_UNKNOWN;
+		return FATE_NOT_NOTED;
 	__u64 tag = datagram_tag(global, packet);
 	struct FragmentBucket *bucket = bucket_of(tag);
 	for (int i = 0; bucket && i < FRAGMENT_WAYS; i++) {
@@ -82,5 +83,5 @@ __noinline int follow_first_fragment(const struct packet *packet)
 			slot->tag = 0;
 		return fate;
 	}
-	return FATE_UNKNOWN;
+	return FATE_NOT_NOTED;
 }

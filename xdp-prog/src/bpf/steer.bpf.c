@@ -102,6 +102,12 @@ static __always_inline int drop_for_lack_of_room(struct QueueState *queue)
 	return XDP_DROP;
 }
 
+static __always_inline int is_stranger(const struct arrival *arrival, const struct packet *packet)
+{
+	const struct IpPrefix *terminal = arrival->transmit ? &packet->destination : &packet->source;
+	return !arrival->global->any_from && !bpf_map_lookup_elem(&from, terminal);
+}
+
 // A worker looks for a frame's headers, which end at `headers_end`, in its first buffer only.
 static __always_inline int fits_socket(const struct arrival *arrival, __u32 headers_end)
 {
@@ -164,10 +170,9 @@ static __always_inline int judge(const struct arrival *arrival, const struct pac
 	__u64 *elsewhere = bridged && !is_multicast ? goes_elsewhere(arrival, packet, backend) : NULL;
 
 	// Leave to the kernel what a worker cannot take, as far as the backend's pace allows.
-	struct IpPrefix const *terminal = arrival->transmit ? &packet->destination : &packet->source;
 	__u64 *passed = NULL;
 	__u64 *policed = NULL;
-	if (!global->any_from && !bpf_map_lookup_elem(&from, terminal)) {
+	if (is_stranger(arrival, packet)) {
 		passed = &queue->passed.stranger;
 		policed = &queue->policed.stranger;
 	} else if (is_multicast) {
@@ -216,17 +221,22 @@ static __always_inline int judge_later_fragment(const struct arrival *arrival, c
 	int fate = follow_first_fragment(packet);
 	if (fate == FATE_DROPPED)
 		return XDP_DROP;
-	if ((fate != FATE_UNKNOWN && fate != FATE_STEERED) || !arrival->has_socket)
+	if ((fate != FATE_NOT_NOTED && fate != FATE_STEERED) || !arrival->has_socket)
 		return XDP_PASS;
 	if (!fits_socket(arrival, packet->fragment_data))
 		return count_and_pass(&arrival->queue->passed.fragment);
-	if (fate == FATE_UNKNOWN) {
-		int hung = has_hung(arrival->global, arrival->queue->worker, bpf_ktime_get_coarse_ns());
-		if (hung && possible_backends & ~arrival->global->fail_closed)
-			return XDP_PASS;
-		if (is_nearly_full(arrival->queue))
-			return drop_for_lack_of_room(arrival->queue);
+	const struct GlobalState *global = arrival->global;
+	struct QueueState *queue = arrival->queue;
+	if (fate == FATE_STEERED) {
+		// Nothing bounds how often a fragment is repeated, so even these leave room for short messages.
+		if (room_of(queue) <= (__s32)(queue->shed_below / 16))
+			return drop_for_lack_of_room(queue);
+		return redirect(arrival);
 	}
+	if (has_hung(global, queue->worker, bpf_ktime_get_coarse_ns()) && possible_backends & ~global->fail_closed)
+		return XDP_PASS;
+	if (is_nearly_full(queue) || (room_of(queue) <= (__s32)queue->shed_below && is_stranger(arrival, packet)))
+		return drop_for_lack_of_room(queue);
 	return redirect(arrival);
 }
 
@@ -237,7 +247,7 @@ static __always_inline int fate_of(const struct arrival *arrival, int verdict, _
 		return verdict == XDP_DROP ? FATE_DROPPED : port;
 	const struct QueueState *queue = arrival->queue;
 	int hung = has_hung(arrival->global, queue->worker, bpf_ktime_get_coarse_ns());
-	return hung || room_of(queue) <= (__s32)queue->shed_below ? FATE_STEERED : FATE_UNKNOWN;
+	return hung || room_of(queue) <= (__s32)queue->shed_below ? FATE_STEERED : FATE_NOT_NOTED;
 }
 
 SEC("xdp.frags")

@@ -68,6 +68,22 @@ fn a_flood_of_first_fragments_for_a_backend_does_not_break_up_another_services_d
 }
 
 #[test]
+fn a_strangers_stray_fragments_go_as_soon_as_anything_is_shed() {
+    let mut settings = settings(8);
+    settings.from = vec!["10.0.0.1/32".parse().unwrap()];
+    let mut rig = Rig::new(&settings);
+    let of_terminal = Fragmenter::new(&crate::steering::frame(0), 1).fragment(8..16, false);
+    let mut of_stranger = of_terminal.clone();
+    of_stranger[29] = 9;
+    let mut fates = Vec::new();
+    for more_room in [RING / 32, RING / 8, RING / 2] {
+        rig.program.shared_state().grant(0, more_room);
+        fates.push([&of_terminal, &of_stranger].map(|frame| rig.run(frame, Receive)));
+    }
+    assert_eq!(fates, [[Fate::NoRoom; 2], [LET_IN, Fate::NoRoom], [LET_IN; 2]]);
+}
+
+#[test]
 fn without_multi_buffer_sockets_jumbo_frames_pass() {
     let random = &mut Rng::with_seed(3);
     let mut rig = ranking_by_key(2);

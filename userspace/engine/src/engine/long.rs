@@ -58,14 +58,14 @@ impl Engine {
         self.sort();
         self.spool.expect_len(size.bytes as usize);
         while self.thresholds.idle() < size.frames
-            && let Some(victim) = self.victim(class)
+            && let Some(victim) = self.victim(class).or_else(|| self.own_queue_to_sweep(class))
         {
             self.evict(victim, frames);
         }
         let idle = self.thresholds.idle();
         let state = &mut self.directions[class.direction()];
         state.counts[class.priority()].offered += 1;
-        // A floor has room for one message, however long.
+        // One message counts as within the floor however long it is, as long as the share has room for it.
         let held = state.frames_at(class.priority());
         let is_within_floor = held == 0 || held + u64::from(size.frames) <= self.floor;
         let must_make_room = self.thresholds.inhibits(class.priority(), class.direction()) && !is_within_floor;

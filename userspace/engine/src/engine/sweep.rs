@@ -12,7 +12,7 @@ use crate::set::PrioritySet;
 use crate::sweep::batch::{BatchSummary, Record, SpoolReport, SpoolRequest};
 use crate::sweep::{LostBatches, PlannedSweep};
 
-/// The most messages that one call of [`Engine::sweep`] copies.
+/// The most frames that one call of [`Engine::sweep`] copies.
 const STEP: usize = 256;
 
 impl Engine {
@@ -56,8 +56,7 @@ impl Engine {
         let first_inhibit = self.thresholds.of(self.priorities() - 1, Direction::Receive).start;
         let under_pressure = self.thresholds.idle() <= first_inhibit.midpoint(self.frames);
         let keep = self.spool.policy.keep;
-        // Long messages take as long to copy as many short ones.
-        let mut left = STEP.div_ceil(self.most_parts as usize);
+        let mut left = STEP;
         for priority in self.spool.sweeping().iter() {
             let held = self.directions.receive.counts[priority].held;
             if self.spool.plan(priority).is_empty() && under_pressure && held > 4 * u64::from(keep) + 2 * self.floor {
@@ -68,9 +67,13 @@ impl Engine {
                 && let Some(PlannedSweep { class, messages: wanted }) = self.spool.plan(priority).pop()
             {
                 let mut swept = 0;
-                while swept < wanted && left > 0 && self.sweep_oldest_of(class, frames) {
+                while swept < wanted && left > 0 {
+                    let continuations = self.continuations;
+                    if !self.sweep_oldest_of(class, frames) {
+                        break;
+                    }
                     swept += 1;
-                    left -= 1;
+                    left = left.saturating_sub(1 + (continuations - self.continuations) as usize);
                 }
                 if swept < wanted && self.directions.receive.chains.find(class).is_some() {
                     self.spool.plan(priority).push(PlannedSweep { class, messages: wanted - swept });

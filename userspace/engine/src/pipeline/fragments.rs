@@ -12,10 +12,13 @@ use crate::pool::{Memory, Message};
 use crate::reassembly::{
     ArrivingFragment, FragmentFacts, FragmentSet, IncompleteDatagram, Progress, REASSEMBLY_TIMEOUT, Reassembler,
 };
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// Nanoseconds that a datagram waits before its other fragments are looked for on other workers.
 const RELAY_AFTER: u64 = 2_000_000;
+/// So many of the newest datagrams without a first fragment are asked about in every round, until [`RELAY_AFTER`].
+const MAX_EARLY: usize = 128;
 /// The most fragments that a worker gives back to the kernel in one tick, as each costs it microseconds.
 const MAX_PASSED: u32 = 512;
 
@@ -44,6 +47,8 @@ pub(super) struct FragmentState {
     exchange: Arc<FragmentExchange>,
     /// None where nothing stands in front of the worker.
     unsteered: Option<Box<dyn UnsteeredDatagrams>>,
+    /// The slots of the newest datagrams that began with a later fragment. Oldest first.
+    early: VecDeque<u32>,
     /// Since the last tick.
     passed: u32,
     ignored: u64,
@@ -54,7 +59,12 @@ pub(super) struct FragmentState {
 impl FragmentState {
     pub(super) fn new(exchange: Arc<FragmentExchange>, priorities: usize) -> Self {
         let reassembler = Reassembler::new();
-        Self { reassembler, exchange, unsteered: None, passed: 0, ignored: 0, priorities, is_closed: false }
+        let early = VecDeque::with_capacity(MAX_EARLY);
+        Self { reassembler, exchange, unsteered: None, early, passed: 0, ignored: 0, priorities, is_closed: false }
+    }
+
+    fn can_follow_first(&self, datagram: &IncompleteDatagram) -> bool {
+        self.passed < MAX_PASSED && self.fate(datagram).is_some()
     }
 
     fn fate(&self, datagram: &IncompleteDatagram) -> Option<FirstFragmentFate> {
@@ -87,14 +97,20 @@ impl<M: Memory> Pipeline<M> {
         let key = fragment.key();
         let facts = FragmentFacts::of(&fragment, start);
         let unpadded = fragment.frame_len();
+        let is_first = fragment.is_first();
         let fragment = ArrivingFragment { message: self.frames.truncate(message, unpadded), facts };
 
         let mut slot = self.fragments.reassembler.find(&key, direction);
         if let Some(stale) = slot.take_if(|slot| self.fragments.reassembler.is_stale(*slot, now)) {
             self.give_up(stale);
         }
-        let reassembler = &mut self.fragments.reassembler;
+        let FragmentState { reassembler, early, .. } = &mut self.fragments;
+        let is_early = slot.is_none() && !is_first;
         let slot = slot.unwrap_or_else(|| reassembler.open(key, direction, now));
+        if is_early {
+            early.drain(..(early.len() + 1).saturating_sub(MAX_EARLY));
+            early.push_back(slot);
+        }
         match reassembler.add(slot, fragment, now, self.metadata.view(), &mut self.frames) {
             Progress::Waiting => {}
             Progress::Duplicate => self.fragments.ignored += 1,
@@ -103,6 +119,23 @@ impl<M: Memory> Pipeline<M> {
         }
         while let Some(victim) = self.fragments.reassembler.victim(key.terminal(direction)) {
             self.give_up(victim);
+        }
+    }
+
+    /// Lets fragments that have just overtaken their first follow it. Call it after receiving. Waiting for a tick would
+    /// be too late for a busy sender, as Linux gives up on a datagram after 64 of its other fragments.
+    #[inline]
+    pub fn follow_early_fragments(&mut self, now: u64) {
+        for _ in 0..self.fragments.early.len() {
+            std::hint::cold_path();
+            let state = &mut self.fragments;
+            let slot = state.early.pop_front().expect("it has so many");
+            let is_early = |it: &&IncompleteDatagram| !it.fragments.has_first() && now < it.last_arrival + RELAY_AFTER;
+            match state.reassembler.get(slot).filter(is_early) {
+                Some(datagram) if state.can_follow_first(datagram) => self.give_up(slot),
+                Some(_) => state.early.push_back(slot),
+                None => {}
+            }
         }
     }
 
@@ -120,8 +153,7 @@ impl<M: Memory> Pipeline<M> {
             let state = &self.fragments;
             let Some(datagram) = state.reassembler.get(slot) else { continue };
             let waited = now.saturating_sub(datagram.last_arrival);
-            let can_follow_first = state.passed < MAX_PASSED && state.fate(datagram).is_some();
-            if waited > REASSEMBLY_TIMEOUT || state.is_closed || can_follow_first {
+            if waited > REASSEMBLY_TIMEOUT || state.is_closed || state.can_follow_first(datagram) {
                 self.give_up(slot);
             } else if waited >= RELAY_AFTER && !datagram.is_refused {
                 self.relay(slot, self.router().bucket(datagram.key.terminal(datagram.direction)) % self.workers);

@@ -125,7 +125,7 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
         CaptureEnd::CutShort => counts.cut_short = true,
         CaptureEnd::Damaged(why) => counts.damage = Some(why),
     }
-    steering.release_early(0, &mut simulation)?;
+    steering.release_early(u64::MAX, &mut simulation)?;
     counts.unrelated = steering.unrelated;
     counts.later_fragments = steering.later_fragments;
     let (stats, hits) = simulation.finish(|why| steering.unranked[why as usize])?;

@@ -191,13 +191,13 @@ impl XskTransport {
         self.grant(filled - withheld);
     }
 
-    /// Lets XDP steer so many more messages here.
+    /// Lets XDP steer into so many more frames here.
     #[inline]
-    fn grant(&self, messages: u32) {
+    fn grant(&self, frames: u32) {
         if let Some(queue) = &self.config.xdp_queue {
-            queue.shared.grant(queue.number, messages);
+            queue.shared.grant(queue.number, frames);
         } else if let Some(granted) = &self.granted {
-            granted.store(granted.load(Relaxed).wrapping_add(messages), Relaxed);
+            granted.store(granted.load(Relaxed).wrapping_add(frames), Relaxed);
         }
     }
 

@@ -1,7 +1,7 @@
 //! The way back to the kernel for fragments that came ahead of their first, and then proved to be for no backend.
 //!
 //! Each interface has a TAP device that is redirected to its ingress. So the bridge, the firewall and the host's own
-//! stack see such a fragment as they would have, a few milliseconds late.
+//! stack see such a fragment as they would have, a little late.
 
 use crate::clock::Clock;
 use crate::host::{Interfaces, Link, Mac, Tap};

@@ -187,3 +187,25 @@ fn strangers_lose_nothing_to_a_service_that_keeps_up() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn two_stuck_sockets_that_strangers_have_filled_hold_up_no_third() -> Result<()> {
+    let testbed = Strangers.testbed()?;
+    let service = UdpService::default();
+    let listen =
+        |port: u16, pattern| service.listen(&testbed.gateway, (Ipv6Addr::UNSPECIFIED, port).into(), BUFFER, pattern);
+    let _sockets =
+        [listen(514, ReadPattern::Stuck)?, listen(515, ReadPattern::Stuck)?, listen(516, ReadPattern::Prompt)?];
+    let _gateway = start(&testbed, "local = true", "")?;
+    let sender = sender(&testbed)?;
+    let send =
+        |from: Host, port: u16, payload: &[u8]| sender.send(&from.udp_frame(&GATEWAY, false, [9, port], payload));
+    (0..4000).try_for_each(|at| send(STRANGER, 514 + at % 2, b"from a stranger"))?;
+    let _flood = Strangers.start(&testbed, GATEWAY)?;
+    send(TERMINAL, 514, b"ALARM")?;
+    send(TERMINAL, 515, b"bulk")?;
+    for (class, prefix) in [(0, "ALARM"), (1, "bulk")] {
+        send(TERMINAL, 516, &stamped(prefix, class, 0, 60))?;
+    }
+    wait_until("both messages", || urgent_received(&service) == [1, 1, 0, 0])
+}

@@ -58,6 +58,25 @@ fn they_arrive_in_any_order_and_the_firewall_sees_each() -> Result<()> {
 }
 
 #[test]
+fn they_do_not_wait_for_the_workers_tick() -> Result<()> {
+    let testbed = testbed(LinkOptions::default())?;
+    let socket = listen(&testbed.backend.namespace, OTHER_PORT)?;
+    let gateway = start(&testbed, &Place::Bridged.keys("10/s"), "")?;
+    let sender = sender(&testbed)?;
+    // Each waits for the one before, so a worker that looked only on its ticks would need one tick for each.
+    let mut quick = 0;
+    for number in 0..200 {
+        let whole = TERMINAL.udp_frame(&BACKEND, false, [9, OTHER_PORT], &payload(number, 2000));
+        let sent = std::time::Instant::now();
+        sender.send_many(&Vec::from_iter(Fragmenter::new(&whole, number).every(1480).into_iter().rev()))?;
+        assert!(receive(&socket)? == payload(number, 2000));
+        quick += u32::from(sent.elapsed().as_millis() < 5);
+    }
+    assert!(quick > 40, "only {quick} came before the next tick: {}", gateway.run(&["stats"])?);
+    Ok(())
+}
+
+#[test]
 fn a_deleted_tap_device_is_made_again() -> Result<()> {
     let testbed = testbed(LinkOptions::default())?;
     let socket = listen(&testbed.backend.namespace, OTHER_PORT)?;

@@ -54,7 +54,7 @@ pub fn start(testbed: &Testbed, backend: &str, bulk: &str) -> Result<GatewayProc
         rule = [{{ name = "alarm", priority = "urgent", match = [{{ offset = 0, text = "ALARM" }}] }}]
         [[backend]]
         name = "collector"
-        udp_ports = [514]
+        udp_ports = [514, 515, 516]
         {backend}
         [[priority]]
         name = "urgent"

@@ -66,7 +66,11 @@ impl UnrankedWindow {
     /// Takes the level of a socket that a ranked message is for. Says whether that has only now stopped the unranked
     /// traffic, so that the level may be out of date.
     pub(super) fn protect(&mut self, level: SocketBuffer, now: u64) -> bool {
-        if room(level) > 0 || self.crowded.as_ref().is_some_and(|socket| socket.cookie == level.cookie) {
+        if room(level) > 0 {
+            return false;
+        }
+        if let Some(socket) = &mut self.crowded {
+            socket.cookie = level.cookie;
             return false;
         }
         self.read_counts(now);

@@ -49,6 +49,10 @@ impl<'a> Simulation<'a> {
         self.gateway.worker.pipeline.router().clone()
     }
 
+    pub(super) fn now(&self) -> u64 {
+        self.now
+    }
+
     /// Moves the clock on to the time of the next frame.
     pub(super) fn advance(&mut self, time: u64) -> Result<()> {
         if time > self.now { self.run_until(Some(time)) } else { Ok(()) }

@@ -3,12 +3,16 @@
 use super::simulation::Simulation;
 use floodway::Result;
 use floodway::stats::Unranked;
-use floodway_engine::{DatagramKey, Direction, Fragment, Packet, PassReason, REASSEMBLY_FRAMES, Router, SteerDecision};
+use floodway_engine::{
+    DatagramKey, Direction, Fragment, Packet, PassReason, REASSEMBLY_FRAMES, REASSEMBLY_TIMEOUT, Router, SteerDecision,
+};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 /// How many datagrams' first fragments are remembered at least.
 const REMEMBERED: usize = 16_384;
+/// For how many nanoseconds, as in XDP.
+const MEMORY: u64 = 30_000_000_000;
 
 /// What became of a first fragment.
 #[derive(Clone, Copy)]
@@ -23,6 +27,7 @@ enum Fate {
 struct KnownDatagram {
     fate: Fate,
     balance: i32,
+    arrived: u64,
 }
 
 /// A later fragment that has come ahead of its first.
@@ -31,6 +36,7 @@ struct EarlyFragment {
     /// The side that it is taken to have come by, if its first never shows.
     direction: Direction,
     frame: Vec<u8>,
+    arrived: u64,
 }
 
 pub(super) struct Steering {
@@ -81,14 +87,17 @@ impl Steering {
         time: impl FnOnce() -> u64,
     ) -> Result<()> {
         let fragment = Fragment::parse(frame);
+        if decision != SteerDecision::Ignore || fragment.is_some() {
+            let time = time();
+            // Before the clock moves, so that the worker gives them up before their id can come again.
+            self.release_early(time.saturating_sub(REASSEMBLY_TIMEOUT), simulation)?;
+            simulation.advance(time)?;
+        }
+        let now = simulation.now();
         let fate = match decision {
             SteerDecision::Ignore => Fate::Unrelated,
-            SteerDecision::Take { .. } => {
-                simulation.advance(time())?;
-                Fate::Steered(direction)
-            }
+            SteerDecision::Take { .. } => Fate::Steered(direction),
             SteerDecision::Pass { backend, reason } => {
-                simulation.advance(time())?;
                 let len = Packet::parse_start(frame).map_or(0, |packet| packet.payload_start() + packet.declared_len());
                 let passes = direction == Direction::Transmit || simulation.admit_unranked(backend, len)?;
                 let counts = &mut self.unranked[reason as usize];
@@ -97,13 +106,12 @@ impl Steering {
             }
             SteerDecision::FollowFirstFragment => {
                 let fragment = fragment.expect("the router has parsed it");
-                let Some(fate) = self.fate_of(&fragment) else {
-                    return self
-                        .hold(EarlyFragment { key: fragment.key(), direction, frame: frame.into() }, simulation);
+                let Some(fate) = self.fate_of(&fragment, now) else {
+                    return self.hold(
+                        EarlyFragment { key: fragment.key(), direction, frame: frame.into(), arrived: now },
+                        simulation,
+                    );
                 };
-                if matches!(fate, Fate::Steered(_)) {
-                    simulation.advance(time())?;
-                }
                 fate
             }
         };
@@ -128,10 +136,10 @@ impl Steering {
     }
 
     /// The fate of a later fragment's first. The datagram is forgotten once all of it has come.
-    fn fate_of(&mut self, fragment: &Fragment<'_>) -> Option<Fate> {
+    fn fate_of(&mut self, fragment: &Fragment<'_>, now: u64) -> Option<Fate> {
         let key = fragment.key();
         let half = self.known.iter_mut().find(|half| half.contains_key(&key))?;
-        let datagram = half.get_mut(&key)?;
+        let datagram = half.get_mut(&key).filter(|datagram| now <= datagram.arrived + MEMORY)?;
         let fate = datagram.fate;
         datagram.balance += fragment.balance();
         if datagram.balance == 0 {
@@ -142,16 +150,17 @@ impl Steering {
 
     fn note_first(&mut self, first: &Fragment<'_>, fate: Fate, simulation: &mut Simulation<'_>) -> Result<()> {
         let key = first.key();
+        let now = simulation.now();
         if self.known[0].len() == REMEMBERED {
             self.known.swap(0, 1);
             self.known[0].clear();
         }
         self.known[1].remove(&key);
-        self.known[0].insert(key, KnownDatagram { fate, balance: first.balance() });
+        self.known[0].insert(key, KnownDatagram { fate, balance: first.balance(), arrived: now });
         for _ in 0..self.early_counts.remove(&key).unwrap_or(0) {
             let newest = self.early.iter().rposition(|early| early.key == key).expect("it was counted");
             let frame = self.early.remove(newest).expect("it was just found").frame;
-            Fragment::parse(&frame).and_then(|fragment| self.fate_of(&fragment));
+            Fragment::parse(&frame).and_then(|fragment| self.fate_of(&fragment, now));
             self.follow(fate, &frame, simulation)?;
         }
         Ok(())
@@ -160,13 +169,14 @@ impl Steering {
     fn hold(&mut self, fragment: EarlyFragment, simulation: &mut Simulation<'_>) -> Result<()> {
         *self.early_counts.entry(fragment.key).or_default() += 1;
         self.early.push_back(fragment);
-        self.release_early(REASSEMBLY_FRAMES as usize, simulation)
+        self.release_early(0, simulation)
     }
 
-    /// Gives the worker the oldest fragments whose first has not come, until `kept` are left.
-    pub(super) fn release_early(&mut self, kept: usize, simulation: &mut Simulation<'_>) -> Result<()> {
-        while self.early.len() > kept
-            && let Some(EarlyFragment { key, direction, frame }) = self.early.pop_front()
+    /// Gives the worker the oldest fragments whose first has not come: those from `before` a time, and any too many.
+    pub(super) fn release_early(&mut self, before: u64, simulation: &mut Simulation<'_>) -> Result<()> {
+        while let is_full = self.early.len() > REASSEMBLY_FRAMES as usize
+            && let Some(EarlyFragment { key, direction, frame, .. }) =
+                self.early.pop_front_if(|it| is_full || it.arrived < before)
         {
             let count = self.early_counts.get_mut(&key).expect("it was counted");
             *count -= 1;
