@@ -52,7 +52,7 @@ impl FragmentExchange {
     /// Says whether so many frames can be [relayed](Self::relay) to a worker now.
     pub(super) fn reserve(&self, worker: usize, frames: u32) -> bool {
         let add = |held: u32| Some(held + frames).filter(|&held| held <= RELAY_FRAMES);
-        self.relays[worker].frames.fetch_update(AcqRel, Acquire, add).is_ok()
+        self.relays[worker].frames.try_update(AcqRel, Acquire, add).is_ok()
     }
 
     pub(super) fn relay(&self, worker: usize, fragment: RelayedFragment) {

@@ -57,7 +57,7 @@ impl IdleBitmap {
     /// Appends `most` frames, or all that there are, in rising order from where `cursor` stands.
     #[inline]
     pub(crate) fn take(&self, cursor: &mut usize, most: u32, out: &mut Vec<Frame>) {
-        let (Ok(idle) | Err(idle)) = self.count.fetch_update(AcqRel, Acquire, |idle| Some(idle.saturating_sub(most)));
+        let (Ok(idle) | Err(idle)) = self.count.try_update(AcqRel, Acquire, |idle| Some(idle.saturating_sub(most)));
         let mut wanted = most.min(idle);
         let used = self.frames - idle + most;
         let mut end = self.words.len().min((used + used / 4 + SLACK).div_ceil(64) as usize);

@@ -53,7 +53,7 @@ fn random_ties_are_uniform_and_independent() {
             served.iter().step_by(QUANTUM as usize).map(|note| usize::from(note.terminal + u16::from(note.group)));
         let turns = Vec::from_iter(turns);
         let mut pairs = [0.0; 25];
-        turns.chunks_exact(2).for_each(|pair| pairs[5 * pair[0] + pair[1]] += 1.0);
+        turns.as_chunks().0.iter().for_each(|[first, second]| pairs[5 * first + second] += 1.0);
         let expected = (turns.len() / 2) as f64 / 25.0;
         let chi_squared: f64 = pairs.iter().map(|count| (count - expected).powi(2) / expected).sum();
         // With 24 degrees of freedom, chance leaves this range once in a thousand times.

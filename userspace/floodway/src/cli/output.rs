@@ -21,7 +21,7 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table
-        .load_preset(presets::NOTHING)
+        .load_style(presets::NOTHING)
         .set_header(headings.map(|heading| heading.trim_start_matches('>')))
         .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {

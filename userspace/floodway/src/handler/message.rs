@@ -13,7 +13,7 @@ const SAFE_PACKET: usize = 1280;
 
 /// One datagram from a terminal, with its checksum verified. Dropping it tells the gateway that it is dealt with.
 pub struct Message {
-    payload: SmallVec<[u8; 64]>,
+    payload: SmallVec<u8, 64>,
     envelope: Envelope,
     /// The way back, if it came by AF_XDP.
     link: LinkHeader,
@@ -23,7 +23,7 @@ pub struct Message {
 
 impl Message {
     pub(super) fn new(info: MessageInfo, packet: &Packet<'_>, sender: Sender) -> Self {
-        let payload = SmallVec::from_slice(packet.payload());
+        let payload = SmallVec::from(packet.payload());
         Self { payload, envelope: packet.envelope(), link: packet.link_back(), info, sender }
     }
 

@@ -78,7 +78,7 @@ impl Interfaces {
     fn counters_of(&self, index: u32, namespace: Option<i32>) -> io::Result<LinkCounters> {
         let mut request = LinkMessage::default();
         request.header.index = index;
-        request.attributes.extend(namespace.map(LinkAttribute::IfNetnsId));
+        request.attributes.extend(namespace.map(LinkAttribute::IfNetNsId));
         self.counters(request, 0)?.pop().ok_or(io::ErrorKind::NotFound.into())
     }
 

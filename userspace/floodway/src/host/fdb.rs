@@ -4,7 +4,7 @@ use super::{Interfaces, Mac, netlink};
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage, NeighbourState};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
-use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+use netlink_sys::{Socket, SocketAddr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -31,7 +31,7 @@ impl Interfaces {
                 _ => None,
             })?;
             let is_ours = header.ifindex == bridge || attributes.contains(&NeighbourAttribute::Controller(bridge));
-            let is_local = header.ifindex == bridge || header.state == NeighbourState::Permanent;
+            let is_local = header.ifindex == bridge || header.state.contains(NeighbourState::Permanent);
             is_ours.then_some((mac, if is_local { FdbTarget::Host } else { FdbTarget::Port(header.ifindex) }))
         };
         let answers = netlink::ask(self.socket(), RouteNetlinkMessage::GetNeighbour(request), NLM_F_DUMP)?;
@@ -44,7 +44,7 @@ pub(crate) struct LinkEvents(Socket);
 
 impl LinkEvents {
     pub(crate) fn open() -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        let socket = Socket::new(libc::NETLINK_ROUTE)?;
         socket.bind(&SocketAddr::new(0, (libc::RTMGRP_LINK | libc::RTMGRP_NEIGH) as u32))?;
         Ok(Self(socket))
     }
@@ -52,7 +52,7 @@ impl LinkEvents {
     /// Whether there has been any since the last call.
     pub(crate) fn take(&self) -> bool {
         let is_event = |received: io::Result<usize>| !received.is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
-        (0..4096).take_while(|_| is_event(self.0.recv(&mut &mut [0; 1][..], libc::MSG_DONTWAIT))).count() > 0
+        (0..4096).take_while(|_| is_event(self.0.recv(&mut [0; 1], libc::MSG_DONTWAIT))).count() > 0
     }
 }
 

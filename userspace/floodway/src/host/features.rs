@@ -1,10 +1,7 @@
 //! What a driver says that it can do with XDP, by the `netdev` family of generic netlink (Linux 6.3 and later).
 
-use super::netlink;
-use netlink_packet_core::{
-    DefaultNla, Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable, NlasIterator,
-};
-use std::convert::Infallible;
+use super::netlink::{self, RawMessage};
+use netlink_packet_core::{DefaultNla, Nla, NlasIterator};
 use std::io;
 
 #[derive(Clone, Copy, Debug)]
@@ -13,43 +10,14 @@ pub(crate) struct XdpFeatures {
     pub zero_copy: bool,
 }
 
-/// A generic netlink message: a command and its version, then attributes.
-struct GenericNetlinkMessage {
-    family: u16,
-    bytes: Vec<u8>,
-}
-
-impl NetlinkSerializable for GenericNetlinkMessage {
-    fn message_type(&self) -> u16 {
-        self.family
-    }
-
-    fn buffer_len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn serialize(&self, buffer: &mut [u8]) {
-        buffer.copy_from_slice(&self.bytes);
-    }
-}
-
-impl NetlinkDeserializable for GenericNetlinkMessage {
-    type Error = Infallible;
-
-    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
-        Ok(Self { family: header.message_type, bytes: payload.to_vec() })
-    }
-}
-
 /// Sends a command with one attribute, and gives the `wanted` one of the answer.
 fn ask<const N: usize>(family: u16, command: u8, attribute: DefaultNla, wanted: u16) -> io::Result<[u8; N]> {
-    let mut bytes = [vec![command, 1, 0, 0], vec![0; attribute.buffer_len()]].concat();
-    attribute.emit(&mut bytes[4..]);
-    let answers =
-        netlink::ask(&netlink::open(libc::NETLINK_GENERIC as isize)?, GenericNetlinkMessage { family, bytes }, 0)?;
-    let mut attributes =
-        answers.iter().flat_map(|answer| NlasIterator::new(answer.bytes.get(4..).unwrap_or_default())).flatten();
-    let found = attributes.find(|attribute| attribute.kind() == wanted);
+    // The command, its version and two bytes of padding.
+    let mut bytes = vec![command, 1, 0, 0];
+    attribute.emit(&mut bytes).map_err(io::Error::other)?;
+    let answers = netlink::ask(&netlink::open(libc::NETLINK_GENERIC)?, RawMessage { kind: family, bytes }, 0)?;
+    let lists = answers.iter().filter_map(|answer| NlasIterator::new(answer.bytes.get(4..)?).ok());
+    let found = lists.flatten().find(|attribute| attribute.kind_bare() == wanted);
     found.and_then(|attribute| attribute.value().try_into().ok()).ok_or(io::ErrorKind::InvalidData.into())
 }
 

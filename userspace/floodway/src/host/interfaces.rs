@@ -7,7 +7,7 @@ use netlink_packet_route::link::{
     BondMode, BondPortState, BridgeStpState, InfoBond, InfoBondPort, InfoBridge, InfoData, InfoKind, InfoPortData,
     LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, MiiStatus, XdpAttached,
 };
-use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
+use netlink_sys::Socket;
 use std::io;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,7 +91,7 @@ pub(crate) struct Interfaces(Socket);
 
 impl Interfaces {
     pub(crate) fn open() -> io::Result<Self> {
-        netlink::open(NETLINK_ROUTE).map(Self)
+        netlink::open(libc::NETLINK_ROUTE).map(Self)
     }
 
     pub(crate) fn all(&self) -> io::Result<Vec<Link>> {

@@ -4,8 +4,8 @@
 //! call, and needs no privilege for either.
 
 use super::netlink;
+use libc::{NETLINK_ROUTE, NETLINK_SOCK_DIAG};
 use netlink_sys::Socket;
-use netlink_sys::protocols::{NETLINK_ROUTE, NETLINK_SOCK_DIAG};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -93,7 +93,7 @@ fn ask<'a>(socket: &Socket, kind: u16, request: &[u8], buffer: &'a mut [u8]) -> 
     header.write_to_prefix(buffer).ok()?;
     buffer[size_of::<NetlinkHeader>()..len].copy_from_slice(request);
     socket.send(&buffer[..len], 0).ok()?;
-    let len = socket.recv(&mut &mut *buffer, libc::MSG_DONTWAIT).ok()?;
+    let len = socket.recv(&mut *buffer, libc::MSG_DONTWAIT).ok()?;
     let (header, body) = NetlinkHeader::read_from_prefix(buffer.get(..len)?).ok()?;
     (header.kind != libc::NLMSG_ERROR as u16).then_some(body)
 }

@@ -12,7 +12,7 @@ pub(crate) struct NatLookup(netlink_sys::Socket);
 
 impl NatLookup {
     pub(crate) fn open() -> io::Result<Self> {
-        netlink::open(netlink_sys::protocols::NETLINK_NETFILTER).map(Self)
+        netlink::open(libc::NETLINK_NETFILTER).map(Self)
     }
 
     fn ask(
@@ -23,7 +23,7 @@ impl NatLookup {
     ) -> Vec<NetfilterMessageInner> {
         let request = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request);
         // An error means that there is no such entry, or no such part in this kernel.
-        netlink::ask(&self.0, request, flags).unwrap_or_default().into_iter().map(|answer| answer.inner).collect()
+        netlink::ask_0_9(&self.0, request, flags).unwrap_or_default().into_iter().map(|answer| answer.inner).collect()
     }
 
     /// Whether nftables or iptables has a NAT chain.

@@ -22,7 +22,7 @@ pub(crate) struct SockDiag(netlink_sys::Socket);
 
 impl SockDiag {
     pub(crate) fn open() -> io::Result<Self> {
-        netlink::open(netlink_sys::protocols::NETLINK_SOCK_DIAG).map(Self)
+        netlink::open(libc::NETLINK_SOCK_DIAG).map(Self)
     }
 
     pub(crate) fn listening(&self, ports: &[u16]) -> io::Result<Vec<Listener>> {
@@ -33,7 +33,7 @@ impl SockDiag {
             let extensions = ExtensionFlags::empty();
             let states = StateFlags::all();
             let request = InetRequest { family, protocol: IPPROTO_UDP, extensions, states, socket_id };
-            let answers = netlink::ask(&self.0, SockDiagMessage::InetRequest(request), NLM_F_DUMP)?;
+            let answers = netlink::ask_0_9(&self.0, SockDiagMessage::InetRequest(request), NLM_F_DUMP)?;
             listeners.extend(answers.iter().filter_map(|answer| {
                 let SockDiagMessage::InetResponse(socket) = answer else { return None };
                 let id = Some(&socket.header.socket_id).filter(|id| ports.contains(&id.source_port))?;

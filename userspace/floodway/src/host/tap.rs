@@ -4,11 +4,11 @@
 
 use super::{Interfaces, Link};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
-use netlink_packet_route::RouteNetlinkMessage::{NewQueueDiscipline, NewTrafficFilter, SetLink};
+use netlink_packet_route::RouteNetlinkMessage::{NewFilter, NewQdisc, SetLink};
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage};
 use netlink_packet_route::tc::{
-    TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute,
-    TcFilterU32, TcFilterU32Option, TcHandle, TcMessage, TcMirror, TcMirrorActionType, TcOption, TcU32Key,
+    TcAction, TcActionAttribute, TcActionGeneric, TcActionMirror, TcActionMirrorOption, TcActionOption, TcActionType,
+    TcAttribute, TcFilterU32, TcFilterU32Option, TcHandle, TcMessage, TcMirror, TcMirrorActionType, TcOption, TcU32Key,
     TcU32Selector, TcU32SelectorFlags,
 };
 use std::fs::File;
@@ -18,9 +18,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0 };
+const INGRESS: TcHandle = TcHandle::new(0xffff, 0);
 /// The first entry of u32's first table. Naming it lets the filter be replaced.
-const FILTER: TcHandle = TcHandle { major: 0x8000, minor: 0x0800 };
+const FILTER: TcHandle = TcHandle::new(0x8000, 0x0800);
 
 pub(crate) struct Tap {
     file: File,
@@ -58,7 +58,7 @@ impl Tap {
         qdisc.header.handle = INGRESS;
         qdisc.header.parent = TcHandle::INGRESS;
         qdisc.attributes.push(TcAttribute::Kind("ingress".into()));
-        interfaces.change(NewQueueDiscipline(qdisc), NLM_F_CREATE)
+        interfaces.change(NewQdisc(qdisc), NLM_F_CREATE)
     }
 
     fn setting(&self, attribute: LinkAttribute) -> LinkMessage {
@@ -76,18 +76,16 @@ impl Tap {
         link.header.change_mask = LinkFlags::Up;
         interfaces.change(SetLink(link), 0)?;
 
-        let mut redirect = TcMirror::default();
-        redirect.eaction = TcMirrorActionType::IngressRedir;
-        redirect.ifindex = target.index;
-        redirect.generic.action = TcActionType::Stolen;
+        let mut verdict = TcActionGeneric::default();
+        verdict.action = TcActionType::Stolen;
+        let redirect = TcMirror::new(verdict, TcMirrorActionType::IngressRedir, target.index);
         let mut action = TcAction::default();
         action.attributes = vec![
             TcActionAttribute::Kind(TcActionMirror::KIND.into()),
-            TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(redirect))]),
+            TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Params(redirect))]),
         ];
         let mut all = TcU32Selector::default();
         all.flags = TcU32SelectorFlags::Terminal;
-        all.nkeys = 1;
         all.keys = vec![TcU32Key::default()];
         let options = [TcFilterU32Option::Selector(all), TcFilterU32Option::Action(vec![action])];
         let mut filter = TcMessage::with_index(self.index() as i32);
@@ -96,7 +94,7 @@ impl Tap {
         filter.header.info = 1 << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
         filter.attributes =
             vec![TcAttribute::Kind(TcFilterU32::KIND.into()), TcAttribute::Options(options.map(TcOption::U32).into())];
-        interfaces.change(NewTrafficFilter(filter), NLM_F_CREATE | NLM_F_REPLACE)
+        interfaces.change(NewFilter(filter), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     /// The stack takes the frame during the call, on the calling core.

@@ -240,7 +240,7 @@ impl XskTransport {
 /// `unfinished` has the buffers of a frame that runs over from one batch into the next.
 #[cold]
 fn join_buffers(batch: &mut Vec<Message>, continued: u64, unfinished: &mut Option<PartList>, pipeline: &mut Pipeline) {
-    let buffers = SmallVec::<[Message; BATCH]>::from_iter(batch.drain(..));
+    let buffers = SmallVec::<Message, BATCH>::from_iter(batch.drain(..));
     for (bit, buffer) in (0..buffers.len()).rev().zip(buffers) {
         if continued >> bit & 1 != 0 {
             *unfinished = Some(pipeline.frames.add_buffer(unfinished.take(), buffer));

@@ -17,7 +17,7 @@ impl Worker {
         let Some(until) = self.sleep_deadline(now) else { return };
         if self.pipeline.sleep() {
             let descriptors = self.transports.descriptors().chain([waker.as_fd()]);
-            let mut watched: SmallVec<[_; 64]> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            let mut watched: SmallVec<_, 64> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let timeout = Duration::from_nanos(until.saturating_sub(now).max(SHORTEST));
             // An interruption only cuts the sleep short.
             let _ = ppoll(&mut watched, Some(timeout.into()), None);

@@ -114,8 +114,8 @@ fn replies_come_back_through_the_transmit_chains_and_other_traffic_passes() -> R
 }
 
 #[test]
-fn senders_outside_from_pass_unranked() -> Result<()> {
-    let rig = Rig::new(&config("1/s", ""))?;
+fn senders_outside_from_pass_unranked_while_the_pace_has_room() -> Result<()> {
+    let rig = Rig::new(&config("1M/s", ""))?;
     rig.send(load([TrafficClass { first_terminal: [203, 0, 113, 1].into(), ..bulk() }], 10_000, 100))?;
     rig.sink.wait_for(100)?;
     assert_eq!(rig.gateway.account_at_rest(0)?.passed("outside_from"), 100);

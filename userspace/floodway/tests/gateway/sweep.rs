@@ -73,6 +73,7 @@ fn segments(spool: &Path) -> Result<Vec<PathBuf>> {
 
 #[test]
 fn a_backlog_of_a_hundred_pools_returns_whole_and_holds_up_nobody() -> Result<()> {
+    let memory_without_backlog = Rig::with_backlog("1000/s", 1)?.0.peak_memory()?;
     let (rig, spool) = Rig::with_backlog("1000/s", 100 * POOL)?;
     assert!(rig.gateway.run(&["stats"])?.contains("backlog on disk: 204800 messages"));
     rig.gateway.run(&["resume"])?;
@@ -85,7 +86,8 @@ fn a_backlog_of_a_hundred_pools_returns_whole_and_holds_up_nobody() -> Result<()
     floodway_testbed::wait_until("the others to overtake", || rig.sink.received(URGENT) + rig.sink.received(2) == 200)?;
     rig.gateway.run(&["rate", "200k/s"])?;
     rig.drained()?;
-    assert!(rig.peak_memory()? < POOL * 2048 + (64 << 20), "{}", rig.peak_memory()?);
+    let growth = rig.peak_memory()?.saturating_sub(memory_without_backlog);
+    assert!(growth < 16 << 20, "{growth}");
     floodway_testbed::wait_until("the space to be given back", || {
         segments(spool.path()).is_ok_and(|left| left.is_empty())
     })?;

@@ -200,7 +200,7 @@ impl Gate for BridgeGate {
                 if is_addressed && outage.should_probe(&candidate, from.ip(), diversion.is_some(), now) {
                     let worker = self.worker;
                     let backend = self.backend;
-                    let frame = SmallVec::from_slice(candidate.frame);
+                    let frame = SmallVec::from(candidate.frame);
                     self.queues.push_probe(ProbeFrame { worker, backend, terminal: from.ip(), to, what: *what, frame });
                 }
                 self.next_check = Some(now + RETRY);

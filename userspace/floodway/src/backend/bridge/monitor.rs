@@ -56,7 +56,7 @@ pub(super) struct BridgeMonitor {
     lookups: HashMap<IpAddr, MacLookup>,
     probes: ProbeSchedule,
     /// For each address, the MAC addresses that terminals send to and when they last did, the latest first.
-    in_use: HashMap<IpAddr, SmallVec<[(Mac, Instant); 2]>>,
+    in_use: HashMap<IpAddr, SmallVec<(Mac, Instant), 2>>,
     /// When the bridge was last read, when it may be again, and whether it has changed since.
     read: Instant,
     may_read: Instant,

@@ -23,7 +23,7 @@ pub(super) struct ProbeFrame {
     pub to: SocketAddr,
     /// What the last refusal was.
     pub what: IcmpUnreachable,
-    pub frame: SmallVec<[u8; MAX_MESSAGE]>,
+    pub frame: SmallVec<u8, MAX_MESSAGE>,
 }
 
 impl ProbeFrame {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub(super) struct ResolveRequest {
     pub backend: usize,
     pub address: IpAddr,
-    pub tags: SmallVec<[u8; 8]>,
+    pub tags: SmallVec<u8, 8>,
 }
 
 /// What does not fit is asked again later.
@@ -28,7 +28,7 @@ impl MonitorQueues {
     }
 
     pub(super) fn resolve(&self, backend: usize, address: IpAddr, tags: &[u8]) {
-        self.resolves.force_push(ResolveRequest { backend, address, tags: SmallVec::from_slice(tags) });
+        self.resolves.force_push(ResolveRequest { backend, address, tags: SmallVec::from(tags) });
         self.waker.wake();
     }
 

@@ -101,9 +101,9 @@ impl DeliveryTracker {
         messages: &mut Vec<Message>,
         written: usize,
     ) {
-        let batch = SmallVec::<[ClearedRequest; BATCH]>::from_slice(gate.cleared());
-        let mut fates = SmallVec::<[ArrivalState; BATCH]>::new();
-        let mut levels = SmallVec::<[BufferChange; BATCH]>::new();
+        let batch = SmallVec::<ClearedRequest, BATCH>::from(gate.cleared());
+        let mut fates = SmallVec::<ArrivalState, BATCH>::new();
+        let mut levels = SmallVec::<BufferChange, BATCH>::new();
         for (at, cleared) in batch.iter().enumerate() {
             // A second look at a socket would show no change.
             let same_socket = batch[..at].iter().position(|other| other.socket == cleared.socket);
