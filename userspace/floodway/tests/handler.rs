@@ -279,7 +279,7 @@ fn long_messages_are_charged_swept_and_returned_in_order_across_a_restart() -> R
     let rig = Rig::start(&testbed, config.clone())?;
     rig.control.set_paused(None, true)?;
     rig.send(&[b'!'; 8192])?;
-    assert_eq!(rig.account().0["backends"][0]["idle"], 2048 - 5);
+    assert_eq!(rig.account().0["backends"][0]["idle"], 2048 - 6, "a frame for each fragment");
     requests.iter().try_for_each(|request| rig.send(request))?;
     assert_eq!(rig.gateway.stop()?.backends[0].priorities[1].receive.swept, 150);
 

@@ -1,10 +1,11 @@
 //! Keeps a user's text from steering or deceiving the terminal that shows it.
 
+use unicode_properties::{GeneralCategoryGroup, UnicodeGeneralCategory};
+
 /// Control characters, and those that look like a space or like nothing: no-break, zero-width, changes of direction.
 pub(crate) fn is_invisible(character: char) -> bool {
-    // Rust's escaping knows which these are. The space keeps it from escaping a combining accent too.
-    let is_escaped = || String::from_iter([' ', character]).escape_debug().any(|shown| shown == '\\');
-    character.is_control() || (!character.is_ascii() && is_escaped())
+    let group = character.general_category_group();
+    character != ' ' && matches!(group, GeneralCategoryGroup::Other | GeneralCategoryGroup::Separator)
 }
 
 /// One line, with a mark in place of each character that cannot be seen.

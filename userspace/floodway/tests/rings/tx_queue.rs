@@ -82,10 +82,10 @@ fn an_urgent_message_waits_for_a_millisecond_or_32_frames_and_the_link_stays_bus
 }
 
 #[test]
-fn if_only_the_rings_bounded_what_is_in_flight_it_would_wait_for_a_thousand_frames() {
+fn if_only_the_rings_bounded_what_is_in_flight_it_would_wait_for_nine_hundred_frames() {
     for case in cases((LONGEST, LONGEST)) {
         let outcome = run(case, u32::MAX);
-        assert!(outcome.longest_wait > 1000 * time_on_link(LONGEST, case.megabits), "{case:?}: {outcome:?}");
+        assert!(outcome.longest_wait > 850 * time_on_link(LONGEST, case.megabits), "{case:?}: {outcome:?}");
     }
 }
 

@@ -84,13 +84,13 @@ fn a_message_counts_as_delivered_only_once_the_nic_has_completed_it() {
     while rig.poll() > 0 {
         rig.transmit(u32::MAX);
     }
-    assert_eq!(rig.sent[0].len(), 1024, "no more are in flight than the completion ring holds");
+    assert_eq!(rig.sent[0].len(), 1024 - 128, "the completion ring must still hold a long message");
     assert_eq!((rig.account(0).delivered, rig.account(0).queued), (0, 2000));
 
     let mut every_other = [true, false].into_iter().cycle();
     rig.gateway.backends.complete_some(|| every_other.next() == Some(true));
     rig.poll();
-    assert_eq!(rig.account(0).delivered, 512);
+    assert_eq!(rig.account(0).delivered, 448);
     rig.drain();
     assert_eq!(rig.sent[0].len(), 2000);
     rig.assert_account_matches_the_nics();

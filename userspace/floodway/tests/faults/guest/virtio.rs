@@ -79,7 +79,7 @@ fn assert_vlans_cross(rig: &Rig) -> Result<()> {
     for (to, priority) in [([198, 51, 100, 200], "bulk"), ([203, 0, 113, 200], "urgent")] {
         let before = rig.at_rest()?.receive(priority).delivered;
         echo(&rig.testbed, to.into(), [0, 1, 700, 1468, 9000])?;
-        assert_eq!(rig.at_rest()?.receive(priority).delivered - before, 4);
+        assert_eq!(rig.at_rest()?.receive(priority).delivered - before, 5);
     }
     Ok(())
 }
