@@ -59,6 +59,23 @@ impl From<IpNet> for IpPrefix {
     }
 }
 
+/// The key of the `servers` map. Each address also has an entry with port 0, for fragments.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct ServerKey {
+    pub address: IpPrefix,
+    pub udp_port: u32,
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct ServerEntry {
+    /// The set of ports that its replies may come in by.
+    pub ports: u64,
+    /// Whether it replies to the gateway's address, not the terminal's.
+    pub sees_gateway: u64,
+}
+
 /// One interface that the program is attached to.
 #[derive(FromBytes)]
 #[repr(C)]
@@ -134,6 +151,9 @@ pub(crate) struct GlobalState {
     pub has_other_ports: AtomicU32,
     /// So many of the first ports face the terminals.
     pub terminal_ports: AtomicU32,
+    /// The set of backends that take only this host's own addresses.
+    pub host_only: AtomicU32,
+    pub has_udp_servers: AtomicU32,
     padding: AtomicU32,
     pub ports: [PortConfig; MAX_PORTS],
     /// By direction, then backend: the MTU of the way out.

@@ -8,6 +8,7 @@ mod rule_table;
 pub use attach::{AttachMode, Attachment};
 pub use dry_run::XdpVerdict;
 
+use crate::forwarding::ForwardingMaps;
 use crate::layout::{FRAGMENT_BUCKETS, GlobalState, IpPrefix};
 use crate::shared_state::SharedState;
 use crate::stations::Stations;
@@ -81,8 +82,16 @@ impl Program {
     }
 
     pub fn stations(&self) -> Result<Stations, Error> {
-        let map = MapHandle::try_from(&self.maps[OsStr::new("stations")])?;
-        Ok(Stations::new(map, self.shared_state.clone()))
+        Ok(Stations::new(self.map("stations")?, self.shared_state.clone()))
+    }
+
+    pub fn forwarding_maps(&self) -> Result<ForwardingMaps, Error> {
+        let shared_state = self.shared_state.clone();
+        Ok(ForwardingMaps { host_addresses: self.map("host_addresses")?, servers: self.map("servers")?, shared_state })
+    }
+
+    fn map(&self, name: &str) -> Result<MapHandle, Error> {
+        MapHandle::try_from(&self.maps[OsStr::new(name)])
     }
 }
 

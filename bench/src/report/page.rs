@@ -1,7 +1,7 @@
 //! One HTML page that needs no other file, no script and no network.
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::{CLASS_COLUMNS, LoadSeries, RUN_COLUMNS, charts, command_line};
 
@@ -27,7 +27,7 @@ pub fn render(all: &[LoadSeries]) -> Result<String> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "floodway load test" }
-                style { (PreEscaped(STYLE)) }
+                style { (Html::from_already_escaped_const(STYLE)) }
             }
             body {
                 h1 { "floodway load test" }
@@ -40,7 +40,7 @@ pub fn render(all: &[LoadSeries]) -> Result<String> {
     Ok(page.into_string())
 }
 
-fn section(series: &LoadSeries) -> Result<Markup> {
+fn section(series: &LoadSeries) -> Result<Html> {
     let run = series.featured();
     let at = format!("With {:.0} offered a second.", run.offered_per_second);
     Ok(html! {
@@ -61,11 +61,11 @@ fn section(series: &LoadSeries) -> Result<Markup> {
 }
 
 /// The charts escape their own text.
-fn figure(svg: String, caption: &str) -> Markup {
-    html! { figure { (PreEscaped(svg)) figcaption { (caption) } } }
+fn figure(svg: String, caption: &str) -> Html {
+    html! { figure { (Html::from_already_escaped(svg)) figcaption { (caption) } } }
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Markup {
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Html {
     html! {
         .table { table {
             tr { @for name in header { th { (name) } } }

@@ -24,8 +24,8 @@ mod task;
 pub use gateway::{FlowCounts, GatewayProcess, StatsSnapshot};
 pub use load::{Load, SendReport, TrafficClass, UdpClient};
 pub use network::{
-    BACKEND, BRIDGE, Endpoint, GATEWAY, Host, LinkOptions, Namespace, NicPair, TERMINAL, TO_BACKEND, TO_TERMINALS,
-    Testbed,
+    BACKEND, BRIDGE, Endpoint, GATEWAY, Host, LinkOptions, Namespace, NicPair, SERVERS_ROUTER, TERMINAL, TO_BACKEND,
+    TO_TERMINALS, Testbed,
 };
 pub use packet::{Fragmenter, RawSocket};
 pub use process::{Process, output_of};

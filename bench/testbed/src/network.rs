@@ -9,7 +9,7 @@ use anyhow::Result;
 
 pub use endpoint::{Endpoint, LinkOptions};
 pub use guest::NicPair;
-pub use host::{BACKEND, GATEWAY, Host, TERMINAL};
+pub use host::{BACKEND, GATEWAY, Host, SERVERS_ROUTER, TERMINAL};
 pub use namespace::Namespace;
 
 /// The gateway's bridge.
@@ -42,6 +42,27 @@ impl Testbed {
         GATEWAY.configure(&testbed.gateway, TO_TERMINALS)?;
         testbed.gateway.ip(&format!("route delete default dev {TO_TERMINALS}"))?;
         Ok(testbed)
+    }
+
+    /// A router in place of the bridge. The backend's end has the first four of [`Host::server`], and routes back
+    /// through [`SERVERS_ROUTER`].
+    pub fn routed(link: LinkOptions) -> Result<Self> {
+        let testbed = Self::with_links(link, link)?;
+        let Self { gateway, backend, .. } = &testbed;
+        gateway.ip(&format!("link delete {BRIDGE}"))?;
+        GATEWAY.configure(gateway, TO_TERMINALS)?;
+        gateway.ip(&format!("link set {TO_BACKEND} address {}", SERVERS_ROUTER.mac_text()))?;
+        SERVERS_ROUTER.add_addresses(gateway, TO_BACKEND)?;
+        backend.namespace.ip(&format!("address flush dev {} scope global", backend.interface))?;
+        (1..=4).try_for_each(|number| Host::server(number).add_addresses(&backend.namespace, backend.interface))?;
+        backend.namespace.ip(&format!("route replace default via {}", SERVERS_ROUTER.v4))?;
+        backend.namespace.ip(&format!("-6 route replace default via {}", SERVERS_ROUTER.v6))?;
+        Ok(testbed)
+    }
+
+    /// Adds a host on a new `port` of the bridge, which then serves as a plain switch.
+    pub fn add_host(&self, port: &str, host: Host) -> Result<Endpoint> {
+        Endpoint::attach(&self.gateway, port, "eth0", host, LinkOptions::default())
     }
 
     /// Makes the backend's veth pair anew, after a test has deleted it.

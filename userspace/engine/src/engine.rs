@@ -56,6 +56,8 @@ struct HotCounters {
 pub struct Engine {
     backend: usize,
     bridged: bool,
+    rate: Rate,
+    is_paced_by_gate: bool,
     /// How many engines the backend's share is divided among.
     engines: u32,
     /// This one's part of the share.
@@ -123,6 +125,8 @@ impl Engine {
             needs_gate: false,
             router,
             bridged: settings.backends[backend].bridged,
+            rate: Rate::Unlimited,
+            is_paced_by_gate: features.is_paced_by_gate,
             spool: SpoolClient::new(settings, backend),
             metadata,
             continuations: 0,
@@ -155,7 +159,9 @@ impl Engine {
         self.thresholds.replace(backend.inhibit.iter().map(divided).collect());
         self.max_age = settings.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
         self.spool.policy = settings.sweep;
-        let rates = PerDirection { receive: backend.rate, transmit: settings.terminals_rate };
+        self.rate = backend.rate;
+        let receive = if self.is_paced_by_gate { Rate::Unlimited } else { backend.rate };
+        let rates = PerDirection { receive, transmit: settings.terminals_rate };
         for (state, &rate) in self.directions.iter_mut().zip(rates.iter()) {
             state.arbiter.pace.set_rate(rate);
             state.arbiter.set_shares(&settings.priorities);
@@ -165,6 +171,11 @@ impl Engine {
 
     pub fn backend(&self) -> usize {
         self.backend
+    }
+
+    /// The backend's rate, for a gate that keeps the pace.
+    pub fn rate(&self) -> Rate {
+        self.rate
     }
 
     /// Whether there is a limit on the rate toward the backend.

@@ -9,6 +9,7 @@
 //! | --- | --- |
 //! | `pipeline` | One worker's path: classify, hand off, admit, dequeue, complete. |
 //! | `engine` | One backend's policy: admission, dequeuing, sweeping, expiry and closing. |
+//! | `forward` | Choosing a server, judging its health, and the flows that its replies follow. |
 //! | `reassembly` | IP fragments that wait for the rest of their datagram. |
 //! | `sweep` | Batches, and the engine's side of the spool. |
 //! | `queue`, `route`, `rules` | Where messages wait; their backend and source; their priority. |
@@ -21,6 +22,7 @@ mod account;
 mod class;
 mod direction;
 mod engine;
+pub mod forward;
 mod limits;
 mod message_buffer;
 mod packet;
@@ -39,7 +41,7 @@ pub use direction::{Direction, PerDirection};
 pub use engine::{Engine, Loss};
 pub use limits::{
     BATCH, BUCKETS, FRAME_SIZE, HEADROOM, MAX_BACKENDS, MAX_JUMBO, MAX_MESSAGE, MAX_PARTS, MAX_PRIORITIES, MAX_SOURCES,
-    MAX_WORKERS, UNRANKED_PARTS,
+    MAX_WORKERS, REPLY_MAC, UNRANKED_PARTS,
 };
 pub use message_buffer::MessageBuffer;
 pub use packet::{

@@ -23,3 +23,5 @@ pub const MAX_PARTS: u32 = 128;
 pub const UNRANKED_PARTS: u64 = 20;
 /// IPv6 extension headers that are skipped on the way to UDP.
 pub const MAX_EXTENSION_HEADERS: usize = 8;
+/// The destination MAC address, as a number, that XDP gives a server's reply.
+pub const REPLY_MAC: u64 = 0x100;

@@ -14,6 +14,10 @@ impl<T> Default for MessageBuffer<T> {
 }
 
 impl<T> MessageBuffer<T> {
+    pub fn with_capacity(messages: usize, bytes: usize) -> Self {
+        Self { items: Vec::with_capacity(messages), bytes: Vec::with_capacity(bytes) }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }

@@ -8,6 +8,7 @@ mod layout;
 mod long;
 mod offer;
 mod outbox;
+mod replies;
 
 pub use fragments::{FirstFragmentFate, UnsteeredDatagrams};
 pub use layout::Layout;
@@ -29,6 +30,7 @@ use fragment_exchange::FragmentExchange;
 use fragments::FragmentState;
 use handoff::Inboxes;
 use outbox::Outbox;
+use replies::ReplyState;
 use std::sync::Arc;
 use std::vec::Drain;
 
@@ -59,6 +61,7 @@ pub struct Pipeline<M> {
     hand_off_spare: u32,
     workers: usize,
     fragments: FragmentState,
+    replies: ReplyState,
     /// Room to put a long message in one piece.
     scratch: Vec<u8>,
     strays: u64,
@@ -107,6 +110,7 @@ impl<M: Memory> Pipeline<M> {
             hand_off_spare: layout.spare(index),
             workers,
             fragments: FragmentState::new(exchange.clone(), priorities),
+            replies: ReplyState::new(),
             scratch: Vec::with_capacity(MAX_RECORD),
             strays: 0,
             last_arrival: unique_arrival_times.then_some(index as u64),
@@ -134,7 +138,15 @@ impl<M: Memory> Pipeline<M> {
     }
 
     /// Classifies a batch that arrived at `now`, and admits each message or puts it in an outbox for its engine's owner.
+    #[inline]
     pub fn receive(&mut self, direction: Direction, batch: &mut Vec<Message>, now: u64) {
+        if self.replies.are_expected() {
+            self.receive_replies(batch, now);
+        }
+        self.rank_batch(direction, batch, now);
+    }
+
+    fn rank_batch(&mut self, direction: Direction, batch: &mut Vec<Message>, now: u64) {
         let metadata = self.metadata.view();
         for message in batch.iter() {
             metadata.prefetch(&message.frame);

@@ -48,6 +48,8 @@ pub struct EngineFeatures {
     pub reports_losses: bool,
     /// No two messages get the same arrival time, so it can name them. If one backend asks, that holds for all.
     pub unique_arrival_times: bool,
+    /// The backend's rate is that of each of its servers, so its gate keeps the pace and the engine has none.
+    pub is_paced_by_gate: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

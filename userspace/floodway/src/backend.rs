@@ -7,24 +7,28 @@ pub(crate) mod bridge;
 pub(crate) mod handler;
 pub(crate) mod local;
 pub(crate) mod nats;
+pub(crate) mod servers;
 
-pub(crate) const KINDS: &[KindParser] = &[bridge::PARSER, local::PARSER, nats::PARSER, handler::PARSER];
+pub(crate) const KINDS: &[KindParser] =
+    &[bridge::PARSER, local::PARSER, servers::PARSER, nats::PARSER, handler::PARSER];
 
 // What the kinds share.
 mod keys;
 mod lanes;
 mod outage;
 mod setup;
+mod tls;
 
 pub(crate) use keys::{BackendTable, KindKeys};
-pub(crate) use setup::{BackendSetup, BackendThread, OpenedBackends};
+pub(crate) use setup::{BackendSetup, BackendThread, OpenedBackends, ServerControl};
 
 use crate::Result;
 use crate::host::Findings;
 use crate::parse::ParseResult;
-use floodway_engine::settings::EngineFeatures;
+use floodway_engine::settings::{EngineFeatures, Settings};
 use std::any::Any;
 use std::fmt::Debug;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -66,6 +70,21 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
         None
     }
 
+    /// Whether nothing pushes back, so that the config must give a `rate`.
+    fn needs_rate(&self) -> bool {
+        self.interface().is_some()
+    }
+
+    /// Whether it takes only what is for this host's own addresses, as they come and go.
+    fn is_host_only(&self) -> bool {
+        false
+    }
+
+    /// The addresses that it sends to by AF_XDP, where their routes allow.
+    fn udp_servers(&self) -> Vec<IpAddr> {
+        Vec::new()
+    }
+
     /// What its engine must do beyond the usual.
     fn features(&self) -> EngineFeatures {
         EngineFeatures::default()
@@ -77,7 +96,7 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
     }
 
     /// Adds its checks to `floodway doctor`.
-    fn diagnose(&self, _name: &str, _findings: &mut Findings) {}
+    fn diagnose(&self, _backend: usize, _settings: &Settings, _findings: &mut Findings) {}
 }
 
 /// By backend, its kind.
@@ -88,6 +107,11 @@ impl BackendKinds {
     /// Where a backend is, in words.
     pub fn describe(&self, backend: usize) -> String {
         self.0[backend].describe()
+    }
+
+    /// Whether a backend takes only what is for this host's own addresses.
+    pub fn is_host_only(&self, backend: usize) -> bool {
+        self.0[backend].is_host_only()
     }
 
     /// A backend's settings, if it is of this kind.

@@ -159,6 +159,7 @@ impl Config {
         let request = PlanRequest {
             settings: &self.settings,
             ports: self.interface_names().into_iter().map(|name| (name, passing(name))).collect(),
+            servers: self.kinds.iter().flat_map(|kind| kind.udp_servers()).collect(),
             terminated: self.terminated(),
             xdp: self.xdp_options(),
             ring: self.ring,

@@ -13,8 +13,9 @@ pub use request::Request;
 pub use rules::RuleHits;
 pub(crate) use server::ControlServer;
 
+use crate::backend::ServerControl;
 use crate::clock::Clock;
-use crate::config::show_rate;
+use crate::config::{BackendKinds, Rules, show_rate};
 use crate::plan::WorkerPlan;
 use crate::thread::{Shutdown, lock};
 use crate::worker::Workers;
@@ -43,12 +44,19 @@ pub struct Control {
     shutdown: Shutdown,
 }
 
+/// What opening the backends has left for the control.
+pub(crate) struct BackendHandles {
+    /// Datagrams that reached a UDP socket from outside `terminals.from`.
+    pub strangers: Arc<AtomicU64>,
+    /// By backend.
+    pub servers: Vec<Option<Box<dyn ServerControl>>>,
+}
+
 struct ControlState {
     config: Config,
     plan: WorkerPlan,
     backends: BackendStates,
-    /// Datagrams that reached a UDP socket from outside `terminals.from`.
-    strangers: Arc<AtomicU64>,
+    handles: BackendHandles,
     /// For each rule and then for no rule, its hits under earlier tables.
     earlier_hits: Vec<u64>,
 }
@@ -58,7 +66,7 @@ impl Control {
         config: Config,
         plan: WorkerPlan,
         steering: Option<Steering>,
-        strangers: Arc<AtomicU64>,
+        handles: BackendHandles,
         workers: Arc<Workers>,
         clock: Clock,
         shutdown: Shutdown,
@@ -67,7 +75,7 @@ impl Control {
         let backends = BackendStates::new(config.settings.backends.len());
         Self {
             edits: Arc::default(),
-            state: Arc::new(Mutex::new(ControlState { config, plan, backends, strangers, earlier_hits })),
+            state: Arc::new(Mutex::new(ControlState { config, plan, backends, handles, earlier_hits })),
             steering: Arc::new(Mutex::new(steering)),
             watch: Arc::default(),
             workers,
@@ -127,9 +135,30 @@ impl Control {
         }
         new.settings.hash_key = state.config.settings.hash_key;
         check_rates(state, &new.settings)?;
-        self.install_rules(state, new.rules)?;
+        // Taken out, as what they prepare borrows them.
+        let mut servers = std::mem::take(&mut state.handles.servers);
+        let installed = self.install_with_servers(state, &mut servers, new.rules, &new.kinds);
+        state.handles.servers = servers;
+        installed?;
+        state.config.kinds = new.kinds;
         self.retune(state, new.settings)?;
         tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
+        Ok(())
+    }
+
+    /// Changes nothing unless the rules and all servers can be had.
+    fn install_with_servers(
+        &self,
+        state: &mut ControlState,
+        servers: &mut [Option<Box<dyn ServerControl>>],
+        rules: Rules,
+        kinds: &BackendKinds,
+    ) -> Result<()> {
+        let lists = servers.iter_mut().zip(kinds.iter()).filter_map(|(list, kind)| Some((list.as_mut()?, kind)));
+        let changes = lists.map(|(list, kind)| list.prepare_reload(kind)).collect::<Result<Vec<_>>>()?;
+        self.install_rules(state, rules)?;
+        changes.into_iter().for_each(|change| change());
+        servers.iter().flatten().for_each(|list| list.reset_rates());
         Ok(())
     }
 
@@ -152,7 +181,32 @@ impl Control {
         settings.backends[backend].rate = rate;
         check_rates(state, &settings)?;
         tracing::info!("{:?} now has a rate of {}", settings.backends[backend].name, show_rate(rate));
+        state.handles.servers[backend].iter().for_each(|list| list.reset_rates());
         self.retune(state, settings)
+    }
+
+    /// Sets the pace of one of a backend's servers, which is named by its URL or its host.
+    pub fn set_server_rate(&self, backend: Option<&str>, server: &str, rate: Rate) -> Result<()> {
+        let state = &*self.state();
+        let backend = chosen(&state.config, backend)?;
+        check_sweeping(&state.config, backend, rate)?;
+        let server = state.servers_of(backend)?.set_rate(server, rate)?;
+        tracing::info!(
+            "{:?}: {server} now has a rate of {}",
+            state.config.settings.backends[backend].name,
+            show_rate(rate)
+        );
+        self.workers.ask_all(|_| ()).map(drop)
+    }
+
+    /// Takes one of a backend's servers out of use, or back. The others get its terminals meanwhile.
+    pub fn set_server_paused(&self, backend: Option<&str>, server: &str, paused: bool) -> Result<()> {
+        let state = &*self.state();
+        let backend = chosen(&state.config, backend)?;
+        let server = state.servers_of(backend)?.set_paused(server, paused)?;
+        let name = &state.config.settings.backends[backend].name;
+        tracing::info!("{name:?}: {server} is {}", if paused { "paused" } else { "resumed" });
+        self.workers.ask_all(|_| ()).map(drop)
     }
 
     /// Holds back, or lets go, what is for a backend. Replies pass either way.
@@ -182,6 +236,13 @@ impl Control {
     }
 }
 
+impl ControlState {
+    fn servers_of(&self, backend: usize) -> Result<&dyn ServerControl> {
+        let name = &self.config.settings.backends[backend].name;
+        self.handles.servers[backend].as_deref().ok_or_else(|| Error::Failure(format!("{name:?} has no `servers`")))
+    }
+}
+
 fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {
     match (name, &config.settings.backends[..]) {
         (Some(name), _) => config.backend_named(name),
@@ -194,17 +255,24 @@ fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {
 }
 
 fn check_rates(state: &ControlState, settings: &Settings) -> Result<()> {
-    for (backend, owners) in settings.backends.iter().zip(&state.plan.layout.owners) {
+    for (index, (backend, owners)) in settings.backends.iter().zip(&state.plan.layout.owners).enumerate() {
         let name = &backend.name;
         if backend.rate != Rate::Unlimited && owners.len() > 1 {
             let cause =
                 format!("{name:?} started unlimited, with an engine on every worker, and a pace needs a single one");
             return Err(Error::Failure(format!("{cause}; set backend.rate in the config, which takes a restart")));
-        } else if backend.rate == Rate::Unlimited && backend.bridged && state.config.sweeps() {
-            return Err(Error::Failure(format!(
-                "a backlog from disk would swamp {name:?} if it were unlimited; give it a rate"
-            )));
         }
+        check_sweeping(&state.config, index, backend.rate)?;
+    }
+    Ok(())
+}
+
+fn check_sweeping(config: &Config, backend: usize, rate: Rate) -> Result<()> {
+    if rate == Rate::Unlimited && config.kinds.0[backend].needs_rate() && config.sweeps() {
+        let name = &config.settings.backends[backend].name;
+        return Err(Error::Failure(format!(
+            "a backlog from disk would swamp {name:?} if it were unlimited; give it a rate"
+        )));
     }
     Ok(())
 }

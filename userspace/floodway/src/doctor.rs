@@ -28,6 +28,9 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
     let ports: Vec<&Link> = names.iter().filter_map(|name| all.iter().find(|link| link.name == *name)).collect();
     let cpus = |plan: &WorkerPlan| format!("on CPUs {:?}", plan.cpus);
     let plan = bridged.then(|| findings.require("workers", config.plan(&interfaces), cpus)).flatten();
+    let planned = plan.iter().flat_map(|plan| &plan.ports).skip(names.len());
+    let toward_servers: Vec<&Link> =
+        planned.filter_map(|port| all.iter().find(|link| link.name == port.name)).collect();
     if let Some(plan) = plan.filter(|plan| !plan.ports.is_empty()) {
         let bytes = plan.pool_bytes();
         findings.require("memlock", host::memlock(bytes), |()| format!("the pool's {} can be locked", ByteSize(bytes)));
@@ -39,7 +42,9 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
         );
         queues(&mut findings, config, &plan);
     }
-    for link in &ports {
+    for link in ports.iter().chain(&toward_servers) {
+        // Only a bridge needs the same MTU on both sides.
+        let bridged: &[&Link] = if ports.contains(link) { &ports } else { &[] };
         let devices = interfaces.devices_of(link).map_err(Error::cannot("list the interfaces"))?;
         if link.bond.is_some() {
             let members = Vec::from_iter(devices.iter().map(|device| &device.name));
@@ -50,7 +55,7 @@ pub fn doctor(config: &Config) -> Result<Vec<Finding>> {
                 format!("floodway steers on its members, {members:?}"),
             );
         }
-        devices.iter().for_each(|device| interface(&mut findings, config, device, &ports));
+        devices.iter().for_each(|device| interface(&mut findings, config, device, bridged));
     }
     backends(&mut findings, config);
     if let Some(socket) = &config.socket {
@@ -167,8 +172,8 @@ fn backends(findings: &mut Findings, config: &Config) {
     if let Some(bound) = config.open_udp().transpose() {
         findings.require("UDP ports", bound, |_| "those that end in floodway are free".into());
     }
-    for (backend, kind) in config.settings.backends.iter().zip(config.kinds.iter()) {
-        kind.diagnose(&backend.name, findings);
+    for (backend, kind) in config.kinds.iter().enumerate() {
+        kind.diagnose(backend, &config.settings, findings);
     }
 }
 

@@ -3,7 +3,9 @@
 //! The caller plays the NICs, and gives [`Worker::poll`] the time. Nothing here starts a thread or needs privileges.
 
 pub use crate::drivers::Driver;
-pub use crate::transport::{BackendStatus, Carrier, Egress, ReceiveCounters, Transport, Wakeup, driver_frames};
+pub use crate::transport::{
+    BackendStatus, Carrier, Egress, ReceiveCounters, Transport, Wakeup, XskSockets, driver_frames,
+};
 pub use crate::worker::{PollProgress, Worker};
 pub use af_xdp::{SimulatedNic, SystemCalls};
 
@@ -127,6 +129,7 @@ fn add_nic(
     let carrier = Arc::new(Carrier { up: true.into(), ..Carrier::default() });
     let config = XskConfig {
         id,
+        interface: arriving as usize,
         ring,
         driver_frames,
         takes_jumbo: !zero_copy,

@@ -5,13 +5,14 @@ mod port;
 pub use port::XdpMode;
 pub(crate) use port::{PortPlan, XdpOptions, fits_a_frame};
 
-use crate::host::{self, Interfaces};
+use crate::host::{self, Interfaces, Link};
 use crate::{Error, Result};
 use af_xdp::ChunkSize;
 use floodway_engine::settings::Settings;
 use floodway_engine::{BackendSet, Layout};
 use floodway_xdp::MAX_PORTS;
 use port::SurveyedInterface;
+use std::net::IpAddr;
 
 /// Room is kept for this many RX queues on each interface.
 pub(crate) const MAX_QUEUES: u32 = 128;
@@ -26,6 +27,8 @@ pub(crate) struct PlanRequest<'a> {
     pub settings: &'a Settings,
     /// Each interface, the terminals' first, with the backends whose traffic passes it.
     pub ports: Vec<(&'a str, BackendSet)>,
+    /// The UDP servers that messages are forwarded to. The interfaces that reach them are served too.
+    pub servers: Vec<IpAddr>,
     /// The backends whose datagrams end in floodway.
     pub terminated: BackendSet,
     pub xdp: XdpOptions,
@@ -87,7 +90,8 @@ impl PlanRequest<'_> {
     pub(crate) fn plan(&self, interfaces: &Interfaces) -> Result<WorkerPlan> {
         let names: Vec<&str> = self.ports.iter().map(|&(name, _)| name).collect();
         let all = interfaces.all().map_err(Error::cannot("list the interfaces"))?;
-        let (links, _) = host::find_bridge(&all, &names)?;
+        let toward_servers = self.toward_servers(interfaces, &all, &names);
+        let links = host::find_links(&all, &names, &Vec::from_iter(toward_servers.iter().map(String::as_str)))?;
         let survey = |link| SurveyedInterface::new(link, interfaces, self.xdp);
         let surveyed = links.into_iter().map(survey).collect::<Result<Vec<_>>>()?;
         let most_queues = surveyed.iter().map(SurveyedInterface::fewest_queues).max().unwrap_or(1);
@@ -108,6 +112,16 @@ impl PlanRequest<'_> {
         let hand_off = ports.first().map_or(0, |port| port.ring_frames / backends).max(LEAST_HAND_OFF);
         let layout = Layout { reserves, hand_off, owners: self.owners(&ports) };
         Ok(WorkerPlan { cpus, frames: layout.frames(self.settings), chunk_size, layout, ports })
+    }
+
+    /// The interfaces that servers are reached by now, less those that the config has `named`.
+    fn toward_servers(&self, interfaces: &Interfaces, all: &[Link], named: &[&str]) -> Vec<String> {
+        let routes = self.servers.iter().filter_map(|&server| interfaces.route_to(server).ok());
+        let mut names = Vec::from_iter(routes.filter(|route| route.suits_xdp(all)).map(|route| route.link.name));
+        names.retain(|name| !named.is_empty() && !named.contains(&name.as_str()));
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     /// By backend, the workers that get an engine for it.

@@ -1,6 +1,6 @@
 //! The account, as `floodway stats --json` and `floodway replay --json` print it. `docs/account.md` explains each field.
 
-use crate::parse::units::show_rate;
+use crate::parse::units::{parse_rate, show_rate};
 use floodway_engine::settings::Settings;
 use floodway_engine::{Account, Inhibit, PassReason, PerDirection, Rate, Reason, Snapshot, SourceAccount};
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,9 @@ pub struct Backend {
     pub down_seconds: Option<f64>,
     /// Its addresses whose messages wait, while those for others may go on.
     pub unreachable: Vec<Unreachable>,
+    /// Empty unless it forwards to servers. An older gateway that answers has none.
+    #[serde(default)]
+    pub servers: Vec<Server>,
     /// Its share of the pool, and how much of that is idle.
     pub frames: u32,
     pub idle: u32,
@@ -57,6 +60,28 @@ pub struct Backend {
     pub top_terminals: Vec<Terminal>,
     /// How long all that waits for it would take at its rate, if that is in messages.
     pub drain_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Server {
+    /// Its URL.
+    pub address: String,
+    pub up: bool,
+    pub down_reason: Option<String>,
+    pub down_seconds: Option<f64>,
+    pub paused: bool,
+    pub rate: String,
+    /// The messages that have left for it.
+    pub sent: u64,
+    /// Those that were sent again, to any server, because its connection broke.
+    pub resent: u64,
+    /// Replies that were damaged, or for no known flow.
+    pub discarded_replies: u64,
+}
+
+impl Server {
+    /// Why a server is down before anything is known of it.
+    pub(crate) const UNCHECKED: &str = "it has not been checked yet";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -238,10 +263,27 @@ impl Stats {
     }
 }
 
+/// The requests that wait, in memory and on disk.
+fn backlog(priorities: &[Priority]) -> f64 {
+    priorities.iter().map(|priority| priority.receive.queued + priority.receive.swept).sum::<u64>() as f64
+}
+
 impl Backend {
     /// The age of its oldest message in the spool, in seconds.
     pub fn swept_age(&self) -> Option<f64> {
         self.priorities.iter().filter_map(|priority| priority.receive.swept_age_seconds).reduce(f64::max)
+    }
+
+    /// Takes its servers, whose rates together then say how long its backlog takes.
+    pub(crate) fn set_servers(&mut self, servers: Vec<Server>) {
+        if !servers.is_empty() {
+            let per_second = |server: &Server| {
+                if let Ok(Rate::Messages(rate)) = parse_rate(&server.rate) { Some(rate) } else { None }
+            };
+            let rate: Option<f64> = servers.iter().filter(|server| server.up && !server.paused).map(per_second).sum();
+            self.drain_seconds = rate.filter(|&rate| rate > 0.0).map(|rate| backlog(&self.priorities) / rate);
+        }
+        self.servers = servers;
     }
 
     fn new(settings: &Settings, index: usize, engines: &[&Snapshot], now: u64) -> Self {
@@ -279,7 +321,7 @@ impl Backend {
         top_terminals.sort_by_key(|terminal_queue| std::cmp::Reverse(terminal_queue.waiting));
         let top_terminals = top_terminals.into_iter().take(TOP_TERMINALS);
         let priorities: Vec<Priority> = (0..settings.priorities.len()).map(priority).collect();
-        let backlog: u64 = priorities.iter().map(|priority| priority.receive.queued + priority.receive.swept).sum();
+        let backlog = backlog(&priorities);
         Self {
             name: backend.name.clone(),
             rate: show_rate(backend.rate),
@@ -288,6 +330,7 @@ impl Backend {
             down_reason: None,
             down_seconds: None,
             unreachable: Vec::new(),
+            servers: Vec::new(),
             frames: engines.iter().map(|engine| engine.frames).sum(),
             idle: engines.iter().map(|engine| engine.idle).sum(),
             priorities,
@@ -299,7 +342,7 @@ impl Backend {
                     waiting: terminal_queue.waiting,
                 })
                 .collect(),
-            drain_seconds: if let Rate::Messages(rate) = backend.rate { Some(backlog as f64 / rate) } else { None },
+            drain_seconds: if let Rate::Messages(rate) = backend.rate { Some(backlog / rate) } else { None },
         }
     }
 }

@@ -11,7 +11,7 @@ mod xsk;
 pub use egress::{BackendStatus, Egress};
 pub(crate) use threaded::{BackendChannel, MessageInfo, ThreadedTransport, ToBackend};
 pub(crate) use udp::{UdpBinding, UdpTransport};
-pub use xsk::{Carrier, driver_frames};
+pub use xsk::{Carrier, XskSockets, driver_frames};
 pub(crate) use xsk::{DestinationMacSamples, IN_FLIGHT, XdpQueue, XskConfig, XskTransport};
 
 use crate::memory::Pipeline;

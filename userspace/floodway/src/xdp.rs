@@ -152,17 +152,26 @@ impl Steering {
         queues.map(|queue| self.shared_state().shed(queue, backend, priority)).sum()
     }
 
+    /// By interface, its name and the set of its ports.
+    pub(crate) fn interfaces(&self) -> Vec<(String, u64)> {
+        let describe = |ports: &[Port]| (ports[0].plan.name.clone(), ports.iter().map(|port| 1 << port.number).sum());
+        self.ports.chunk_by(|a, b| a.interface == b.interface).map(describe).collect()
+    }
+
     /// The numbers of an interface's ports.
     fn ports_of(&self, interface: usize) -> Vec<usize> {
         self.ports.iter().filter(|port| port.interface == interface).map(|port| port.number).collect()
     }
 
-    /// Picks out the config's interfaces, and checks their bridge.
+    /// Picks out the plan's interfaces, and checks their bridge.
     fn find_links(&self, all: &[Link]) -> Result<Vec<Link>> {
-        let mut names: Vec<&str> = self.ports.iter().map(|port| port.plan.name.as_str()).collect();
-        names.dedup();
-        let (links, _) = host::find_bridge(all, &names)?;
-        Ok(links.into_iter().cloned().collect())
+        let names = |is_bridged: bool| {
+            let ports = self.ports.iter().filter(|port| port.plan.is_bridged == is_bridged);
+            let mut names = Vec::from_iter(ports.map(|port| port.plan.name.as_str()));
+            names.dedup();
+            names
+        };
+        Ok(host::find_links(all, &names(true), &names(false))?.into_iter().cloned().collect())
     }
 
     /// Tells the workers whether they can send on a port, and XDP whether to steer there.

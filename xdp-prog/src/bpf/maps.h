@@ -4,6 +4,10 @@
 
 #include "generated.h"
 
+#define MAX_HOST_ADDRESSES 16384
+// The config allows each backend 1,024 ports of servers, and each server has one entry more.
+#define MAX_SERVER_ENTRIES (MAX_BACKENDS * 1100)
+
 #define MAPPED_ARRAY(name, item)                   \
 	struct {                                   \
 		__uint(type, BPF_MAP_TYPE_ARRAY);  \
@@ -20,6 +24,15 @@
 		__uint(max_entries, 1);               \
 		__type(key, struct IpPrefix);         \
 		__type(value, __u32);                 \
+	} name SEC(".maps")
+
+#define HASH_MAP(name, key_type, value_type, size)    \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_HASH);      \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__uint(max_entries, size);            \
+		__type(key, key_type);                \
+		__type(value, value_type);            \
 	} name SEC(".maps")
 
 // The rule table, as an array of cells. It is a map within a map, so that userspace can swap it whole.
@@ -55,13 +68,11 @@ struct {
 } sockets SEC(".maps");
 
 // For a MAC address, where the bridge has it.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_STATIONS);
-	__type(key, __u64);
-	__type(value, __u32);
-} stations SEC(".maps");
+HASH_MAP(stations, __u64, __u32, MAX_STATIONS);
+// The set of this host's own addresses.
+HASH_MAP(host_addresses, struct IpPrefix, __u32, MAX_HOST_ADDRESSES);
+// The UDP servers that floodway forwards to.
+HASH_MAP(servers, struct ServerKey, struct ServerEntry, MAX_SERVER_ENTRIES);
 
 static __always_inline void *array_get(void *map, __u32 index)
 {

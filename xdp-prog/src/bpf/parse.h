@@ -17,6 +17,8 @@
 #define IPV4_OFFSET_MASK 0x1fff
 #define IPV6_HEADER_LEN 40
 #define UDP_HEADER_LEN 8
+// Where the multicast bit of a MAC address is, when that is read as a number.
+#define MAC_MULTICAST_BIT 40
 
 enum frame_kind {
 	FRAME_OTHER,

@@ -14,11 +14,10 @@
 #include "maps.h"
 #include "parse.h"
 #include "police.h"
+#include "replies.h"
 #include "vlan_tag.h"
 
 #define HEARTBEAT_TIMEOUT_NS 1000000000ll
-// Where the multicast bit of a MAC address is, when that is read as a number.
-#define MAC_MULTICAST_BIT 40
 
 _Static_assert((MAX_WORKERS & (MAX_WORKERS - 1)) == 0, "a mask bounds the index of a worker");
 _Static_assert((MAX_PRIORITIES & (MAX_PRIORITIES - 1)) == 0, "a mask bounds the index of a priority");
@@ -94,6 +93,12 @@ static __always_inline __s32 room_of(const struct QueueState *queue)
 static __always_inline int is_nearly_full(const struct QueueState *queue)
 {
 	return room_of(queue) <= (__s32)(queue->shed_below / 8);
+}
+
+// What cannot be ranked here, yet must not be shed like a guess, leaves half of that.
+static __always_inline int is_all_but_full(const struct QueueState *queue)
+{
+	return room_of(queue) <= (__s32)(queue->shed_below / 16);
 }
 
 static __always_inline int drop_for_lack_of_room(struct QueueState *queue)
@@ -214,6 +219,19 @@ static __always_inline int judge(const struct arrival *arrival, const struct pac
 	return redirect(arrival);
 }
 
+// A server's reply has its terminal's address only once a worker has translated it, so it cannot be ranked here.
+static __always_inline int judge_reply(const struct arrival *arrival, const struct packet *packet)
+{
+	struct QueueState *queue = arrival->queue;
+	if (!arrival->has_socket)
+		return count_and_pass(&queue->passed.no_worker);
+	if (!fits_socket(arrival, packet->payload_offset))
+		return count_and_pass(&queue->passed.oversize);
+	if (is_all_but_full(queue))
+		return drop_for_lack_of_room(queue);
+	return mark_as_reply(arrival->ctx) ? redirect(arrival) : XDP_PASS;
+}
+
 // A later fragment follows its first. If that is not known, it waits for it at the worker.
 static __always_inline int judge_later_fragment(const struct arrival *arrival, const struct packet *packet,
 						__u32 possible_backends)
@@ -229,7 +247,7 @@ static __always_inline int judge_later_fragment(const struct arrival *arrival, c
 	struct QueueState *queue = arrival->queue;
 	if (fate == FATE_STEERED) {
 		// Nothing bounds how often a fragment is repeated, so even these leave room for short messages.
-		if (room_of(queue) <= (__s32)(queue->shed_below / 16))
+		if (is_all_but_full(queue))
 			return drop_for_lack_of_room(queue);
 		return redirect(arrival);
 	}
@@ -288,12 +306,25 @@ int steer(struct xdp_md *ctx)
 	if (!arrival.queue)
 		return XDP_PASS;
 
+	// See whether a server has sent it.
+	__u32 is_servers_reply = 0;
+	__u32 is_servers_fragment = 0;
+	if (global->has_udp_servers) {
+		// Only this program may mark a reply.
+		if (packet.destination_mac == REPLY_MAC)
+			return XDP_PASS;
+		is_servers_reply = is_reply(ctx, &packet, port_index);
+		is_servers_fragment = kind != FRAME_DATAGRAM && is_from_server(&packet, port_index);
+	}
+
 	// Find its backend.
 	struct IpPrefix *service = arrival.transmit ? &packet.source : &packet.destination;
 	__u32 backends = port->backends;
+	if (backends & global->host_only && !is_host_address(service))
+		backends &= ~global->host_only;
 	if (kind != FRAME_DATAGRAM) {
 		backends = backends_at(global, service, backends);
-		if (!backends)
+		if (!backends && !is_servers_fragment)
 			return XDP_PASS;
 		if (kind == FRAME_LATER_FRAGMENT)
 			return judge_later_fragment(&arrival, &packet, backends);
@@ -302,7 +333,11 @@ int steer(struct xdp_md *ctx)
 	}
 	__u16 udp_port = arrival.transmit ? packet.source_port : packet.destination_port;
 	backends = backends_at(global, service, backends & global->backends_by_udp_port[udp_port]);
-	int verdict = backends ? judge(&arrival, &packet, only_backend(backends)) : XDP_PASS;
+	int verdict = XDP_PASS;
+	if (is_servers_reply)
+		verdict = judge_reply(&arrival, &packet);
+	else if (backends)
+		verdict = judge(&arrival, &packet, only_backend(backends));
 	if (kind != FRAME_DATAGRAM)
 		note_first_fragment(&packet, fate_of(&arrival, verdict, port_index));
 	return verdict;

@@ -13,7 +13,10 @@ pub const BACKEND: Host = Host::numbered(200);
 /// The gateway itself, on its bridge.
 pub const GATEWAY: Host = Host::numbered(254);
 
-/// A host on 192.0.2.0/24 and 2001:db8::/64.
+/// The gateway of a [routed](crate::Testbed::routed) testbed, on the servers' side.
+pub const SERVERS_ROUTER: Host = Host::server(254);
+
+/// A host on 192.0.2.0/24 and 2001:db8::/64, or else a [server](Self::server).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Host {
     pub mac: [u8; 6],
@@ -27,6 +30,15 @@ impl Host {
             mac: [2, 0, 0, 0, 0, number],
             v4: Ipv4Addr::new(192, 0, 2, number),
             v6: Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, number as u16),
+        }
+    }
+
+    /// A host on 198.51.100.0/24 and 2001:db8:1::/64.
+    pub const fn server(number: u8) -> Self {
+        Self {
+            mac: [2, 0, 0, 1, 0, number],
+            v4: Ipv4Addr::new(198, 51, 100, number),
+            v6: Ipv6Addr::new(0x2001, 0xdb8, 1, 0, 0, 0, 0, number as u16),
         }
     }
 
@@ -60,11 +72,15 @@ impl Host {
         Ok(text.parse::<macaddr::MacAddr6>().context("write six pairs of hex digits with colons between")?.into_array())
     }
 
+    pub fn add_addresses(&self, namespace: &Namespace, interface: &str) -> Result<()> {
+        namespace.ip(&format!("address add {}/24 dev {interface}", self.v4))?;
+        namespace.ip(&format!("address add {}/64 dev {interface} nodad", self.v6)).map(drop)
+    }
+
     /// Gives an interface this host's addresses, and brings it up.
     pub(crate) fn configure(&self, namespace: &Namespace, interface: &str) -> Result<()> {
         namespace.ip(&format!("link set {interface} address {} up", self.mac_text()))?;
-        namespace.ip(&format!("address add {}/24 dev {interface}", self.v4))?;
-        namespace.ip(&format!("address add {}/64 dev {interface} nodad", self.v6))?;
+        self.add_addresses(namespace, interface)?;
         // Terminals may have any address, and reverse-path filters want a route to each.
         namespace.ip(&format!("route add default dev {interface}"))?;
         Ok(())

@@ -5,6 +5,8 @@ use super::{Packet, UDP};
 use std::net::{IpAddr, SocketAddr};
 
 const HOP_LIMIT: u8 = 64;
+/// IPv6 demands that every link carries this, and IPv4 routers fragment.
+const SAFE_PACKET: usize = 1280;
 
 /// Ethernet addresses and up to two tags: all that comes before the type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,28 @@ pub struct LinkHeader {
 pub const NO_LINK: LinkHeader = LinkHeader { bytes: [0; 20], len: 12 };
 
 impl LinkHeader {
+    /// One without tags.
+    pub fn new(destination: [u8; 6], source: [u8; 6]) -> Self {
+        let mut link = NO_LINK;
+        link.bytes[..6].copy_from_slice(&destination);
+        link.bytes[6..12].copy_from_slice(&source);
+        link
+    }
+
+    #[inline]
+    pub(crate) fn to_words(self) -> [u64; 3] {
+        let mut bytes = [0; 24];
+        bytes[..self.len.into()].copy_from_slice(&self.bytes[..self.len.into()]);
+        bytes[23] = self.len;
+        zerocopy::transmute!(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn from_words(words: [u64; 3]) -> Self {
+        let [bytes @ .., _, _, _, len]: [u8; 24] = zerocopy::transmute!(words);
+        Self { bytes, len }
+    }
+
     /// Whether a frame has this destination.
     #[inline]
     pub fn starts(&self, frame: &[u8]) -> bool {
@@ -38,9 +62,28 @@ impl Envelope {
         usize::from(u16::MAX) - if self.to.is_ipv4() { 28 } else { 8 }
     }
 
+    /// The length of the IP packet around a payload, which is what an MTU limits.
+    #[inline]
+    pub fn packet_len(&self, payload_len: usize) -> usize {
+        payload_len + if self.to.is_ipv4() { 28 } else { 48 }
+    }
+
+    /// Anything longer is left to the kernel, which alone knows a path's MTU and can fragment.
+    #[inline]
+    pub fn fits_any_path(&self, payload_len: usize) -> bool {
+        self.packet_len(payload_len) <= SAFE_PACKET
+    }
+
     /// Appends a whole frame. `id` lets a router fragment it.
     #[inline]
     pub fn wrap(&self, link: &LinkHeader, id: u16, payload: &[u8], out: &mut Vec<u8>) {
+        self.push_headers(link, id, payload, out);
+        out.extend_from_slice(payload);
+    }
+
+    /// Appends all of a frame but its payload.
+    #[inline]
+    pub(crate) fn push_headers(&self, link: &LinkHeader, id: u16, payload: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
         let len = payload.len() as u16 + 8;
         let class = self.dscp << 2;
@@ -70,7 +113,6 @@ impl Envelope {
             _ => panic!("an envelope's addresses are of one family"),
         };
         out.extend_from_slice(udp.as_flattened());
-        out.extend_from_slice(payload);
     }
 }
 

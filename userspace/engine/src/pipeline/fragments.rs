@@ -223,17 +223,33 @@ impl<M: Memory> Pipeline<M> {
 
     /// Counts a datagram, at the priority that its first fragment would have alone, and frees its frames.
     fn drop_incomplete(&mut self, key: &DatagramKey, direction: Direction, fragments: FragmentSet) {
-        let mut class = None;
-        for fragment in fragments.into_fragments(self.metadata.view()) {
-            if let (None, Ok(packet)) = (class, Packet::parse_start(self.frames.memory.message(&fragment))) {
-                class = self.classifier.classify_steered(direction, &packet);
-            }
+        let mut account = None;
+        let metadata = self.metadata.clone();
+        for fragment in fragments.into_fragments(metadata.view()) {
+            account = account.or_else(|| self.account_of_start(&fragment, direction));
             self.frames.free_message(fragment.frame);
         }
-        match class {
-            Some(class) => self.fragments.exchange.count_incomplete(class.backend(), direction, class.priority()),
+        match account {
+            Some((backend, direction, priority)) => {
+                self.fragments.exchange.count_incomplete(backend, direction, priority)
+            }
             None => self.count_portless(key, direction),
         }
+    }
+
+    /// The backend, direction and priority of a first fragment. A server's reply cannot be ranked until it is whole.
+    fn account_of_start(&mut self, fragment: &Message, direction: Direction) -> Option<(usize, Direction, usize)> {
+        let frame = self.frames.memory.message(fragment);
+        let packet = Packet::parse_start(frame).ok()?;
+        if self.replies.is_reply(frame) {
+            return Some((
+                self.replies.source_of(&packet)?.backend,
+                Direction::Transmit,
+                self.fragments.priorities - 1,
+            ));
+        }
+        let class = self.classifier.classify_steered(direction, &packet)?;
+        Some((class.backend(), direction, class.priority()))
     }
 
     /// Without a first fragment, the best guess is the least urgent priority of a backend at that address.

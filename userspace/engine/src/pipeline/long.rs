@@ -46,6 +46,9 @@ impl<M: Memory> Pipeline<M> {
 
     /// Takes a message that is known to hold a whole datagram.
     pub(super) fn rank_long(&mut self, direction: Direction, message: Message, now: u64) {
+        if self.replies.is_reply(self.frames.memory.message(&message)) {
+            return self.receive_long_reply(message, now);
+        }
         let mut packet = Packet::parse_start(self.frames.memory.message(&message));
         // Mostly the first frame has all that the rules look at.
         if packet.is_ok_and(|start| start.payload_len() < start.declared_len().min(self.classifier.reach())) {

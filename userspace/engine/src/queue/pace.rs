@@ -123,6 +123,19 @@ impl Pace {
         self.typical_cost = (units / messages as i64).min(MAX_MESSAGE as i64);
     }
 
+    /// What a message of `len` bytes costs.
+    #[inline]
+    pub(crate) fn units_of(&self, len: usize) -> i64 {
+        if matches!(self.rate, Rate::Bits(_)) { len as i64 } else { 1 }
+    }
+
+    /// Pays `units` for a message of `len` bytes, which may be more than it costs. A batch stays as large as it was.
+    #[inline]
+    pub(crate) fn spend_on_one(&mut self, units: i64, len: usize, now: u64) {
+        self.spend(units, 1, now);
+        self.typical_cost = self.units_of(len).min(MAX_MESSAGE as i64);
+    }
+
     /// None without a limit.
     pub(crate) fn for_unranked(&self, has_backlog: bool) -> Option<UnrankedPace> {
         let counts_bytes = matches!(self.rate, Rate::Bits(_));

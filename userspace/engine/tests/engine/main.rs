@@ -3,6 +3,7 @@
 mod allocation;
 mod disk;
 mod fairness;
+mod forward;
 #[path = "../../../../bench/testbed/src/packet/fragments.rs"]
 mod fragmenter;
 mod fragments;

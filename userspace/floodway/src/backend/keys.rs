@@ -3,6 +3,7 @@
 use super::{BackendKind, KINDS, KindParser, KindValue};
 use crate::parse::{Optional, ParseError, ParseResult, syntax, within};
 use serde::Deserialize;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use toml::Spanned;
@@ -52,6 +53,12 @@ pub(crate) struct BackendTable<'a> {
     pub priorities: &'a [String],
     /// None with `terminals.listen`.
     pub terminals_interface: Option<&'a str>,
+    pub listen: Option<IpAddr>,
+    /// In order.
+    pub udp_ports: &'a [u16],
+    /// Whether the table has a `to`.
+    pub has_to: bool,
+    pub earlier: &'a [Arc<dyn BackendKind>],
 }
 
 impl<'a> BackendTable<'a> {
@@ -59,6 +66,14 @@ impl<'a> BackendTable<'a> {
         let Some(value) = self.keys.values.get(key) else { return Ok(None) };
         let parsed = syntax::from_value(value.clone(), self.keys.text)?;
         Ok(Some(Spanned::new(value.span(), parsed)))
+    }
+
+    /// Refuses any of `keys`, which are only for `what`.
+    pub(super) fn refuse(&self, keys: &[&str], what: &str) -> ParseResult<()> {
+        match keys.iter().find_map(|&key| self.keys.values.get(key)) {
+            Some(value) => Err(ParseError::at(value, format!("this is for {what}; remove it"))),
+            None => Ok(()),
+        }
     }
 
     /// For the key that has chosen the kind.
@@ -72,7 +87,8 @@ impl<'a> BackendTable<'a> {
 
     /// For a kind that cannot do without XDP.
     pub(super) fn require_interface(&self) -> ParseResult<&'a str> {
-        let advice = "`terminals.listen` serves only NATS and handlers; this backend needs `terminals.interface`";
+        let advice =
+            "`terminals.listen` serves only servers, NATS and handlers; this backend needs `terminals.interface`";
         self.terminals_interface.ok_or_else(|| self.error(advice.into()))
     }
 
@@ -111,7 +127,7 @@ impl<'a> BackendTable<'a> {
         Err(self.error(format!("say where this backend is, with one of {} and {last}", others.join(", "))))
     }
 
-    fn error(&self, message: String) -> ParseError {
+    pub(super) fn error(&self, message: String) -> ParseError {
         ParseError { span: self.span.clone(), message }
     }
 }

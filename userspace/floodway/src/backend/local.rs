@@ -16,6 +16,7 @@ use crate::host::Findings;
 use crate::thread::PeriodicThread;
 use crate::{Error, Result};
 use egress::LocalEgress;
+use floodway_engine::settings::Settings;
 use monitor::LocalMonitor;
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ impl BackendKind for LocalBackend {
         "on this host".into()
     }
 
-    fn diagnose(&self, _: &str, findings: &mut Findings) {
+    fn diagnose(&self, _: usize, _: &Settings, findings: &mut Findings) {
         const TOPIC: &str = "TAP device";
         // One line will do for all local backends.
         if findings.0.iter().any(|finding| finding.topic == TOPIC) {

@@ -6,8 +6,9 @@ use crate::thread::{PeriodicThread, Shutdown};
 use crate::transport::{BackendChannel, Egress, ThreadedTransport};
 use crate::worker::Workers;
 use crate::xdp::Steering;
-use floodway_engine::Router;
 use floodway_engine::settings::Settings;
+use floodway_engine::{Rate, Router};
+use std::any::Any;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -23,6 +24,19 @@ pub(crate) struct BackendSetup<'a> {
     pub opened: OpenedBackends,
 }
 
+/// Live changes to a backend's servers. One is named as `stats` shows it, or by its host alone.
+pub(crate) trait ServerControl: Send {
+    /// Checks the servers of a reloaded config, and gives what puts them in force.
+    fn prepare_reload<'a>(&'a mut self, kind: &'a dyn Any) -> Result<Box<dyn FnOnce() + 'a>>;
+
+    /// Each gives the server's full name.
+    fn set_paused(&self, server: &str, is_paused: bool) -> Result<String>;
+    fn set_rate(&self, server: &str, rate: Rate) -> Result<String>;
+
+    /// Gives every server the backend's rate again.
+    fn reset_rates(&self);
+}
+
 pub(crate) struct OpenedBackends {
     /// By worker, then backend.
     pub egresses: Vec<Vec<Option<Box<dyn Egress>>>>,
@@ -32,12 +46,20 @@ pub(crate) struct OpenedBackends {
     pub monitors: Vec<PeriodicThread>,
     /// The backends whose channels wait for the application's handlers.
     pub handler_channels: Vec<(usize, Arc<BackendChannel>)>,
+    /// By backend, for those that forward to servers.
+    pub server_controls: Vec<Option<Box<dyn ServerControl>>>,
 }
 
 impl OpenedBackends {
     pub(crate) fn new(workers: usize, backends: usize) -> Self {
         let egresses = (0..workers).map(|_| (0..backends).map(|_| None).collect()).collect();
-        Self { egresses, threads: Vec::new(), monitors: Vec::new(), handler_channels: Vec::new() }
+        Self {
+            egresses,
+            threads: Vec::new(),
+            monitors: Vec::new(),
+            handler_channels: Vec::new(),
+            server_controls: (0..backends).map(|_| None).collect(),
+        }
     }
 }
 

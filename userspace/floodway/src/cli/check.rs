@@ -97,7 +97,7 @@ fn backend(config: &Config, index: usize) -> String {
     format!(
         "backend {name}: {place}, UDP ports {} of {}, rate {}\n{frames} frames, with a floor of {} for each priority; inhibit as start / release, in idle frames\n{}",
         list(&backend.ports),
-        networks(&backend.to),
+        if config.kinds.is_host_only(index) { "this host's addresses".into() } else { networks(&backend.to) },
         show_rate(backend.rate),
         floodway_engine::floor(*frames, priorities.len()),
         table(["priority", ">receive inhibit", ">transmit inhibit", ">max_age", ">min_share", "sweep"], rows)

@@ -24,16 +24,16 @@ pub enum LiveCommand {
         #[command(flatten)]
         of: BackendOption,
     },
-    /// Hold back a backend's messages
-    Pause(BackendOption),
-    /// Let a paused backend's messages go
-    Resume(BackendOption),
-    /// Change a backend's pace, until the next reload or restart
+    /// Hold back a backend's messages, or take one of its servers out of use
+    Pause(ServerOption),
+    /// Undo a pause
+    Resume(ServerOption),
+    /// Change the pace of a backend or a server, until the next reload or restart
     Rate {
         /// Like 50000/s, "400 Mbit/s" or unlimited
         rate: String,
         #[command(flatten)]
-        of: BackendOption,
+        of: ServerOption,
     },
     /// Read the config file again
     Reload,
@@ -44,6 +44,33 @@ pub struct BackendOption {
     /// Which backend, where there are several
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ServerOption {
+    #[command(flatten)]
+    of: BackendOption,
+    /// Only this one of the backend's servers, by its URL or its host
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+}
+
+impl ServerOption {
+    fn pause(self, paused: bool) -> Request {
+        let backend = self.of.backend;
+        match self.server {
+            Some(server) => Request::PauseServer { backend, server, paused },
+            None => Request::Pause { backend, paused },
+        }
+    }
+
+    fn rate(self, rate: String) -> Request {
+        let backend = self.of.backend;
+        match self.server {
+            Some(server) => Request::RateServer { backend, server, rate },
+            None => Request::Rate { backend, rate },
+        }
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -100,9 +127,9 @@ impl LiveCommand {
             Self::Rule(RuleCommand::Remove { name, save }) => {
                 Request::EditRule { edit: RuleEdit::Remove { name }, save }
             }
-            Self::Pause(BackendOption { backend }) => Request::Pause { backend, paused: true },
-            Self::Resume(BackendOption { backend }) => Request::Pause { backend, paused: false },
-            Self::Rate { rate, of: BackendOption { backend } } => Request::Rate { backend, rate },
+            Self::Pause(of) => of.pause(true),
+            Self::Resume(of) => of.pause(false),
+            Self::Rate { rate, of } => of.rate(rate),
             Self::Reload => Request::Reload,
         };
         request.send(socket)

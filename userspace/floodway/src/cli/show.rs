@@ -3,7 +3,7 @@
 use crate::output::{list, print, print_json, table};
 use floodway::Result;
 use floodway::config::plain;
-use floodway::stats::{Backend, Flow, Interface, Reasons, Stats, Unreachable};
+use floodway::stats::{Backend, Flow, Interface, Reasons, Server, Stats, Unreachable};
 use std::time::Duration;
 
 pub fn stats(stats: &Stats, json: bool) -> Result<()> {
@@ -55,6 +55,14 @@ pub fn down(backend: &Backend) -> Option<String> {
     Some(format!("down for {}: {}", seconds(backend.down_seconds?), backend.down_reason.as_ref()?))
 }
 
+pub fn server_state(server: &Server) -> String {
+    let state = match server.down_seconds.zip(server.down_reason.as_ref()) {
+        Some((time, cause)) => format!("down for {}: {}", seconds(time), plain(cause)),
+        None => "up".into(),
+    };
+    if server.paused { format!("paused, {state}") } else { state }
+}
+
 /// The ways in which an interface's traffic goes unranked. The log has the remedies.
 pub fn unranked(Interface { name, all_passed, unseen, .. }: &Interface) -> Vec<String> {
     let passed = all_passed.as_ref().map(|reason| format!("{name} passes all unranked ({reason})"));
@@ -94,6 +102,18 @@ fn backend(backend: &Backend) -> Vec<String> {
         ["priority", "direction", ">offered", ">delivered", ">queued", ">swept", ">dropped", ">wait p50", ">p99", ""];
     let mut parts = vec![text + &table(headings, rows)];
 
+    if !backend.servers.is_empty() {
+        let rows = backend.servers.iter().map(|server| {
+            [
+                server.address.clone(),
+                server.rate.clone(),
+                server.sent.to_string(),
+                server.resent.to_string(),
+                server_state(server),
+            ]
+        });
+        parts.push(table(["server", "rate", ">sent", ">resent", ""], rows));
+    }
     if backend.sources.len() > 1 {
         let rows = backend.sources.iter().map(|source| {
             let [weight, served, waiting, refused] =

@@ -29,10 +29,20 @@ pub(super) fn resolve(
         to.sort_unstable();
         let ports = ports(table, &to, ingress, &backends)?;
 
-        let terminals_interface = ingress.interface();
-        let kind = BackendTable { keys, span: table.span(), name, priorities, terminals_interface }.parse()?;
+        let kind = BackendTable {
+            keys,
+            span: table.span(),
+            name,
+            priorities,
+            terminals_interface: ingress.interface(),
+            listen: if let Ingress::Listen(address) = ingress { Some(address.ip()) } else { None },
+            udp_ports: &ports,
+            has_to: table.get_ref().to.is_some(),
+            earlier: &kinds,
+        }
+        .parse()?;
         let bridged = kind.interface().is_some();
-        let rate = rate(table, bridged, sweeps)?;
+        let rate = rate(table, kind.needs_rate(), sweeps)?;
 
         let share = table.get_ref().pool_share.as_ref().map_or(default_share, |share| share.get_ref().0);
         let frames = (f64::from(pool) * share + 1e-6) as u32;
@@ -98,13 +108,12 @@ fn overlap(some: &[IpNet], others: &[IpNet]) -> bool {
     some.iter().any(|net| covered(net, others)) || others.iter().any(|net| covered(net, some))
 }
 
-/// Only a bridged backend gives no backpressure.
-fn rate(table: &Spanned<file::Backend>, bridged: bool, sweeps: bool) -> ParseResult<Rate> {
+fn rate(table: &Spanned<file::Backend>, is_needed: bool, sweeps: bool) -> ParseResult<Rate> {
     let Some(written) = &table.get_ref().rate else {
         let advice = "UDP pushes nothing back, so this backend needs a `rate`: what it can take, like \"50000/s\", or \"unlimited\"";
-        return ensure(!bridged, table, advice).map(|()| Rate::Unlimited);
+        return ensure(!is_needed, table, advice).map(|()| Rate::Unlimited);
     };
     let rate = written.get_ref().0;
     let advice = "a backlog from disk would swamp an unlimited backend; set a rate, or remove `sweep`";
-    ensure(!(sweeps && bridged && rate == Rate::Unlimited), written, advice).map(|()| rate)
+    ensure(!(sweeps && is_needed && rate == Rate::Unlimited), written, advice).map(|()| rate)
 }

@@ -1,7 +1,7 @@
 //! A rule's conditions, from the way they are written.
 
 use crate::parse::text::{byte_escape, quoted};
-use crate::parse::units::network;
+use crate::parse::units::{hex, network};
 use crate::parse::{Optional, ParseError, syntax};
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
@@ -203,17 +203,6 @@ fn key_bytes(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     } else {
         Err(format!("a key has 1 to {MAX_KEY} bytes, and this has {}", bytes.len()))
     }
-}
-
-/// Reads `deadbeef`, `de ad be ef`, `de:ad:be:ef`, `0xdeadbeef` and `0xde, 0xad`.
-fn hex(text: &str) -> Result<Vec<u8>, String> {
-    let groups = text.split(|c: char| c.is_whitespace() || ":,-_".contains(c));
-    let bytes = groups
-        .map(|group| hex::decode(group.trim_start_matches("0x").trim_start_matches("0X")))
-        .collect::<Result<Vec<_>, _>>();
-    bytes
-        .map(|bytes| bytes.concat())
-        .map_err(|_| format!("{text:?} is not hex; write two digits for each byte, like \"0a ff\""))
 }
 
 fn number(text: &str, most: u64) -> Result<u64, String> {

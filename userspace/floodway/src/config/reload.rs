@@ -20,7 +20,7 @@ impl Config {
             ("the list of backends", differ(&ours.backends, &theirs.backends, |backend| backend.name.clone())),
             ("backend.udp_ports", differ(&ours.backends, &theirs.backends, |backend| backend.ports.clone())),
             ("backend.to", differ(&ours.backends, &theirs.backends, |backend| backend.to.clone())),
-            ("backend.interface, or where else a backend is,", self.kinds != new.kinds),
+            ("backend.interface, or another key of a backend's kind,", self.kinds != new.kinds),
             ("pool.frames or backend.pool_share", differ(&ours.backends, &theirs.backends, |backend| backend.frames)),
             ("pool.ring", self.ring != new.ring),
             ("workers.cpus", self.cpus != new.cpus),

@@ -146,7 +146,9 @@ impl Control {
 
         let unranked = |why| match steering.map(Steering::shared_state) {
             Some(xdp) => Unranked { passed: xdp.passed(why), policed: xdp.policed(why) },
-            None if why == PassReason::Stranger => Unranked { passed: state.strangers.load(Relaxed), policed: 0 },
+            None if why == PassReason::Stranger => {
+                Unranked { passed: state.handles.strangers.load(Relaxed), policed: 0 }
+            }
             None => Unranked::default(),
         };
         let mut stats = Stats::new(&state.config.settings, &snapshots, unranked, self.clock.now());

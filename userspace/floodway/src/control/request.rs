@@ -21,6 +21,8 @@ pub enum Request {
     Discard { backend: Option<String>, priority: String },
     Pause { backend: Option<String>, paused: bool },
     Rate { backend: Option<String>, rate: String },
+    PauseServer { backend: Option<String>, server: String, paused: bool },
+    RateServer { backend: Option<String>, server: String, rate: String },
     Reload,
 }
 

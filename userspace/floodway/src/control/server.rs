@@ -95,15 +95,22 @@ fn serve_client(stream: &UnixStream, control: &Control) -> io::Result<()> {
 }
 
 fn answer(request: Request, control: &Control, stream: &UnixStream) -> io::Result<()> {
+    let parsed = |rate: &str| parse_rate(rate).map_err(Error::Failure);
     match request {
         Request::Stats => write_line(stream, &control.stats()),
         Request::Rules => write_line(stream, &control.rules()),
         Request::EditRule { edit, save } => write_line(stream, &control.edit_rule(&edit, save)),
         Request::Discard { backend, priority } => write_line(stream, &control.discard(backend.as_deref(), &priority)),
         Request::Pause { backend, paused } => write_line(stream, &control.set_paused(backend.as_deref(), paused)),
-        Request::Rate { backend, rate } => write_line(
+        Request::Rate { backend, rate } => {
+            write_line(stream, &parsed(&rate).and_then(|rate| control.set_rate(backend.as_deref(), rate)))
+        }
+        Request::PauseServer { backend, server, paused } => {
+            write_line(stream, &control.set_server_paused(backend.as_deref(), &server, paused))
+        }
+        Request::RateServer { backend, server, rate } => write_line(
             stream,
-            &parse_rate(&rate).map_err(Error::Failure).and_then(|rate| control.set_rate(backend.as_deref(), rate)),
+            &parsed(&rate).and_then(|rate| control.set_server_rate(backend.as_deref(), &server, rate)),
         ),
         Request::Reload => write_line(stream, &control.reload()),
     }

@@ -3,6 +3,7 @@
 use super::drop_log::LogLine;
 use crate::stats;
 use crate::transport::BackendStatus;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -14,9 +15,33 @@ struct BackendState {
     /// The latest cause, and when it went down.
     down: Option<(String, Instant)>,
     unreachable: Vec<(SocketAddr, &'static str)>,
-    /// What the log has last said of both.
+    servers: Vec<stats::Server>,
+    is_starting: bool,
+    /// What the log has last said of these.
+    logged_servers: HashMap<String, String>,
     logged_down: Option<String>,
     logged_unreachable: Vec<SocketAddr>,
+}
+
+impl BackendState {
+    fn server_changes(&mut self, name: &str) -> Vec<LogLine> {
+        let mut lines = Vec::new();
+        let mut logged = std::mem::take(&mut self.logged_servers);
+        for stats::Server { address, down_reason, .. } in &self.servers {
+            let before = logged.remove(address);
+            match down_reason {
+                None if before.is_some() => lines.push(LogLine::Info(format!("{name:?}: {address} is up"))),
+                None => {}
+                Some(cause) => {
+                    if before.as_ref() != Some(cause) && cause != stats::Server::UNCHECKED {
+                        lines.push(LogLine::Warning(format!("{name:?}: {address} is down: {cause}")));
+                    }
+                    self.logged_servers.insert(address.clone(), cause.clone());
+                }
+            }
+        }
+        lines
+    }
 }
 
 pub(super) struct BackendStates(Vec<BackendState>);
@@ -34,6 +59,8 @@ impl BackendStates {
         for status in statuses {
             cause = cause.or(status.down);
             state.unreachable.extend(status.unreachable);
+            state.servers = status.servers;
+            state.is_starting = status.is_starting;
         }
         state.unreachable.sort_unstable();
         state.unreachable.dedup_by_key(|(address, _)| *address);
@@ -43,7 +70,8 @@ impl BackendStates {
     }
 
     pub(super) fn fill_in(&self, index: usize, backend: &mut stats::Backend) {
-        let BackendState { down, unreachable, .. } = &self.0[index];
+        let BackendState { down, unreachable, servers, .. } = &self.0[index];
+        backend.set_servers(servers.clone());
         backend.up = down.is_none();
         backend.down_reason = down.as_ref().map(|(cause, _)| cause.clone());
         backend.down_seconds = down.as_ref().map(|(_, since)| since.elapsed().as_secs_f64());
@@ -54,7 +82,10 @@ impl BackendStates {
     /// Gives the lines that the log has yet to get.
     pub(super) fn changes(&mut self, backend: usize, name: &str) -> Vec<LogLine> {
         let state = &mut self.0[backend];
-        let mut lines = Vec::new();
+        if state.is_starting {
+            return Vec::new();
+        }
+        let mut lines = state.server_changes(name);
         let cause = state.down.as_ref().map(|(cause, _)| cause.clone());
         if std::mem::replace(&mut state.logged_down, cause.clone()) != cause {
             lines.push(match &cause {

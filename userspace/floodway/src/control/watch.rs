@@ -9,12 +9,14 @@ mod unranked;
 mod xdp_counts;
 
 use super::drop_log::LogLine;
+use crate::backend::BackendKind;
 use crate::host::{Interfaces, UdpCounter, UdpDestinations};
 use crate::plan::TERMINALS_PORT;
 use crate::thread::{PeriodicThread, Shutdown, lock};
 use crate::xdp::Steering;
 use crate::{Config, Error, Result, stats};
 use floodway_engine::PassReason;
+use floodway_engine::settings::Backend;
 use nic_loss::NicLoss;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -106,14 +108,18 @@ pub(super) struct TrafficChecker {
 
 impl TrafficChecker {
     pub(super) fn new(config: &Config, steering: Arc<Mutex<Option<Steering>>>, shutdown: Shutdown) -> Result<Self> {
-        let backends = config.settings.backends.iter();
+        // The filter has fixed addresses, and would count what the host only routes.
+        let backends = config.settings.backends.iter().zip(config.kinds.iter());
+        let addresses = |backend: &Backend, kind: &dyn BackendKind| {
+            if kind.is_host_only() { Vec::new() } else { backend.to.clone() }
+        };
         let has_local = config.kinds.iter().any(|kind| kind.interface().is_none() && !kind.terminates_udp());
         Ok(Self {
             steering,
             shutdown,
             interfaces: Interfaces::open().map_err(Error::cannot("open a netlink socket"))?,
             backends: backends
-                .map(|it| UdpDestinations { ports: it.ports.clone(), addresses: it.to.clone() })
+                .map(|(it, kind)| UdpDestinations { ports: it.ports.clone(), addresses: addresses(it, kind) })
                 .collect(),
             priorities: config.settings.priorities.len(),
             tap_frames: has_local.then(HashMap::new),

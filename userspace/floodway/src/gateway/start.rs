@@ -3,7 +3,7 @@
 use super::{Gateway, GatewayThreads, spool};
 use crate::backend::{BackendSetup, BackendThread, OpenedBackends};
 use crate::clock::Clock;
-use crate::control::{Control, ControlServer, DropLog};
+use crate::control::{BackendHandles, Control, ControlServer, DropLog};
 use crate::handler::{self, Handler, Sender};
 use crate::host::{self, Interfaces};
 use crate::memory::{self, Pipeline};
@@ -47,7 +47,7 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
     for (backend, kind) in config.kinds.iter().enumerate() {
         kind.open(backend, &mut setup)?;
     }
-    let OpenedBackends { egresses, mut threads, monitors, handler_channels } = setup.opened;
+    let OpenedBackends { egresses, mut threads, monitors, handler_channels, server_controls } = setup.opened;
     let handler_threads = match_handlers(&config, handler_channels, handlers)?;
     let mut udp = config.open_udp()?;
     let strangers = udp.as_ref().map(|udp| udp.strangers()).unwrap_or_default();
@@ -72,7 +72,8 @@ pub(super) fn start(config: Config, handlers: Handlers) -> Result<Gateway> {
     workers.start(assembled, &plan.cpus, clock, &shutdown)?;
 
     let socket = config.socket.clone();
-    let control = Control::new(config, plan, steering, strangers, workers.clone(), clock, shutdown.clone());
+    let handles = BackendHandles { strangers, servers: server_controls };
+    let control = Control::new(config, plan, steering, handles, workers.clone(), clock, shutdown.clone());
     threads.extend(handler_threads.into_iter().map(|thread| thread(control.clone())));
     let mut running =
         GatewayThreads { workers, backend_threads: Vec::new(), periodic_threads: monitors, server: None, spool };

@@ -8,9 +8,6 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-/// Every IPv6 path carries packets this long, and so does nearly every other.
-const SAFE_PACKET: usize = 1280;
-
 /// One datagram from a terminal, with its checksum verified. Dropping it tells the gateway that it is dealt with.
 pub struct Message {
     payload: SmallVec<u8, 64>,
@@ -54,8 +51,7 @@ impl Message {
     /// Answers the terminal, any number of times. A reply that matches no rule has this message's priority.
     pub fn reply(&self, payload: &[u8]) -> Result<(), SendError> {
         let envelope = Envelope { from: self.destination(), to: self.terminal(), dscp: 0 };
-        // Only the kernel knows a path's MTU, and can fragment.
-        let fits = payload.len() <= self.payload.len().max(SAFE_PACKET - 48);
+        let fits = envelope.fits_any_path(payload.len()) || payload.len() <= self.payload.len();
         self.sender.post(envelope, if fits { &self.link } else { &NO_LINK }, payload, self.info.priority)
     }
 

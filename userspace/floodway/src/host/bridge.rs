@@ -4,6 +4,19 @@ use super::stacking::check_stacking;
 use super::{HostProblem, Link, problem, shell_quote};
 use std::net::IpAddr;
 
+/// The interfaces with these names, in order. The `bridged` ones must pass [`find_bridge`] together.
+pub(crate) fn find_links<'a>(
+    links: &'a [Link],
+    bridged: &[&str],
+    others: &[&str],
+) -> Result<Vec<&'a Link>, HostProblem> {
+    let mut found = Vec::new();
+    for names in [bridged].into_iter().chain(others.chunks(1)) {
+        found.extend(find_bridge(links, names)?.0);
+    }
+    Ok(found)
+}
+
 /// The interfaces with these names, and their bridge. Several must be all the ports of a plain one; one alone needs none.
 pub(crate) fn find_bridge<'a>(
     links: &'a [Link],

@@ -5,7 +5,7 @@ use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
     BondMode, BondPortState, BridgeStpState, InfoBond, InfoBondPort, InfoBridge, InfoData, InfoKind, InfoPortData,
-    LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp, MiiStatus, XdpAttached,
+    LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, MiiStatus, XdpAttached,
 };
 use netlink_sys::Socket;
 use std::io;
@@ -20,6 +20,8 @@ pub(crate) struct Link {
     pub is_up: bool,
     /// It is up, and so is its cable.
     pub carrier: bool,
+    /// It is Ethernet, and finds its neighbours by asking.
+    pub has_arp: bool,
     pub has_xdp: bool,
     pub controller: Option<u32>,
     /// The device that it is stacked on, like a VLAN or a macvlan.
@@ -43,7 +45,9 @@ impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
         let carrier = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
         let is_up = message.header.flags.contains(LinkFlags::Up);
-        let mut link = Self { index: message.header.index, is_up, carrier, ..Self::default() };
+        let has_arp =
+            message.header.link_layer_type == LinkLayerType::Ether && !message.header.flags.contains(LinkFlags::NoArp);
+        let mut link = Self { index: message.header.index, is_up, carrier, has_arp, ..Self::default() };
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,

@@ -26,17 +26,28 @@ impl SockDiag {
     }
 
     pub(crate) fn listening(&self, ports: &[u16]) -> io::Result<Vec<Listener>> {
+        // The kernel can pick out one port, or give all.
+        let mut listeners = self.bound_to(if let [only] = ports { *only } else { 0 })?;
+        listeners.retain(|listener| ports.contains(&listener.address.port()));
+        Ok(listeners)
+    }
+
+    pub(crate) fn all(&self) -> io::Result<Vec<Listener>> {
+        self.bound_to(0)
+    }
+
+    /// Port 0 stands for any.
+    fn bound_to(&self, source_port: u16) -> io::Result<Vec<Listener>> {
         let mut listeners = Vec::new();
         for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-            // The kernel can pick out one port, or give all.
-            let socket_id = SocketId { source_port: if let [only] = ports { *only } else { 0 }, ..socket_id };
+            let socket_id = SocketId { source_port, ..socket_id };
             let extensions = ExtensionFlags::empty();
             let states = StateFlags::all();
             let request = InetRequest { family, protocol: IPPROTO_UDP, extensions, states, socket_id };
             let answers = netlink::ask_0_9(&self.0, SockDiagMessage::InetRequest(request), NLM_F_DUMP)?;
             listeners.extend(answers.iter().filter_map(|answer| {
                 let SockDiagMessage::InetResponse(socket) = answer else { return None };
-                let id = Some(&socket.header.socket_id).filter(|id| ports.contains(&id.source_port))?;
+                let id = &socket.header.socket_id;
                 Some(Listener {
                     address: SocketAddr::new(id.source_address.to_canonical(), id.source_port),
                     is_v6: family == AF_INET6,

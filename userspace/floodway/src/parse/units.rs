@@ -182,3 +182,14 @@ from_value!(Networks, |value| {
         Ok(Networks(IpNet::aggregate(&networks)))
     }
 });
+
+/// Reads `deadbeef`, `de ad be ef`, `de:ad:be:ef`, `0xdeadbeef` and `0xde, 0xad`.
+pub(crate) fn hex(text: &str) -> Result<Vec<u8>, String> {
+    let groups = text.split(|c: char| c.is_whitespace() || ":,-_".contains(c));
+    let bytes = groups
+        .map(|group| hex::decode(group.trim_start_matches("0x").trim_start_matches("0X")))
+        .collect::<Result<Vec<_>, _>>();
+    bytes
+        .map(|bytes| bytes.concat())
+        .map_err(|_| format!("{text:?} is not hex; write two digits for each byte, like \"0a ff\""))
+}

@@ -57,7 +57,7 @@ impl XdpOptions {
     }
 }
 
-/// An interface of the config. The counts are for each of its devices.
+/// An interface of the config, or one toward servers. The counts are for each of its devices.
 #[derive(Clone, Debug)]
 pub(crate) struct PortPlan {
     pub name: String,
@@ -74,7 +74,7 @@ pub(crate) struct PortPlan {
     /// How many of those also have a queue to send on.
     pub(super) senders: usize,
     /// It is a bridge's port, so RSS may be narrowed without slowing the host's own traffic.
-    may_narrow_rss: bool,
+    pub is_bridged: bool,
     /// The frames that each of those workers has for its RX rings, and for the driver to keep.
     pub(super) ring_frames: u32,
     driver_frames: u32,
@@ -86,7 +86,7 @@ impl PortPlan {
     pub(crate) fn queues_to_serve(&self, queues: u32, nic: &NicSettings) -> u32 {
         let workers = self.workers as u32;
         let is_worth_it = queues >= LEAST_QUEUES_TO_NARROW.max(2 * workers);
-        let is_possible = self.may_narrow_rss && nic.rss_queues.is_some_and(|spread| spread >= workers);
+        let is_possible = self.is_bridged && nic.rss_queues.is_some_and(|spread| spread >= workers);
         if is_worth_it && is_possible { workers } else { queues }
     }
 
@@ -117,6 +117,7 @@ struct SurveyedDevice {
 
 /// An interface as it is at the start.
 pub(super) struct SurveyedInterface {
+    name: String,
     is_bond: bool,
     devices: Vec<SurveyedDevice>,
 }
@@ -131,7 +132,11 @@ impl SurveyedInterface {
             Ok(SurveyedDevice { name: link.name, queues, nic, chunk_size })
         };
         let devices = interfaces.devices_of(link).map_err(Error::cannot("list the interfaces"))?;
-        Ok(Self { is_bond: link.bond.is_some(), devices: devices.into_iter().map(survey).collect::<Result<_>>()? })
+        Ok(Self {
+            name: link.name.clone(),
+            is_bond: link.bond.is_some(),
+            devices: devices.into_iter().map(survey).collect::<Result<_>>()?,
+        })
     }
 
     /// Every worker needs a queue on every device, whichever is active.
@@ -144,11 +149,12 @@ impl SurveyedInterface {
     }
 
     pub(super) fn plan(&self, request: &PlanRequest<'_>, port: usize, cpus: usize) -> PortPlan {
-        let (name, backends) = request.ports[port];
+        // Only replies come in by an interface that is served for its servers.
+        let backends = request.ports.get(port).map_or(BackendSet::EMPTY, |&(_, backends)| backends);
         let workers = cpus.min(self.fewest_queues() as usize);
         let transmit_queues = self.devices.iter().map(|device| device.queues.transmit).min().unwrap_or(1);
         let mut plan = PortPlan {
-            name: name.to_owned(),
+            name: self.name.clone(),
             backends,
             // A bond may have lost a member that will be back.
             devices: if self.is_bond { self.devices.len().max(2) } else { 1 },
@@ -157,7 +163,7 @@ impl SurveyedInterface {
             sockets: 0,
             workers,
             senders: workers.min(transmit_queues as usize),
-            may_narrow_rss: request.ports.len() > 1,
+            is_bridged: request.ports.len() > 1 && port < request.ports.len(),
             ring_frames: 0,
             driver_frames: 0,
             deepest_ring: request.ring.unwrap_or(DEEPEST),
@@ -188,14 +194,26 @@ mod tests {
         let ports = vec![("in", BackendSet::EMPTY), ("out", BackendSet::EMPTY)];
         let xdp = config.xdp_options();
         let terminated = BackendSet::EMPTY;
-        let request = PlanRequest { settings: &config.settings, ports, terminated, xdp, ring: None, cpus: None };
+        let request = PlanRequest {
+            settings: &config.settings,
+            ports,
+            servers: Vec::new(),
+            terminated,
+            xdp,
+            ring: None,
+            cpus: None,
+        };
         let device = SurveyedDevice {
             name: "in".into(),
             queues: QueueCounts { receive: queues, transmit: queues },
             nic: NicSettings { driver: driver.into(), hardware_ring, rss_queues: Some(queues) },
             chunk_size: Driver::named(driver).zero_copy_chunks(None).ok(),
         };
-        SurveyedInterface { is_bond: false, devices: vec![device] }.plan(&request, TERMINALS_PORT, cpus)
+        SurveyedInterface { name: "in".into(), is_bond: false, devices: vec![device] }.plan(
+            &request,
+            TERMINALS_PORT,
+            cpus,
+        )
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! A worker's way to one backend.
 
 use super::Transport;
+use super::xsk::XskSockets;
 use crate::memory::Pipeline;
-use floodway_engine::{Engine, Gate};
+use crate::stats;
+use floodway_engine::{Engine, Gate, Message};
 use std::any::Any;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 
 /// Every worker that owns an engine for a backend has one. Times are in nanoseconds since 1970.
 pub trait Egress: Any + Send {
@@ -15,6 +18,19 @@ pub trait Egress: Any + Send {
 
     /// What decides on each message before it leaves, if anything must. It is asked for before each batch.
     fn gate(&mut self, _engine: &mut Engine, _now: u64) -> Option<&mut dyn Gate> {
+        None
+    }
+
+    /// Called before [`gate`](Self::gate), for one with a transport that also sends by the worker's AF_XDP sockets.
+    fn note_sockets(&mut self, _sockets: &XskSockets<'_>) {}
+
+    /// Gives its transport a batch.
+    fn send_batch(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>, _sockets: XskSockets<'_>) {
+        self.transport().expect("only one with a transport is given messages").send(pipeline, messages);
+    }
+
+    /// Readable when its transport has something to receive.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 
@@ -47,4 +63,7 @@ pub struct BackendStatus {
     pub down: Option<String>,
     /// Addresses whose messages wait, and why.
     pub unreachable: Vec<(SocketAddr, &'static str)>,
+    pub servers: Vec<stats::Server>,
+    /// It is down only because nothing is known of it yet, which is not worth a line in the log.
+    pub is_starting: bool,
 }

@@ -7,7 +7,9 @@ pub(crate) use channel::{BackendChannel, MessageInfo, ToBackend};
 use super::{BackendStatus, Egress, Transport, Wakeup};
 use crate::memory::Pipeline;
 use channel::ToWorker;
-use floodway_engine::{BATCH, Direction, Engine, Frame, MAX_PRIORITIES, Message, MessageBuffer, PrioritySet};
+use floodway_engine::{
+    BATCH, Direction, Engine, Frame, MAIN_LANE, MAX_PRIORITIES, Message, MessageBuffer, PrioritySet,
+};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,8 +21,9 @@ const COALESCE: usize = 4 * BATCH;
 pub(crate) struct ThreadedTransport {
     backend: usize,
     channel: Arc<BackendChannel>,
-    /// By id, the messages that the other thread has a copy of.
-    unconfirmed: Vec<Option<Frame>>,
+    /// By id, the messages that the other thread has a copy of, each with a number that counts them.
+    unconfirmed: Vec<Option<(u64, Frame)>>,
+    sent: u64,
     free_ids: Vec<u32>,
     unconfirmed_by_priority: [u32; MAX_PRIORITIES],
     max_in_flight: u32,
@@ -41,6 +44,7 @@ impl ThreadedTransport {
             backend,
             channel,
             unconfirmed: Vec::new(),
+            sent: 0,
             free_ids: Vec::new(),
             unconfirmed_by_priority: [0; MAX_PRIORITIES],
             max_in_flight,
@@ -50,6 +54,18 @@ impl ThreadedTransport {
             unreported_losses: 0,
             received: ToWorker::default(),
         }
+    }
+
+    /// Puts all that is unconfirmed back at the head of its chains, in order, to be sent another way.
+    pub(crate) fn take_back(mut self, pipeline: &mut Pipeline) {
+        self.take_unconfirmed(pipeline).into_iter().rev().for_each(|frame| pipeline.retry(frame, MAIN_LANE));
+    }
+
+    /// Oldest first.
+    fn take_unconfirmed(&mut self, pipeline: &Pipeline) -> Vec<Frame> {
+        let mut frames: Vec<(u64, Frame)> = self.unconfirmed.iter_mut().filter_map(Option::take).collect();
+        frames.sort_by_key(|(number, frame)| (pipeline.arrival_of(frame), *number));
+        frames.into_iter().map(|(_, frame)| frame).collect()
     }
 
     fn unconfirmed_count(&self) -> u32 {
@@ -74,7 +90,7 @@ impl Transport for ThreadedTransport {
             }
         }
         for (id, outcome) in self.received.outcomes.drain(..) {
-            if let Some(frame) = self.unconfirmed[id as usize].take() {
+            if let Some((_, frame)) = self.unconfirmed[id as usize].take() {
                 self.unconfirmed_by_priority[pipeline.priority_of(&frame)] -= 1;
                 pipeline.complete(frame, outcome);
                 self.free_ids.push(id);
@@ -110,7 +126,8 @@ impl Transport for ThreadedTransport {
             self.unconfirmed_by_priority[priority] += 1;
             self.staged
                 .push(MessageInfo { id, priority, arrived }, |bytes| pipeline.frames.copy_datagram(&message, bytes));
-            self.unconfirmed[id as usize] = Some(message.frame);
+            self.unconfirmed[id as usize] = Some((self.sent, message.frame));
+            self.sent += 1;
         }
         self.is_coalescing = is_backlog && self.staged.len() < COALESCE && self.room() == BATCH;
     }
@@ -161,9 +178,7 @@ impl Egress for ThreadedTransport {
     fn recall(&mut self, pipeline: &mut Pipeline) {
         self.channel.close();
         self.max_in_flight = 0;
-        let mut frames: Vec<Frame> = self.unconfirmed.iter_mut().filter_map(Option::take).collect();
-        frames.sort_by_key(|frame| pipeline.arrival_of(frame));
-        frames.into_iter().for_each(|frame| pipeline.put_back(frame));
+        self.take_unconfirmed(pipeline).into_iter().for_each(|frame| pipeline.put_back(frame));
     }
 }
 

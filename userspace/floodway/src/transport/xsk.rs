@@ -236,6 +236,24 @@ impl XskTransport {
     }
 }
 
+/// A worker's AF_XDP sockets, for an egress that chooses an interface for each message.
+pub struct XskSockets<'a>(pub(crate) &'a mut [XskTransport]);
+
+impl XskSockets<'_> {
+    /// The first queue of the interface, or of the first member of its bond that is up.
+    fn position(&self, interface: usize) -> Option<usize> {
+        self.0.iter().position(|it| it.config.interface == interface && it.socket.is_some() && it.is_up())
+    }
+
+    pub(crate) fn room(&self, interface: usize) -> usize {
+        self.position(interface).map_or(0, |at| self.0[at].room())
+    }
+
+    pub(crate) fn on(&mut self, interface: usize) -> Option<&mut XskTransport> {
+        self.position(interface).map(|at| &mut self.0[at])
+    }
+}
+
 /// Makes one message of each jumbo frame's buffers. `continued` has a bit for each of `batch`, the last one's lowest.
 /// `unfinished` has the buffers of a frame that runs over from one batch into the next.
 #[cold]

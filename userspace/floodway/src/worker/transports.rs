@@ -2,7 +2,7 @@
 
 use crate::memory::Pipeline;
 use crate::plan::MAX_QUEUES;
-use crate::transport::{BackendStatus, Egress, ReceiveCounters, Transport, UdpTransport, XskTransport};
+use crate::transport::{BackendStatus, Egress, ReceiveCounters, Transport, UdpTransport, XskSockets, XskTransport};
 use floodway_engine::{BATCH, Direction, Memory, Message, NO_LINK};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -111,7 +111,9 @@ impl Transports {
 
     /// They are readable when there is something to receive.
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.udp.iter().map(UdpTransport::descriptor).chain(self.sockets.iter().filter_map(XskTransport::descriptor))
+        let of_egresses = self.egresses.iter().flatten().filter_map(|egress| egress.descriptor());
+        let of_sockets = self.sockets.iter().filter_map(XskTransport::descriptor);
+        self.udp.iter().map(UdpTransport::descriptor).chain(of_egresses).chain(of_sockets)
     }
 
     #[inline]
@@ -168,7 +170,11 @@ impl Transports {
     fn send_batch(&mut self, path: TxPath, pipeline: &mut Pipeline, now: u64) -> Sent {
         let TxPath { backend, direction, .. } = path;
         let room = self.room(path);
-        let egress = self.egresses[backend].as_mut().filter(|_| direction == Direction::Receive);
+        let is_own = matches!(path.transport, TransportId::Egress(_));
+        let mut egress = self.egresses[backend].as_mut().filter(|_| direction == Direction::Receive);
+        if let Some(egress) = egress.as_mut().filter(|_| is_own) {
+            egress.note_sockets(&XskSockets(&mut self.sockets));
+        }
         let gate = egress.zip(pipeline.engine(backend)).and_then(|(egress, (engine, _))| egress.gate(engine, now));
         let frames = match gate {
             Some(gate) => pipeline.dequeue_through(gate, backend, room, now, &mut self.batch),
@@ -176,6 +182,10 @@ impl Transports {
         };
         let sent = Sent { messages: self.batch.len(), frames };
         if sent.messages == 0 {
+            return sent;
+        }
+        if let Some(egress) = self.egresses[backend].as_mut().filter(|_| is_own) {
+            egress.send_batch(pipeline, &mut self.batch, XskSockets(&mut self.sockets));
             return sent;
         }
         if let Some(udp) = self.udp.as_mut().filter(|_| path.has_udp_fallback) {

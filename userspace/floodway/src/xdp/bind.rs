@@ -202,9 +202,10 @@ impl Steering {
         let fd = socket.fd().expect("it is bound to a device");
         self.program.set_takes_jumbo(queue, mode.takes_jumbo);
         self.program.set_socket(queue, fd).map_err(Error::cannot("give a socket to XDP"))?;
-        let is_bridge = self.ports.iter().any(|port| port.interface != TERMINALS_PORT);
+        let is_bridge = self.ports[TERMINALS_PORT].plan.is_bridged;
         let config = XskConfig {
             id: queue,
+            interface: port.interface,
             ring: mode.ring,
             driver_frames: mode.driver_frames,
             takes_jumbo: mode.takes_jumbo,

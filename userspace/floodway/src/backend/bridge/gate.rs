@@ -173,7 +173,11 @@ impl Egress for BridgeGate {
         unreachable.sort_unstable();
         let is_alive = |(sent, to): (u64, SocketAddr)| now < sent + ALIVE && unreachable.iter().all(|it| it.0 != to);
         let down = unreachable.first().filter(|_| !self.last_sent.is_some_and(is_alive));
-        BackendStatus { down: down.map(|(to, cause)| format!("{to}: {cause}")), unreachable }
+        BackendStatus {
+            down: down.map(|(to, cause)| format!("{to}: {cause}")),
+            unreachable,
+            ..BackendStatus::default()
+        }
     }
 }
 

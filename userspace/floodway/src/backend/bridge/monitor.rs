@@ -5,7 +5,7 @@ use super::gate::BridgeGate;
 use super::probes::{ProbeFrame, ProbeSchedule};
 use super::queues::{MonitorQueues, ResolveRequest};
 use crate::backend::BackendSetup;
-use crate::host::{Interfaces, LinkEvents, Mac, NeighbourEvent, NeighbourSocket};
+use crate::host::{ChangeEvents, Interfaces, Mac, NeighbourEvent, NeighbourSocket};
 use crate::plan::PortPlan;
 use crate::thread::PeriodicThread;
 use crate::transport::DestinationMacSamples;
@@ -48,7 +48,7 @@ pub(super) struct BridgeMonitor {
     /// By backend, the workers that have an engine for it.
     owners: Vec<Vec<usize>>,
     interfaces: Interfaces,
-    changes: LinkEvents,
+    changes: ChangeEvents,
     fdb: Fdb,
     ports: Vec<BridgePort>,
     /// By port, a socket and the index that it is bound to. The terminals' has none.
@@ -78,7 +78,7 @@ impl BridgeMonitor {
             router: setup.router.clone(),
             owners: plan.layout.owners.clone(),
             interfaces: Interfaces::open().map_err(Error::cannot("open a netlink socket"))?,
-            changes: LinkEvents::open().map_err(Error::cannot("open a netlink socket"))?,
+            changes: ChangeEvents::of_links().map_err(Error::cannot("open a netlink socket"))?,
             fdb: Fdb::new(stations),
             ports: plan.ports.iter().map(port).collect(),
             sockets: plan.ports.iter().map(|_| None).collect(),

@@ -1,6 +1,7 @@
 //! A NATS backend's settings.
 
 use crate::backend::BackendTable;
+use crate::backend::tls::TlsFiles;
 use crate::parse::text::is_invisible;
 use crate::parse::units::FilePath;
 use crate::parse::{ParseError, ParseResult, ensure};
@@ -15,9 +16,7 @@ pub struct NatsConfig {
     pub subjects: Vec<String>,
     pub in_flight: u32,
     pub(super) login: Option<Login>,
-    pub(super) tls_ca: Option<PathBuf>,
-    /// The client's certificate and key.
-    pub(super) tls_identity: Option<(PathBuf, PathBuf)>,
+    pub(super) tls: TlsFiles,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -53,7 +52,6 @@ fn is_word(text: &str) -> bool {
 
 impl NatsConfig {
     pub(super) fn parse(table: &BackendTable<'_>) -> ParseResult<Self> {
-        let path = |key: &str| Ok(table.get::<FilePath>(key)?.map(|path| path.into_inner().0));
         let in_flight = table.in_flight()?.unwrap_or(256);
         let urls = table.chosen::<String>("nats")?;
         // With an at sign, the advice would itself be starred as a login.
@@ -61,7 +59,8 @@ impl NatsConfig {
                       a login goes before the host, percent-encoded";
         let parts: Option<(Vec<_>, Vec<_>)> = urls.get_ref().split(',').map(split).collect();
         let (servers, logins) = parts.ok_or_else(|| ParseError::at(&urls, advice))?;
-        let mut logins = logins.into_iter().flatten().chain(path("credentials")?.map(Login::File));
+        let file = table.get::<FilePath>("credentials")?.map(|path| Login::File(path.into_inner().0));
+        let mut logins = logins.into_iter().flatten().chain(file);
         let login = logins.next();
         let is_one_login = logins.all(|other| Some(other) == login);
         ensure(is_one_login, &urls, "give one login for all servers: in a URL, or in `credentials`")?;
@@ -70,10 +69,7 @@ impl NatsConfig {
         let subjects = table.priorities.iter().map(|priority| subject(&pattern, table.name, priority));
         let subjects = subjects.collect::<ParseResult<_>>()?;
 
-        let certificate = path("tls_cert")?;
-        let key = path("tls_key")?;
-        ensure(certificate.is_some() == key.is_some(), &urls, "give `tls_cert` and `tls_key` together")?;
-        Ok(Self { servers, subjects, in_flight, login, tls_ca: path("tls_ca")?, tls_identity: certificate.zip(key) })
+        Ok(Self { servers, subjects, in_flight, login, tls: TlsFiles::parse(table, &urls)? })
     }
 }
 

@@ -15,10 +15,6 @@ pub(super) const RETRY: Duration = Duration::from_millis(250);
 /// A broker that misses a few of these is taken for gone.
 const PING: Duration = Duration::from_secs(2);
 
-pub(super) fn runtime() -> Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::cannot("start a runtime"))
-}
-
 pub(super) fn options(nats: &NatsConfig, problems: ProblemLog) -> Result<ConnectOptions> {
     let on_event = move |event| {
         match event {
@@ -50,11 +46,11 @@ pub(super) fn options(nats: &NatsConfig, problems: ProblemLog) -> Result<Connect
             })?,
         },
     };
-    if let Some(ca) = &nats.tls_ca {
+    if let Some(ca) = &nats.tls.ca {
         read(ca)?;
         options = options.add_root_certificates(ca.clone()).require_tls(true);
     }
-    if let Some((certificate, key)) = &nats.tls_identity {
+    if let Some((certificate, key)) = &nats.tls.identity {
         read(certificate).and_then(|_| read(key))?;
         options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
     }

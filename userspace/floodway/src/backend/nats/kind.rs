@@ -6,7 +6,7 @@ use super::publisher::Publisher;
 use crate::Result;
 use crate::backend::{BackendKind, BackendSetup, BackendThread};
 use crate::host::{Findings, Verdict};
-use floodway_engine::settings::EngineFeatures;
+use floodway_engine::settings::{EngineFeatures, Settings};
 use std::path::PathBuf;
 
 impl BackendKind for NatsConfig {
@@ -35,11 +35,11 @@ impl BackendKind for NatsConfig {
 
     fn files(&self) -> Vec<&PathBuf> {
         let login = if let Some(Login::File(path)) = &self.login { Some(path) } else { None };
-        let identity = self.tls_identity.iter().flat_map(|(certificate, key)| [certificate, key]);
-        login.into_iter().chain(&self.tls_ca).chain(identity).collect()
+        login.into_iter().chain(self.tls.paths()).collect()
     }
 
-    fn diagnose(&self, name: &str, findings: &mut Findings) {
+    fn diagnose(&self, backend: usize, settings: &Settings, findings: &mut Findings) {
+        let name = &settings.backends[backend].name;
         let (verdict, text) = match probe(name, self) {
             Ok(Ok(found)) => (Verdict::Good, found),
             Ok(Err(obstacle)) => (Verdict::Warning, obstacle),

@@ -1,9 +1,10 @@
 //! One look at a broker, for `doctor`. It publishes no message.
 
 use super::config::NatsConfig;
-use super::connection::{ProblemLog, options, runtime};
+use super::connection::{ProblemLog, options};
 use crate::Result;
 use crate::parse::text::plain;
+use crate::thread::runtime;
 use async_nats::ConnectOptions;
 use async_nats::jetstream::context::GetStreamByNameErrorKind::NotFound;
 use std::collections::BTreeSet;

@@ -1,9 +1,10 @@
 //! Publishes a backend's messages to JetStream, on a thread of its own.
 
 use super::config::NatsConfig;
-use super::connection::{self, ACK_TIMEOUT, ProblemLog, RETRY, runtime};
+use super::connection::{self, ACK_TIMEOUT, ProblemLog, RETRY};
 use super::unacked::UnackedMessages;
 use crate::Result;
+use crate::thread::runtime;
 use crate::transport::{BackendChannel, ToBackend};
 use async_nats::connection::State;
 use async_nats::jetstream::ErrorCode;

@@ -1,6 +1,6 @@
 //! The account as Prometheus metrics. `docs/monitoring.md` lists them.
 
-use floodway::stats::{Backend, Flow, Interface, Reasons, Stats, Wait, WorkerStats};
+use floodway::stats::{Backend, Flow, Interface, Reasons, Server, Stats, Wait, WorkerStats};
 use floodway::{Error, Result};
 use floodway_engine::{PassReason, Reason};
 use prometheus_client::collector::Collector;
@@ -52,6 +52,17 @@ const BACKENDS: [Family<Backend>; 6] = [
     ("backend_idle_frames", Gauge, "The idle part of that share.", |backend| backend.idle.into()),
     ("backend_paused", Gauge, "1 while a backend is paused.", |backend| backend.paused.into()),
     ("spool_age_seconds", Gauge, "Age of the oldest message on disk.", |backend| backend.swept_age().unwrap_or(0.0)),
+];
+const SERVERS: [Family<Server>; 5] = [
+    ("server_up", Gauge, "1 while a server is up.", |server| server.up.into()),
+    ("server_paused", Gauge, "1 while a server is paused.", |server| server.paused.into()),
+    ("server_sent_messages", Counter, "Messages that left for a server.", |server| server.sent as f64),
+    ("server_resent_messages", Counter, "Messages sent again after its connection broke.", |server| {
+        server.resent as f64
+    }),
+    ("server_discarded_replies", Counter, "Its replies that were damaged or had no flow.", |server| {
+        server.discarded_replies as f64
+    }),
 ];
 const SOURCES: [Family<floodway::stats::Source>; 3] = [
     ("source_waiting_messages", Gauge, "A source's messages that wait.", |source| source.waiting as f64),
@@ -149,6 +160,7 @@ impl Collector for MetricsSnapshot {
         let mut flows = Vec::new();
         let mut ranks = Vec::new();
         let mut sources = Vec::new();
+        let mut servers = Vec::new();
         for (labels, backend) in &backends {
             for (rank, priority) in backend.priorities.iter().enumerate() {
                 let labels = with(labels, "priority", &priority.name);
@@ -158,10 +170,12 @@ impl Collector for MetricsSnapshot {
             }
             let named = backend.sources.iter().map(|it| (with(labels, "source", it.name.as_deref().unwrap_or("")), it));
             sources.extend(named);
+            servers.extend(backend.servers.iter().map(|it| (with(labels, "server", &it.address), it)));
         }
         page.flows(&flows)?;
         page.family("priority_rank", Gauge, "A priority's place; 0 is the most urgent.", ranks)?;
         page.families(&BACKENDS, &backends)?;
+        page.families(&SERVERS, &servers)?;
         page.families(&SOURCES, &sources)?;
 
         let by_reason = |counts: &Reasons, why: PassReason| {

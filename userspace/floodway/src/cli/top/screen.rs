@@ -64,6 +64,7 @@ impl ScreenState {
         frame.render_widget(ratatui::text::Text::from(vec![self.title(recent), self.backlog(recent)]), head);
         frame.render_widget(self.flows(recent, shown.clone(), flows), flows);
         frame.render_widget(self.thresholds(recent.now(), shown.clone(), idle), idle);
+        let holders = self.servers(frame, recent, holders);
         self.holders(frame, recent, holders);
         frame.render_widget(self.host(recent), host);
         let mut hints = vec!["q quit".to_owned(), "d direction".into()];
@@ -172,6 +173,25 @@ impl ScreenState {
                 .style(self.paint(Color::Yellow, inhibited))
         });
         Table::new(rows, [name_width(area), width, FIGURES]).header(row(3, ["idle frames".into(), bar, figures]))
+    }
+
+    /// Draws the backend's servers at the top of `area`, those that are down first, and gives the rest of it.
+    fn servers(&self, frame: &mut Frame, recent: &RecentStats, area: Rect) -> Rect {
+        let mut servers = Vec::from_iter(&self.of(recent.now()).servers);
+        let Some(width) = servers.iter().map(|server| server.address.len() as u16).max() else { return area };
+        servers.sort_by_key(|server| server.up);
+        let [own, rest] = Layout::vertical([Length(servers.len() as u16 + 1), Fill(1)]).spacing(1).areas(area);
+        let rows = servers.into_iter().map(|server| {
+            let sent = recent.rate(|stats| {
+                // One that a reload has just added has no rate yet.
+                self.of(stats).servers.iter().find(|it| it.address == server.address).unwrap_or(server).sent as f64
+            });
+            let cells = [server.address.clone(), crate::show::server_state(server), count(sent)];
+            row(2, cells).style(self.paint(Color::Red, !server.up))
+        });
+        let header = row(2, ["server", "state", "out/s"]).reversed();
+        frame.render_widget(Table::new(rows, [Length(width), Fill(1), Length(NUMBER)]).header(header), own);
+        rest
     }
 
     fn holders(&self, frame: &mut Frame, recent: &RecentStats, area: Rect) {

@@ -93,7 +93,7 @@ impl BackendChannel {
     }
 
     /// The worker is done with this channel for good.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
         if let Some(waker) = lock(&self.to_backend).waker.take() {
             waker.wake();

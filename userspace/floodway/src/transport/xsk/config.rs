@@ -43,6 +43,8 @@ impl Carrier {
 pub(crate) struct XskConfig {
     /// Tells it from the worker's other sockets: its queue's number in the XDP program.
     pub id: usize,
+    /// Its interface's place in the plan.
+    pub interface: usize,
     /// The most frames that XDP may fill here before the worker takes any.
     pub ring: u32,
     /// Frames that the driver keeps for itself, 0 in copy mode. They are lent on top of `ring`.

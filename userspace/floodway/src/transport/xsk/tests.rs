@@ -24,6 +24,7 @@ fn at_the_limit_the_worker_stays_awake_until_it_has_had_a_round_with_room() {
     let (socket, mut nic) = Socket::in_memory(&umem, RingSizes { receive: RING, transmit: IN_FLIGHT }, true).unwrap();
     let config = XskConfig {
         id: 0,
+        interface: 0,
         ring: RING,
         driver_frames: 0,
         takes_jumbo: false,

@@ -33,7 +33,7 @@ impl LocalGate {
                 }
             });
         }
-        BackendStatus { down: self.down(is_anything_read), unreachable }
+        BackendStatus { down: self.down(is_anything_read), unreachable, ..BackendStatus::default() }
     }
 
     /// An absent address is no reason: a health check may be what decides whether it comes back.

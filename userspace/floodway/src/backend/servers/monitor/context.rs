@@ -1,0 +1,64 @@
+//! What the tasks of a backend's thread share, and how they reach the worker.
+
+use crate::backend::servers::config::ServerOptions;
+use crate::backend::servers::egress::{Server, ServerId, ServersEgress};
+use crate::backend::servers::url::ServerUrl;
+use crate::transport::BackendChannel;
+use crate::worker::Workers;
+use floodway_engine::forward::Member;
+use floodway_xdp::ForwardingMaps;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub(in crate::backend::servers) struct XdpForwarding {
+    pub maps: ForwardingMaps,
+    /// The interfaces that floodway serves, each with the set of its ports.
+    pub interfaces: Vec<(String, u64)>,
+}
+
+pub(in crate::backend::servers) struct BackendContext {
+    pub backend: usize,
+    pub name: String,
+    /// Its share of the pool.
+    pub frames: u32,
+    pub options: ServerOptions,
+    /// None with `terminals.listen`.
+    pub xdp: Option<XdpForwarding>,
+    pub workers: Arc<Workers>,
+    pub owner: usize,
+}
+
+impl BackendContext {
+    /// Has the backend's owner do something to its egress, at the worker's time. It does not wait for that.
+    pub(in crate::backend::servers) fn tell(&self, change: impl FnOnce(&mut ServersEgress, u64) + Send + 'static) {
+        let backend = self.backend;
+        self.workers.send(self.owner, move |worker| {
+            let now = worker.now();
+            change(worker.egress(backend).expect("the owner has the egress"), now);
+        });
+    }
+
+    pub(in crate::backend::servers) fn new_channel(&self) -> Arc<BackendChannel> {
+        Arc::new(BackendChannel::new(self.workers.waker(self.owner)))
+    }
+}
+
+pub(in crate::backend::servers) struct ServerHandle {
+    pub id: ServerId,
+    pub url: ServerUrl,
+    pub context: Arc<BackendContext>,
+    /// By a reload.
+    pub is_removed: AtomicBool,
+}
+
+impl ServerHandle {
+    /// Like [`BackendContext::tell`], unless the server has been removed by then.
+    pub(in crate::backend::servers) fn tell(&self, change: impl FnOnce(&mut Member<Server>, u64) + Send + 'static) {
+        let id = self.id;
+        self.context.tell(move |egress, now| {
+            if let Some(member) = egress.member(id) {
+                change(member, now);
+            }
+        });
+    }
+}

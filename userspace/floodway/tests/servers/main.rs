@@ -1,0 +1,11 @@
+//! Forwarding to servers by address, across routed network namespaces, to real servers and real sockets.
+
+mod balance;
+mod floods;
+mod mistakes;
+mod protocols;
+mod replies;
+mod rig;
+mod routes;
+mod rsyslog;
+mod syslog;
