@@ -1,10 +1,13 @@
 //! floodway and its peers, measured in turn: a machine's speed drifts, but ratios within a round hold.
 
 pub mod all;
+pub mod dns;
 pub mod echo;
 pub mod engine;
 pub mod long;
 pub mod nats;
+pub mod rate;
+pub mod relay;
 pub mod sweep;
 pub mod wire;
 

@@ -40,6 +40,10 @@ enum Comparison {
     Wire(compare::wire::Options),
     /// Fragments and jumbo frames through floodway, against full-sized single frames
     Long(compare::long::Options),
+    /// Proxying DNS queries from random ports, against dnsdist
+    Dns(compare::rate::RateOptions),
+    /// Relaying syslog from UDP into TCP, against rsyslog
+    Relay(compare::relay::Options),
     /// Answering requests with an echo handler, against a recvmmsg and sendmmsg server, alone and as a local backend
     Echo(compare::echo::Options),
     /// Publishing to JetStream, against a plain async-nats publisher with the same window
@@ -77,6 +81,8 @@ fn run(command: Command) -> Result<()> {
         Command::Compare(Comparison::Engine(options)) => compare::engine::run(&options),
         Command::Compare(Comparison::Wire(options)) => compare::wire::run(&options),
         Command::Compare(Comparison::Long(options)) => compare::long::run(&options),
+        Command::Compare(Comparison::Dns(options)) => compare::dns::run(&options),
+        Command::Compare(Comparison::Relay(options)) => compare::relay::run(&options),
         Command::Compare(Comparison::Echo(options)) => compare::echo::run(&options),
         Command::Compare(Comparison::Nats(options)) => compare::nats::run(&options),
     }

@@ -2,10 +2,14 @@
 
 pub mod acl_sched;
 mod bare;
+pub mod dnsdist;
 pub mod floodway;
 mod htb;
 mod nginx;
+pub mod router;
 pub mod rsyslog;
+pub mod rsyslog_relay;
+pub mod softirq;
 mod testpmd;
 
 use std::fmt;
@@ -22,6 +26,10 @@ use crate::disk::DiskOptions;
 pub enum Peer {
     /// The `floodway` beside this program
     Floodway,
+    /// The same, forwarding to a server by address with `source = "terminal"`
+    FloodwayRouted,
+    /// The same with `source = "gateway"`
+    FloodwayProxy,
     /// A spinning AF_XDP loop that looks at no frame
     Bare,
     /// dpdk-testpmd's io forwarding on the af_xdp driver
@@ -30,6 +38,8 @@ pub enum Peer {
     Htb,
     /// nginx's UDP proxy, which has no priorities
     Nginx,
+    /// The kernel's routing with an nftables DNAT rule, which has no priorities
+    Dnat,
     /// The bridge alone
     Bridge,
 }
@@ -39,6 +49,9 @@ impl Peer {
     pub fn start(self, testbed: &Testbed, forwarder_config: &ForwarderConfig) -> Result<Box<dyn Forwarder>> {
         Ok(match self {
             Self::Floodway => Box::new(floodway::Floodway::start(testbed, forwarder_config)?),
+            Self::FloodwayRouted => Box::new(floodway::Floodway::to_server(testbed, forwarder_config, "terminal")?),
+            Self::FloodwayProxy => Box::new(floodway::Floodway::to_server(testbed, forwarder_config, "gateway")?),
+            Self::Dnat => Box::new(router::Dnat::start(testbed, forwarder_config)?),
             Self::Bare => Box::new(bare::Bare::start(testbed, forwarder_config.cpu)?),
             Self::Testpmd => Box::new(testpmd::Testpmd::start(testbed, forwarder_config.cpu)?),
             Self::Htb => Box::new(htb::Htb::start(testbed, forwarder_config)?),
@@ -49,7 +62,11 @@ impl Peer {
 
     /// Whom terminals must address, if not the backend.
     pub fn proxy(self) -> Option<Host> {
-        (self == Self::Nginx).then_some(GATEWAY)
+        matches!(self, Self::FloodwayRouted | Self::FloodwayProxy | Self::Nginx | Self::Dnat).then_some(GATEWAY)
+    }
+
+    pub fn is_floodway(self) -> bool {
+        matches!(self, Self::Floodway | Self::FloodwayRouted | Self::FloodwayProxy)
     }
 }
 

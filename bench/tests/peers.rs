@@ -73,6 +73,13 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
     assert!(pairs.iter().all(|pair| pair["ratio"]["median"].as_f64() > Some(0.0)), "{report}");
     let kinds = report["long"]["kinds"].as_array().expect("a row for each kind of message");
     assert!(kinds.len() == 5 && kinds.iter().all(|kind| kind["ratio"]["median"].as_f64() > Some(0.0)), "{report}");
+    for comparison in ["dns", "relay"] {
+        let peers = report[comparison]["peers"].as_array().expect("a row for each peer");
+        assert!(
+            peers.len() == 2 && peers.iter().all(|peer| peer["per_second"]["median"].as_f64() > Some(0.0)),
+            "{report}"
+        );
+    }
     assert!(report["sweep"].is_object(), "{report}");
     Ok(())
 }

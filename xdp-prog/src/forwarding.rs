@@ -46,7 +46,11 @@ impl ForwardingMaps {
         source: SourceAddress,
         ports: u64,
     ) -> Result<(), Error> {
-        self.shared_state.global().has_udp_servers.store(1, Relaxed);
+        let global = self.shared_state.global();
+        global.has_udp_servers.store(1, Relaxed);
+        for port in udp_ports {
+            global.server_ports[usize::from(port / 8)].fetch_or(1 << (port % 8), Relaxed);
+        }
         let entry = ServerEntry { ports, sees_gateway: (source == SourceAddress::Gateway).into() };
         let set =
             |&port: &u16| self.servers.update(server_key(address, port).as_bytes(), entry.as_bytes(), MapFlags::ANY);

@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The devices that the program can steer on: the terminals' interface and the backends', or their bonds' members.
 pub const MAX_PORTS: usize = 40;
 pub const UDP_PORTS: usize = 1 << 16;
+pub const UDP_PORT_BYTES: usize = UDP_PORTS / 8;
 
 /// The most MAC addresses in the `stations` map.
 pub const MAX_STATIONS: usize = 65_536;
@@ -161,6 +162,8 @@ pub(crate) struct GlobalState {
     /// When each worker last showed life, in nanoseconds of `CLOCK_MONOTONIC`.
     pub heartbeats: [AtomicU64; MAX_WORKERS],
     pub backends_by_udp_port: [AtomicU16; UDP_PORTS],
+    /// A bit for each port that a server has ever had. It spares most requests a look-up.
+    pub server_ports: [AtomicU8; UDP_PORT_BYTES],
 }
 
 /// A value of the `queues` map: one RX queue. Its room is `limit - steered`.

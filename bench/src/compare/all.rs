@@ -17,10 +17,17 @@ struct ComparisonCommand {
     spools: bool,
 }
 
-const COMPARISONS: [ComparisonCommand; 7] = [
+const COMPARISONS: [ComparisonCommand; 10] = [
     ComparisonCommand { name: "engine", quick: "--rules=16", spools: false },
     ComparisonCommand { name: "wire --size=64", quick: "--duration=400ms --rate=2000", spools: true },
     ComparisonCommand { name: "wire --size=1518", quick: "--duration=400ms --rate=2000", spools: true },
+    ComparisonCommand {
+        name: "wire --peers=floodway-proxy,floodway-routed,dnat,nginx",
+        quick: "--duration=400ms --rate=2000",
+        spools: true,
+    },
+    ComparisonCommand { name: "dns", quick: "--duration=100ms", spools: false },
+    ComparisonCommand { name: "relay", quick: "--duration=100ms", spools: false },
     ComparisonCommand { name: "long", quick: "--duration=100ms", spools: false },
     ComparisonCommand { name: "sweep", quick: "--duration=200ms --max-rate=5000 --spool-mib=4", spools: true },
     ComparisonCommand { name: "echo", quick: "--duration=100ms", spools: false },

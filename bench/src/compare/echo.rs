@@ -3,40 +3,28 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::UdpSocket;
-use std::num::NonZeroUsize;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use floodway::{Config, Gateway, Message};
 use floodway_testbed::{GATEWAY, Load, TERMINAL, TO_TERMINALS, Task, Testbed, TrafficClass, pin};
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, recvmmsg, sendmmsg, setsockopt, sockopt};
 
+use super::rate::{RateOptions, frames_received, warn_if_generator_was_the_limit};
 use super::{in_turn, print_rates};
-use crate::cpus::Cpus;
 
 const PORT: u16 = 514;
 const BATCH: usize = 64;
-const WARM_UP: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The handler's `in_flight` [default: that of a config which leaves it out]
     #[arg(long)]
     in_flight: Option<u32>,
-    /// The length of a run
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
-    duration: Duration,
-    /// Runs of each server
-    #[arg(long, default_value = "5")]
-    runs: NonZeroUsize,
-    /// Cores for the load and the server [default: the first and the last]
-    #[arg(long, value_name = "LOAD,SERVER")]
-    cpus: Option<Cpus>,
-    /// Print JSON instead of a table
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    rate: RateOptions,
 }
 
 #[derive(Clone, Copy)]
@@ -47,8 +35,8 @@ enum EchoServer {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let cpus = options.cpus.map_or_else(Cpus::choose, Ok)?;
-    let rates = in_turn(&[EchoServer::Handler, EchoServer::Plain, EchoServer::Local], options.runs, |server| {
+    let cpus = options.rate.cpus()?;
+    let rates = in_turn(&[EchoServer::Handler, EchoServer::Plain, EchoServer::Local], options.rate.runs, |server| {
         let testbed = host()?;
         let _gateway = match server {
             EchoServer::Handler => Some(handler(&testbed, cpus.forwarder, options.in_flight)?),
@@ -56,14 +44,14 @@ pub fn run(options: &Options) -> Result<()> {
             EchoServer::Local => Some(local(&testbed, cpus.forwarder)?),
         };
         if let EchoServer::Handler = server {
-            return measure(&testbed, cpus.load, options.duration);
+            return measure(&testbed, cpus.load, &options.rate);
         }
         let socket = testbed.gateway.enter(|| UdpSocket::bind((GATEWAY.v4, PORT)))?;
         let server = Task::spawn(Some(cpus.forwarder), move |stop| serve(&socket, stop));
-        measure(&testbed, cpus.load, options.duration).and_then(|rate| server.stop().map(|()| rate))
+        measure(&testbed, cpus.load, &options.rate).and_then(|rate| server.stop().map(|()| rate))
     })?;
     let names = ["floodway", "recvmmsg and sendmmsg", "the same, as a local backend"];
-    print_rates(&names, &rates, "answers", options.json);
+    print_rates(&names, &rates, "answers", options.rate.json);
     Ok(())
 }
 
@@ -119,7 +107,7 @@ fn serve(socket: &UdpSocket, stop: &AtomicBool) -> Result<()> {
 }
 
 /// Answers a second.
-fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
+fn measure(testbed: &Testbed, cpu: usize, options: &RateOptions) -> Result<f64> {
     let terminals = &testbed.terminals.namespace;
     let interface = testbed.terminals.interface;
     let client = terminals.enter(|| UdpSocket::bind((TERMINAL.v4, 0)))?;
@@ -131,26 +119,14 @@ fn measure(testbed: &Testbed, cpu: usize, duration: Duration) -> Result<f64> {
 
     // Answers now stop at the terminals' first check, so the server's core does not pay for the terminals' stack.
     terminals.ip(&format!("link set {interface} address 02:00:00:00:02:01"))?;
-    let answers = || {
-        let table = terminals.enter(|| std::fs::read_to_string("/proc/thread-self/net/dev"))?;
-        let row = table.lines().find_map(|row| row.trim_start().strip_prefix(interface)?.split_whitespace().nth(2));
-        anyhow::Ok((row.context("the terminals' interface has no counters")?.parse::<f64>()?, Instant::now()))
-    };
     let load = Load {
         cpu: Some(cpu),
         to: Some(GATEWAY),
-        duration: duration + 4 * WARM_UP,
+        duration: options.load_duration(),
         ..Load::new([TrafficClass::new(0, "echo")])
     };
     let load = load.start(&testbed.terminals)?;
-    std::thread::sleep(WARM_UP);
-    let (before, began) = answers()?;
-    std::thread::sleep(duration);
-    let (after, ended) = answers()?;
-    let rate = (after - before) / (ended - began).as_secs_f64();
-    let offered = load.stop()?.rate();
-    if rate > 0.9 * offered {
-        eprintln!("warning: the generator was the limit, at {offered:.0} requests a second");
-    }
+    let rate = options.rate_of(|| frames_received(&testbed.terminals))?;
+    warn_if_generator_was_the_limit(rate, load.stop()?.rate());
     Ok(rate)
 }

@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The forwarders to measure
+    /// The forwarders to measure. Ratios are those of the first floodway among them
     #[arg(long, value_delimiter = ',', default_value = "floodway,bare,testpmd,htb,nginx")]
     peers: Vec<Peer>,
     /// Messages a second to offer [default: ten times --pace, or flat out]
@@ -92,7 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
         Ok(run)
     })?;
 
-    let floodway = options.peers.iter().position(|&peer| peer == Peer::Floodway).map(|index| &runs[index]);
+    let floodway = options.peers.iter().position(|peer| peer.is_floodway()).map(|index| &runs[index]);
     let rows: Vec<PeerSummary> =
         options.peers.iter().zip(&runs).map(|(&peer, runs)| PeerSummary::new(peer, runs, floodway)).collect();
     if options.machine.json {

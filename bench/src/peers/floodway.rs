@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use floodway_testbed::{GatewayProcess, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{BACKEND, GatewayProcess, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
+use super::router::remove_bridge;
 use super::{Forwarder, ForwarderConfig};
 
 /// Where the priorities and rules come from. Interfaces, backends, workers, control and the spool's
@@ -40,6 +41,24 @@ impl Floodway {
         config.extend(overrides);
         let config = config.to_string();
         Ok(Self { gateway: GatewayProcess::start(binary, &testbed.gateway, &config)?, config, _spool: spool })
+    }
+
+    /// Forwards by UDP to the backend's address, in place of the bridge. `source` is as in the config.
+    pub fn to_server(testbed: &Testbed, forwarder_config: &ForwarderConfig, source: &str) -> Result<Self> {
+        remove_bridge(testbed)?;
+        let url = format!("udp://{}", BACKEND.v4);
+        let rate = format!("{}/s", forwarder_config.pace.unwrap_or(OUT_OF_REACH));
+        Self::with_servers(testbed, forwarder_config, toml::toml! { servers = [url] source = source rate = rate })
+    }
+
+    /// Its one backend has these `keys`. Returns once that is up, with all threads on the forwarder's core.
+    pub fn with_servers(testbed: &Testbed, forwarder_config: &ForwarderConfig, mut keys: Table) -> Result<Self> {
+        keys.extend(toml::toml! { name = "backend" udp_ports = (forwarder_config.ports.clone()) });
+        let floodway = Self::start_with(testbed, forwarder_config, toml::toml! { backend = [keys] })?;
+        let [cpu, process] = [forwarder_config.cpu.to_string(), floodway.gateway.process.id().to_string()];
+        output_of(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", &cpu, &process]))?;
+        floodway.gateway.account_when(|account| account.0["backends"][0]["up"] == true)?;
+        Ok(floodway)
     }
 
     /// Stops it with SIGTERM, and starts it again on the same spool.

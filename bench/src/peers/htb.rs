@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
-use floodway_testbed::{BACKEND, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use anyhow::Result;
+use floodway_testbed::{BACKEND, TO_BACKEND, Testbed, output_of};
 
+use super::softirq::forward_in_softirq;
 use super::{Forwarder, ForwarderConfig};
 
 /// 100 Gbit/s, in bytes: HTB has no "unlimited".
@@ -19,14 +20,9 @@ pub struct Htb;
 
 impl Htb {
     pub fn start(testbed: &Testbed, forwarder_config: &ForwarderConfig) -> Result<Self> {
-        // A veth does its receiving on the sender's core. RPS moves that, with the bridge and HTB, to the forwarder's.
-        let mask =
-            format!("{:x}{}", 1_u32 << (forwarder_config.cpu % 32), ",00000000".repeat(forwarder_config.cpu / 32));
-        let steer = format!("echo {mask} >/sys/class/net/{TO_TERMINALS}/queues/rx-0/rps_cpus");
-        output_of(testbed.gateway.command("sh").args(["-c", &steer])).context("cannot turn RPS on")?;
+        forward_in_softirq(testbed, forwarder_config.cpu)?;
         // Where br_netfilter is loaded, it would take every frame through the IP hooks.
         output_of(testbed.gateway.command("sysctl").args(["--ignore", "net.bridge.bridge-nf-call-iptables=0"]))?;
-        give_the_backend_a_ring(testbed)?;
         // The sink never sends, so the bridge would not learn its address, and would flood every frame.
         let entry = format!("fdb add {} dev {TO_BACKEND} master static", BACKEND.sink().mac_text());
         output_of(testbed.gateway.command("bridge").args(entry.split(' ')))?;
@@ -59,15 +55,6 @@ impl Htb {
         }
         Ok(Self)
     }
-}
-
-/// Without one, forwarded frames join the queue that RPS keeps full, and about half are dropped after all their work.
-fn give_the_backend_a_ring(testbed: &Testbed) -> Result<()> {
-    let backend = &testbed.backend;
-    // A veth has a ring when GRO is on, and uses it for all frames only if its peer has no TSO.
-    output_of(backend.namespace.command("ethtool").args(["--features", backend.interface, "gro", "on"]))?;
-    output_of(testbed.gateway.command("ethtool").args(["--features", TO_BACKEND, "tso", "off"]))?;
-    Ok(())
 }
 
 impl Forwarder for Htb {

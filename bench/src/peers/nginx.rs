@@ -4,9 +4,10 @@
 //! would starve nginx under a flood.
 
 use anyhow::{Context, Result};
-use floodway_testbed::{BACKEND, BRIDGE, GATEWAY, Process, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
+use floodway_testbed::{BACKEND, GATEWAY, Process, Testbed};
 use tempfile::TempDir;
 
+use super::router::remove_bridge;
 use super::{Forwarder, ForwarderConfig};
 
 pub struct Nginx {
@@ -20,18 +21,7 @@ impl Nginx {
         let backend = BACKEND.v4;
         let cpu = forwarder_config.cpu;
         let port = forwarder_config.only_port()?;
-        for command in [
-            format!("link delete {BRIDGE}"),
-            format!("link set {TO_TERMINALS} address {}", GATEWAY.mac_text()),
-            format!("address add {host}/32 dev {TO_TERMINALS}"),
-            format!("route add default dev {TO_TERMINALS}"),
-            format!("route add {backend} dev {TO_BACKEND}"),
-            format!("neighbour add {backend} lladdr {} dev {TO_BACKEND}", BACKEND.sink().mac_text()),
-        ] {
-            testbed.gateway.ip(&command)?;
-        }
-        // A veth would leave checksums unfinished.
-        output_of(testbed.gateway.command("ethtool").args(["--features", TO_BACKEND, "tx", "off"]))?;
+        remove_bridge(testbed)?;
 
         // `proxy_responses 0` would end the session, and open a new socket, for every datagram.
         let config = format!(

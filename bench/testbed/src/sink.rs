@@ -20,7 +20,7 @@ use crate::packet::{PacketRing, RingCounts};
 use crate::stamp;
 use crate::task::{Task, wait_until};
 use counter::ArrivalCounter;
-use frames::{Datagram, PktgenDecoder, record_message};
+use frames::{Datagram, PktgenDecoder, is_health_probe, record_message};
 
 pub use report::{ArrivalStats, Latencies, SinkReport};
 pub use service::{ListeningSocket, ReadPattern, UdpService};
@@ -46,7 +46,7 @@ impl Sink {
         let mac = end.host.sink().mac;
         let at_backend = end.host == BACKEND;
         Self::capture(end, cpu, move |counter, frame, time| {
-            if frame.starts_with(&mac) {
+            if frame.starts_with(&mac) && !is_health_probe(frame) {
                 record_message(counter, frame, Datagram::parse(frame), at_backend, time);
             }
             Ok(())

@@ -42,11 +42,16 @@ static __always_inline int has_host_socket(struct xdp_md *ctx, const struct pack
 	return 1;
 }
 
+static __always_inline int is_server_port(const struct GlobalState *global, __u16 port)
+{
+	return global->server_ports[port / 8] >> port % 8 & 1;
+}
+
 // Whether a datagram, or its first fragment, is a server's reply to a terminal.
 __noinline int is_reply(struct xdp_md *ctx, const struct packet *packet, __u32 port)
 {
 	struct GlobalState *global = array_get(&shared, 0);
-	if (!global || !packet || !packet->source_port)
+	if (!global || !packet)
 		return 0;
 	struct ServerEntry *server = find_server(packet, packet->source_port, port);
 	if (!server)

@@ -313,7 +313,7 @@ int steer(struct xdp_md *ctx)
 		// Only this program may mark a reply.
 		if (packet.destination_mac == REPLY_MAC)
 			return XDP_PASS;
-		is_servers_reply = is_reply(ctx, &packet, port_index);
+		is_servers_reply = is_server_port(global, packet.source_port) && is_reply(ctx, &packet, port_index);
 		is_servers_fragment = kind != FRAME_DATAGRAM && is_from_server(&packet, port_index);
 	}
 

@@ -51,6 +51,13 @@ impl<'a> Datagram<'a> {
     }
 }
 
+/// Whether a frame is a ping or an empty datagram over IPv4, which a gateway sends to its servers.
+pub fn is_health_probe(frame: &[u8]) -> bool {
+    const EMPTY_DATAGRAM: usize = 42;
+    const ICMP: u8 = 1;
+    frame.get(12..14) == Some(&[0x08, 0x00]) && (frame.len() == EMPTY_DATAGRAM || frame.get(23) == Some(&ICMP))
+}
+
 /// Counts a frame that is known to be a load's, as `datagram` if it still parses.
 pub fn record_message(
     counter: &mut ArrivalCounter,

@@ -117,6 +117,7 @@ impl Engine {
         let origin =
             if is_returned { Origin::Spool { moving: self.spool.moving(priority) } } else { Origin::Lane(lane) };
         let oldest = now.saturating_sub(self.max_age[priority]);
+        chains.queue(queue).chain.prefetch_second(self.metadata.view(), &frames.memory);
         let verdict = chains.queue(queue).chain.peek(self.metadata.view(), |message, meta| {
             let arrived = meta.arrived();
             if arrived < oldest {

@@ -50,8 +50,11 @@ pub struct Member<T> {
     is_paused: bool,
     returned_at: Option<u64>,
     pace: Pace,
-    /// What the messages so far have cost beyond whole units of the pace.
+    /// What the pace allows in this round, once that has been asked.
+    budget: Option<i64>,
+    /// The units that messages have cost since the pace was last paid, and the last one's length and time.
     unpaid: f64,
+    last_sent: Option<(usize, u64)>,
     /// Whether a message has come for it in this round.
     is_wanted: bool,
 }
@@ -74,7 +77,9 @@ impl<T> Member<T> {
             is_paused: false,
             returned_at: None,
             pace: Pace::new(Rate::Unlimited, new_paid_until()),
+            budget: None,
             unpaid: 0.0,
+            last_sent: None,
             is_wanted: false,
         }
     }
@@ -103,6 +108,7 @@ impl<T> Member<T> {
     }
 
     pub fn set_rate(&mut self, rate: Rate) {
+        self.settle();
         self.pace.set_rate(rate);
     }
 
@@ -112,16 +118,25 @@ impl<T> Member<T> {
     }
 
     /// When its pace next allows a message. The time may have passed.
-    pub fn due(&self) -> u64 {
+    pub fn due(&mut self) -> u64 {
+        self.settle();
         self.pace.due(0)
     }
 
     /// Pays for a message of `len` bytes.
+    #[inline]
     pub fn spend(&mut self, len: usize, now: u64) {
-        if self.pace.is_limited() {
-            self.unpaid += self.pace.units_of(len) as f64 / self.recovery(now).max(LEAST_PACE);
-            self.pace.spend_on_one(self.unpaid as i64, len, now);
+        let units = self.pace.units_of(len) as f64;
+        self.unpaid += if self.returned_at.is_none() { units } else { units / self.recovery(now).max(LEAST_PACE) };
+        self.last_sent = Some((len, now));
+    }
+
+    /// Pays the pace, once for many messages.
+    fn settle(&mut self) {
+        if let Some((len, now)) = self.last_sent.take() {
+            self.pace.spend_units(self.unpaid as i64, len, now);
             self.unpaid = self.unpaid.fract();
+            self.budget = None;
         }
     }
 
@@ -139,8 +154,11 @@ impl<T> Member<T> {
         self.only_v6.is_none_or(|v6| v6 == terminal.is_ipv6())
     }
 
+    #[inline]
     fn has_room(&mut self, now: u64, has_room: impl Fn(&T) -> bool) -> bool {
-        self.is_in_service() && has_room(&self.server) && self.pace.budget(now) > 0
+        self.is_in_service()
+            && has_room(&self.server)
+            && *self.budget.get_or_insert_with(|| self.pace.budget(now)) > self.unpaid as i64
     }
 }
 
@@ -160,6 +178,8 @@ impl<T> Balancer<T> {
     /// Call it before each dequeue.
     pub fn begin_round(&mut self, now: u64) {
         for member in &mut self.members {
+            member.settle();
+            member.budget = None;
             member.returned_at.take_if(|since| now >= *since + GENTLE_START);
             if !std::mem::take(&mut member.is_wanted) {
                 member.pace.note_idle();

@@ -107,7 +107,7 @@ impl Slot {
     #[inline]
     fn write(&self, flow: &Flow) {
         let words = flow.pack();
-        if words == self.words() {
+        if self.words.iter().zip(words).all(|(stored, word)| stored.load(Relaxed) == word) {
             return;
         }
         let version = self.version.load(Relaxed);

@@ -1,7 +1,8 @@
 //! A first-in, first-out list of frames, linked by index through their metadata.
 
-use super::frame::{Frame, Message};
+use super::frame::{Frame, Memory, Message};
 use super::metadata::{FrameMeta, FrameMetaView};
+use crate::limits::HEADROOM;
 use prefetch_index::prefetch_index;
 use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::Relaxed;
@@ -91,6 +92,16 @@ impl Chain {
     pub(crate) fn prefetch(&self, metadata: FrameMetaView<'_>) {
         for step in [0, 2, 4] {
             prefetch_index(metadata.0, self.head as usize + step);
+        }
+    }
+
+    /// Starts fetching the headers of the second message, for one who is about to read the first's.
+    #[inline]
+    pub(crate) fn prefetch_second(&self, metadata: FrameMetaView<'_>, memory: &impl Memory) {
+        if self.len > 1 {
+            let second = Frame::owned(metadata.0[self.head as usize].next.load(Relaxed));
+            metadata.prefetch(&second);
+            prefetch_index(memory.frame(&second), HEADROOM);
         }
     }
 

@@ -129,9 +129,8 @@ impl Pace {
         if matches!(self.rate, Rate::Bits(_)) { len as i64 } else { 1 }
     }
 
-    /// Pays `units` for a message of `len` bytes, which may be more than it costs. A batch stays as large as it was.
-    #[inline]
-    pub(crate) fn spend_on_one(&mut self, units: i64, len: usize, now: u64) {
+    /// Pays `units` for any number of messages, of which the last had `len` bytes.
+    pub(crate) fn spend_units(&mut self, units: i64, len: usize, now: u64) {
         self.spend(units, 1, now);
         self.typical_cost = self.units_of(len).min(MAX_MESSAGE as i64);
     }
