@@ -24,7 +24,7 @@ pub enum Reason {
     SpoolDamaged,
     /// The gateway stopped before it could leave.
     Shutdown,
-    /// It was damaged on its way to NATS or a handler.
+    /// It was damaged on its way to a server, NATS or a handler.
     BadChecksum,
     /// Its fragments never made a whole datagram.
     Incomplete,

@@ -25,15 +25,19 @@ struct Rig {
 }
 
 impl Rig {
-    fn spawn(testbed: Testbed, address: &str) -> Result<Self> {
+    fn spawn(testbed: Testbed, address: &str, more_backends: &str) -> Result<Self> {
         let directory = TempDir::new()?;
-        let gateway =
-            Process::spawn(testbed.gateway.command(FLOODWAY).arg("run").arg(configure(&directory, address)?))?;
+        let config = configure(&directory, address, more_backends)?;
+        let gateway = Process::spawn(testbed.gateway.command(FLOODWAY).arg("run").arg(config))?;
         Ok(Self { gateway, testbed, directory })
     }
 
     fn start() -> Result<Self> {
-        let mut rig = Self::spawn(Testbed::new()?, ADDRESS)?;
+        Self::with("")
+    }
+
+    fn with(more_backends: &str) -> Result<Self> {
+        let mut rig = Self::spawn(Testbed::new()?, ADDRESS, more_backends)?;
         wait_until("the metrics", || rig.ask(SCRAPE).is_ok() || rig.gateway.ensure_running().is_err())?;
         rig.gateway.ensure_running()?;
         Ok(rig)
@@ -68,12 +72,12 @@ impl Rig {
     }
 }
 
-fn configure(directory: &TempDir, address: &str) -> Result<std::path::PathBuf> {
+fn configure(directory: &TempDir, address: &str, more_backends: &str) -> Result<std::path::PathBuf> {
     let path = directory.path().join("floodway.toml");
     let socket = directory.path().join("socket");
     let config = syslog(FLOODWAY, directory.path(), "2000/s")?.replace("\"collector\"", &format!("'{NAME}'"));
     let config = config.replace("name = \"critical\"\nsweep = true", "name = \"critical\"\nmax_age = \"1s\"");
-    std::fs::write(&path, format!("{config}[control]\nsocket = {socket:?}\nmetrics = {address:?}\n"))?;
+    std::fs::write(&path, format!("{config}{more_backends}\n[control]\nsocket = {socket:?}\nmetrics = {address:?}\n"))?;
     Ok(path)
 }
 
@@ -133,7 +137,7 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
 
 #[test]
 fn promtool_accepts_the_metrics_and_rules_and_the_manual_lists_them() -> Result<()> {
-    let rig = Rig::start()?;
+    let rig = Rig::with("[[backend]]\nname = 'siem'\nudp_ports = [601]\nservers = ['tcp://192.0.2.200']")?;
     let response = rig.ask(SCRAPE)?;
     let path = rig.directory.path().join("page");
     let page = response.split_once("\r\n\r\n").context("no body")?.1;
@@ -172,7 +176,7 @@ fn bad_and_slow_clients_are_sent_away_while_traffic_flows() -> Result<()> {
     assert!(rig.ask(SCRAPE)?.starts_with("HTTP/1.1 200 "));
     assert_eq!((&silent[0]).read(&mut [0])?, 0);
 
-    configure(&rig.directory, "127.0.0.1:9465")?;
+    configure(&rig.directory, "127.0.0.1:9465", "")?;
     let refusal = rig.floodway(&["reload"]).unwrap_err().to_string();
     assert!(refusal.contains("control.metrics has changed, which takes a restart"), "{refusal}");
     Ok(())
@@ -183,7 +187,7 @@ fn a_port_that_is_taken_or_misspelt_fails_before_anything_starts() -> Result<()>
     for (address, status, advice) in [(ADDRESS, 1, "choose another `control.metrics`"), ("9464", 78, ADDRESS)] {
         let testbed = Testbed::new()?;
         let _taken = testbed.gateway.enter(|| TcpListener::bind(ADDRESS))?;
-        let mut rig = Rig::spawn(testbed, address)?;
+        let mut rig = Rig::spawn(testbed, address, "")?;
         assert_eq!(rig.gateway.wait()?.code(), Some(status));
         let log = rig.gateway.log();
         assert!(log.starts_with("error: ") && log.contains(advice), "{log}");

@@ -122,3 +122,20 @@ fn it_says_when_there_is_no_terminal_and_when_the_gateway_hangs_or_goes() -> Res
     assert!(terminal.wait_for_end(1)?.contains("error: lost the gateway"));
     Ok(())
 }
+
+#[test]
+fn it_shows_each_server() -> Result<()> {
+    let testbed = Testbed::routed(LinkOptions::default())?;
+    let _listener = testbed.backend.namespace.enter(|| std::net::TcpListener::bind((Host::server(1).v4, 514)))?;
+    let config = format!(
+        "terminals = {{ interface = '{TO_TERMINALS}', from = ['any'] }}\npriority = [{{ name = 'all' }}]\n\
+         backend = [{{ name = 'logs', udp_ports = [514], servers = ['tcp://198.51.100.1', 'tcp://198.51.100.2'] }}]"
+    );
+    let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &config)?;
+    let screen = Terminal::open(&gateway, "1")?.wait_for(|screen| {
+        figures(screen, "tcp://198.51.100.1:514") == ["up", "0"]
+            && figures(screen, "tcp://198.51.100.2:514").starts_with(&["down", "for"])
+    })?;
+    assert!(screen.contains("holding most") && screen.contains("q quit"), "{screen}");
+    Ok(())
+}

@@ -125,6 +125,16 @@ impl Engine {
         Some(Victim { direction, queue })
     }
 
+    /// Whether a priority's requests are inhibited now.
+    pub fn inhibits(&self, priority: usize) -> bool {
+        self.thresholds.inhibits(priority, Direction::Receive)
+    }
+
+    /// Whether the spool would take a request of this priority now.
+    pub fn would_sweep(&self, priority: usize) -> bool {
+        self.spool.has_room(priority)
+    }
+
     /// Whether the spool would take a message of this class now.
     #[inline]
     pub(super) fn can_sweep(&self, class: Class) -> bool {

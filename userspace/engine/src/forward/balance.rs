@@ -34,7 +34,7 @@ pub enum Choice {
     Send(usize),
     /// The message is this server's, which has no room.
     Wait(usize),
-    /// Every server that could take it is down or paused.
+    /// Every server that could take it is down, paused, or closed on its port.
     NoneIsUp,
     /// No server could ever take it.
     WrongFamily,
@@ -187,11 +187,19 @@ impl<T> Balancer<T> {
         }
     }
 
-    /// `has_room` says whether a server could take a message now, whatever its pace.
+    /// `is_open` says whether a server listens for this message, and `has_room` whether it could take one now,
+    /// whatever its pace.
     #[inline]
-    pub fn choose(&mut self, terminal: IpAddr, now: u64, has_room: impl Fn(&T) -> bool) -> Choice {
-        let spread = if self.balance == Balance::Spread { self.next_with_room(terminal, now, &has_room) } else { None };
-        let Some(server) = spread.or_else(|| self.server_of(terminal, now)) else {
+    pub fn choose(
+        &mut self,
+        terminal: IpAddr,
+        now: u64,
+        is_open: impl Fn(&T) -> bool,
+        has_room: impl Fn(&T) -> bool,
+    ) -> Choice {
+        let takes_it = |server: &T| is_open(server) && has_room(server);
+        let spread = if self.balance == Balance::Spread { self.next_with_room(terminal, now, takes_it) } else { None };
+        let Some(server) = spread.or_else(|| self.server_of(terminal, now, is_open)) else {
             let has_any = self.members.iter().any(|member| member.could_take(terminal));
             return if has_any { Choice::NoneIsUp } else { Choice::WrongFamily };
         };
@@ -214,13 +222,16 @@ impl<T> Balancer<T> {
     /// Rendezvous hashing: a terminal belongs to the server with its highest score, so it moves only if that one goes
     /// or a higher one comes.
     #[inline]
-    fn server_of(&self, terminal: IpAddr, now: u64) -> Option<usize> {
+    fn server_of(&self, terminal: IpAddr, now: u64, is_open: impl Fn(&T) -> bool) -> Option<usize> {
         let key = match terminal {
             IpAddr::V4(address) => mix(address.to_bits().into()),
             IpAddr::V6(address) => mix(mix((address.to_bits() >> 64) as u64) ^ address.to_bits() as u64),
         };
         let is_candidate = |(_, member): &(usize, &Member<T>)| {
-            member.state != ServerState::Down && !member.is_paused && member.could_take(terminal)
+            member.state != ServerState::Down
+                && !member.is_paused
+                && member.could_take(terminal)
+                && is_open(&member.server)
         };
         let rank = |&(place, member): &(usize, &Member<T>)| {
             let score = mix(key ^ member.seed);

@@ -2,13 +2,14 @@
 //!
 //! The backend's owner writes the table. Any worker reads it, as a reply may come in on any queue.
 
+use super::activity::{PortEvent, ServerActivity};
 use crate::packet::{Envelope, LinkHeader, NO_LINK, Packet};
 use foldhash::fast::FixedState;
 use std::hash::BuildHasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use zerocopy::FromZeros;
 
 const SLOTS: usize = 1 << 16;
@@ -217,26 +218,6 @@ impl FlowTable {
     }
 }
 
-/// What the workers have seen of a server. Whoever judges its health clears the flags.
-#[derive(Default)]
-pub struct ServerActivity {
-    pub was_sent_to: AtomicBool,
-    pub has_answered: AtomicBool,
-    pub has_refused: AtomicBool,
-    /// Replies that were damaged, or for no known flow.
-    pub discarded_replies: AtomicU64,
-}
-
-impl ServerActivity {
-    /// Reads first, so that workers do not fight over the cache line.
-    #[inline]
-    pub fn raise(flag: &AtomicBool) {
-        if !flag.load(Relaxed) {
-            flag.store(true, Relaxed);
-        }
-    }
-}
-
 /// A server whose replies XDP steers.
 #[derive(Clone)]
 pub struct ReplySource {
@@ -259,7 +240,7 @@ impl ReplySource {
     #[inline]
     pub(crate) fn translate(&self, frame: &[u8]) -> Option<(Envelope, LinkHeader)> {
         let translated = Packet::verified(frame).and_then(|packet| {
-            ServerActivity::raise(&self.activity.has_answered);
+            self.activity.note(PortEvent::Answer, packet.source_port());
             let Envelope { from, to, dscp } = packet.envelope();
             let flow = match self.source {
                 SourceAddress::Terminal => self.flows.of_terminal(to, from.port())?,

@@ -1,14 +1,15 @@
 //! Sends a UDP datagram from any address and port, by the kernel's routes, and in fragments if it is long.
 
 use floodway_engine::Envelope;
-use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg, setsockopt, sockopt};
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 
-/// Enough for a batch of the longest datagrams.
-const BUFFER: usize = 4 << 20;
+/// The kernel allows four times this: some 110 full fragments, or two of the longest datagrams. So the socket refuses
+/// before a qdisc would drop, which it does not report.
+const SEND_BUFFER: usize = 64 << 10;
 
 pub(crate) struct RawUdpSocket(Socket);
 
@@ -22,7 +23,7 @@ impl RawUdpSocket {
             SocketAddr::V4(_) => socket.set_ip_transparent_v4(true)?,
             SocketAddr::V6(_) => socket.set_ip_transparent_v6(true)?,
         }
-        setsockopt(&socket, sockopt::SndBufForce, &BUFFER)?;
+        socket.set_send_buffer_size(SEND_BUFFER)?;
         Ok(Self(socket))
     }
 

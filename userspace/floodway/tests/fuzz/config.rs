@@ -10,7 +10,11 @@ use floodway_engine::{Direction, Packet, Router};
 pub const EVERY_KEY: &str = r#"default_priority = "bulk"
 tie_break = "random"
 terminals = { interface = "eth1", from = ["any"], rate = "1000/s" }
-backend = [{ name = "collector", udp_ports = [514], to = ["192.0.2.200/32"], interface = "eth2", rate = "400 Mbit/s", pool_share = "100%" }]
+backend = [
+{ name = "collector", udp_ports = [514], to = ["192.0.2.200/32"], interface = "eth2", rate = "400 Mbit/s", pool_share = "50%" },
+{ name = "udp", udp_ports = [53], servers = ["udp://192.0.2.1", "udp://[2001:db8::1]:5353"], source = "gateway", rate = "9/s", check = { send = "00ff" } },
+{ name = "tls", udp_ports = [601], servers = ["tls://siem.example", "tcp://192.0.2.1:514"], balance = "failover", framing = "newline", format = "{terminal} {payload}" },
+]
 pool = { frames = 4096, ring = 256 }
 sweep = { max_size = "10 GiB", interval = "100ms", limit = 512, keep = 64 }
 source = [{ name = "branches", from = ["192.0.2.0/25"], weight = 3 }]

@@ -160,3 +160,37 @@ fn a_check_takes_out_a_server_whose_port_is_open() -> Result<()> {
     let _listener = servers.enter(|| std::net::TcpListener::bind((address, 8080)))?;
     gateway.account_when(|account| account.receive("bulk").delivered == 1).map(drop)
 }
+
+#[test]
+fn a_closed_port_moves_only_its_own_messages() -> Result<()> {
+    for source in BOTH_SOURCES {
+        let testbed = routed()?;
+        let open =
+            |number, port| Recorder::start(socket(&testbed.backend.namespace, Host::server(number).v4, port)?, false);
+        let first_logins = open(1, 1812)?;
+        let first_accounting = open(1, 1813)?;
+        let second_accounting = open(2, 1813)?;
+        let backend = udp_servers(first_servers(2), source, "1000/s") + "balance = 'failover'";
+        let gateway = start(&testbed.gateway, &config(&backend).replace("[514]", "[1812, 1813]"))?;
+        let terminal = socket(&testbed.terminals.namespace, device(0), 0)?;
+        let send = |port| terminal.send_to(b"request", (GATEWAY.v4, port));
+        let close = |server: Recorder, address: &str| {
+            drop(server);
+            send(1813)?;
+            gateway.account_when(|account| account.0["backends"][0]["unreachable"].to_string().contains(address))
+        };
+        close(first_accounting, "198.51.100.1:1813")?;
+        [1813, 1812].into_iter().try_for_each(|port| send(port).map(drop))?;
+        first_logins.wait_for(1)?;
+        second_accounting.wait_for(1)?;
+
+        drop(second_accounting);
+        send(1813)?;
+        wait_for_fault(&gateway, 1, "port 1812 or 1813")?;
+        [1813, 1812].into_iter().try_for_each(|port| send(port).map(drop))?;
+        first_logins.wait_for(1)?;
+        gateway.account_when(|account| account.receive("bulk").queued == 1)?;
+        open(1, 1813)?.wait_for(1)?;
+    }
+    Ok(())
+}

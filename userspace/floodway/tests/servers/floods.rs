@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use anyhow::{Context, Result};
-use floodway_testbed::{GATEWAY, Host, Load, Stamp, TO_TERMINALS, Task, TrafficClass, wait_until};
+use floodway_testbed::{GATEWAY, Host, Load, Stamp, TO_BACKEND, TO_TERMINALS, Task, TrafficClass, wait_until};
 use nix::sys::socket::{setsockopt, sockopt};
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
@@ -132,7 +132,7 @@ fn a_slow_reader_loses_no_urgent_message_and_a_stuck_one_holds_up_nobody() -> Re
 
     // In the end the stuck one's terminals move, and only what is in its window is still out.
     wait_for_fault(&gateway, 0, "has read nothing")?;
-    let account = gateway.account_when(|account| account.receive("urgent").queued <= 1)?;
+    let account = gateway.account_when(|account| account.receive("urgent").queued == 0)?;
     assert_eq!(account.receive("urgent").dropped, 0);
     drop((stuck, listeners));
     wait_until("every urgent message", || urgent.load(Relaxed) >= sent.class(0))
@@ -180,10 +180,14 @@ fn backlogs_on_disk_reach_servers_of_different_paces_whole_and_in_order() -> Res
     let tail = format!("sweep = true\n[sweep]\ndirectory = {:?}\n[pool]\nframes = 4096", spool.path());
     let backend = udp_servers(first_servers(3), "terminal", "20000/s");
     let gateway = start(&testbed.gateway, &config_on(TO_TERMINALS, PORT, &backend, &tail))?;
-    gateway.run(&["rate", "2000/s", "--server", "198.51.100.1"])?;
+    gateway.run(&["rate", "100/s", "--server", "198.51.100.1"])?;
     gateway.run(&["rate", "7000/s", "--server", "198.51.100.2"])?;
+    gateway.run(&["pause"])?;
     let sent = flood(30_000, 60_000, 40).run(&testbed.terminals)?;
-    gateway.account_when(|account| account.receive("bulk").swept > 0)?;
+    gateway.account_when(|account| account.receive("bulk").swept > 50_000)?;
+    gateway.run(&["resume"])?;
+    // At the slow one's pace, this would take minutes.
+    wait_until("the faster servers' backlog", || servers[1..].iter().all(|server| server.count() > 10_000))?;
     gateway.run(&["rate", "20000/s"])?;
     wait_until("every message", || servers.iter().map(Recorder::count).sum::<usize>() as u64 >= sent.total())?;
 
@@ -193,5 +197,73 @@ fn backlogs_on_disk_reach_servers_of_different_paces_whole_and_in_order() -> Res
         assert!(last.insert((from, class), sequence) < Some(sequence), "{from}: {sequence} is out of order");
     }
     assert_eq!(gateway.account_at_rest(sent.total())?.sum(|flow| flow.delivered), sent.total());
+    Ok(())
+}
+
+#[test]
+fn a_stuck_reader_does_not_keep_the_backlog_on_disk_from_the_other() -> Result<()> {
+    let testbed = routed()?;
+    let listeners = [listen(&testbed, 1)?, listen(&testbed, 2)?];
+    let spool = tempfile::TempDir::new()?;
+    let tail = format!("sweep = true\n[sweep]\ndirectory = {:?}", spool.path());
+    let backend = "servers = ['tcp://198.51.100.1', 'tcp://198.51.100.2']";
+    let gateway = start(&testbed.gateway, &config_on(TO_TERMINALS, PORT, backend, &tail))?;
+    let [stuck, reading] = listeners.each_ref().map(|listener| accept(listener).unwrap());
+    gateway.run(&["pause"])?;
+    let sent = flood(30_000, 40_000, 40).run(&testbed.terminals)?;
+    gateway.account_when(|account| account.receive("bulk").swept > 30_000)?;
+    gateway.run(&["resume"])?;
+
+    let mut seen = std::collections::HashSet::new();
+    let mut note = |record: Vec<u8>| {
+        seen.insert(record);
+        seen.len() as u64
+    };
+    let mut reading = BufReader::new(reading);
+    let in_window = (128 << 10) / "18 quiet   0123456789".len() as u64;
+    while note(read_record(&mut reading)?) < sent.total() - in_window {}
+    let rest = Task::spawn(None, move |_| Ok(Vec::from_iter(std::iter::from_fn(|| read_record(&mut reading).ok()))));
+    gateway.account_when(|account| account.sum(|flow| flow.swept) == 0 && account.is_at_rest())?;
+    drop(gateway);
+    let mut stuck = BufReader::new(stuck);
+    let all = rest.wait()?.into_iter().chain(std::iter::from_fn(|| read_record(&mut stuck).ok())).map(note).max();
+    assert_eq!(all, Some(sent.total()));
+    Ok(())
+}
+
+#[test]
+fn a_message_that_breaks_every_connection_is_sent_again_only_twice() -> Result<()> {
+    let testbed = routed()?;
+    let listener = listen(&testbed, 1)?;
+    let _gateway = start(&testbed.gateway, &config("servers = ['tcp://198.51.100.1']"))?;
+    let terminal = socket(&testbed.terminals.namespace, device(0), 0)?;
+    terminal.send_to(b"poison", (GATEWAY.v4, PORT))?;
+    for _ in 0..3 {
+        let mut stream = BufReader::new(accept(&listener)?);
+        assert_eq!(read_record(&mut stream)?, b"poison");
+        // Long enough for the acknowledgement to be seen.
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    let mut stream = BufReader::new(accept(&listener)?);
+    terminal.send_to(b"next", (GATEWAY.v4, PORT))?;
+    assert_eq!(read_record(&mut stream)?, b"next");
+    Ok(())
+}
+
+#[test]
+fn long_messages_wait_for_a_slow_link_and_none_is_lost_in_its_qdisc() -> Result<()> {
+    let testbed = routed()?;
+    for step in [
+        "qdisc add DEV root handle 1: htb default 1",
+        "class add DEV parent 1: classid 1:1 htb rate 20mbit",
+        "qdisc add DEV parent 1:1 pfifo limit 200",
+    ] {
+        run(&testbed.gateway, &format!("tc {}", step.replace("DEV", &format!("dev {TO_BACKEND}"))))?;
+    }
+    let server = Recorder::silent(&testbed.backend.namespace, Host::server(1).v4)?;
+    let _gateway = start(&testbed.gateway, &config(&udp_servers(first_servers(1), "terminal", "100k/s")))?;
+    let terminal = socket(&testbed.terminals.namespace, device(0), 0)?;
+    (0..=255).try_for_each(|number| terminal.send_to(&[number; 8000], (GATEWAY.v4, PORT)).map(drop))?;
+    assert!(server.wait_for(256)?.iter().map(|(_, payload)| payload[0]).eq(0..=255));
     Ok(())
 }

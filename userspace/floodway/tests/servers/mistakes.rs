@@ -125,7 +125,7 @@ fn doctor_tries_each_server_and_names_the_return_route() -> Result<()> {
     assert!(would_start, "{report}");
     for finding in [
         "on \"to-backend\", from 198.51.100.254, MTU 1500, by AF_XDP",
-        "nothing refuses its port 514",
+        "nothing refuses its probes",
         "nothing listens on its port 514",
         "198.51.100.9 does not answer",
         "ip route add 198.18.0.0/15 via 198.51.100.254",

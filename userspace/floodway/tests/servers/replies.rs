@@ -67,12 +67,25 @@ fn each_reply_comes_from_the_address_that_was_asked_as_addresses_come_and_go() -
             assert_eq!((terminal.recv_from(&mut reply)?.1, reply), (asked(at), [at as u8]));
         }
 
+        // An address that has gone is no longer served, though frames for it still come.
+        testbed.gateway.ip(&format!("address delete {added}/24 dev {TO_TERMINALS}"))?;
+        let stale = TERMINAL.udp_frame(&Host { v4: added, ..GATEWAY }, false, [9, PORT], b"stale");
+        let sender = RawSocket::open(&testbed.terminals.namespace, testbed.terminals.interface)?;
+        let offered = || gateway.account().unwrap().sum(|flow| flow.offered);
+        wait_until("the address to be forgotten", || {
+            let before = offered();
+            sender.send(&stale).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            offered() == before
+        })?;
+        let before = offered();
+
         // What the host only routes is left to it, on the same port too.
         run(&testbed.gateway, "sysctl -w net.ipv4.ip_forward=1")?;
         testbed.terminals.namespace.ip(&format!("route add 198.51.100.0/24 via {}", GATEWAY.v4))?;
         let _other = Recorder::echo(&testbed.backend.namespace, Host::server(2).v4)?;
         assert_eq!(ask(&terminals[0], (Host::server(2).v4, PORT), &[7; 3000])?, [7; 3000]);
-        assert_eq!(gateway.account_at_rest(200)?.transmit("urgent").delivered, 100);
+        assert_eq!(offered(), before);
     }
     Ok(())
 }

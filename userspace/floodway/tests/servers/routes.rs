@@ -78,7 +78,10 @@ fn a_host_that_dies_in_silence_is_noticed_and_one_that_never_answers_pings_is_us
     let lost = 3000 - recorders.iter().map(Recorder::count).sum::<usize>() as u64;
     println!("{lost} ms of traffic were lost");
     assert!(lost < setting("FLOODWAY_LOSS_MILLISECONDS", 1500)?);
-    Ok(())
+
+    // It proves to be a new firewall rule.
+    gateway.run(&["resume", "--server", "198.51.100.1"])?;
+    wait_for_servers(&gateway, |servers| servers[0]["up"] == true).map(drop)
 }
 
 /// Puts a server behind the servers' namespace, which then routes to it over a link with an MTU of 1,300.

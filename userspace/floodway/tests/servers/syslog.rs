@@ -97,22 +97,24 @@ fn collectors_restart_and_fail(scheme: &str) -> Result<()> {
         let now = logs().len();
         std::mem::replace(&mut size, now) == now
     })?;
-    let mut seen = HashSet::new();
-    let mut duplicates = 0;
+    let mut seen = vec![0; sent.len()];
+    let mut cut_short = 0;
     for logged in logs().lines() {
         let (sender, text) = logged.split_once(' ').context("no sender")?;
         let number: Option<usize> = text.split(' ').nth(1).and_then(|number| number.parse().ok());
         let Some(number) = number.filter(|&number| sent.get(number).is_some_and(|it| text == line(number, it.0)))
         else {
             // rsyslog logs the part of a record that it had when it stopped.
-            assert!(scheme != "udp" && text.len() < 8020, "{logged}");
+            cut_short += 1;
+            assert!(scheme != "udp" && cut_short <= deaths.len(), "{logged}");
             continue;
         };
         assert!(scheme != "udp" || sender == device(sent[number].0).to_string(), "{logged}");
-        duplicates += u64::from(!seen.insert(number));
+        seen[number] += 1;
     }
-    let missing = Vec::from_iter((0..sent.len()).filter(|number| !seen.contains(number)).map(|number| sent[number].1));
+    let missing = Vec::from_iter((0..sent.len()).filter(|&number| seen[number] == 0).map(|number| sent[number].1));
     let resent: u64 = wait_for_servers(&gateway, |_| true)?.iter().filter_map(|server| server["resent"].as_u64()).sum();
+    let duplicates: u64 = seen.iter().map(|&times: &u64| times.saturating_sub(1)).sum();
     let distance = |time: &Instant| deaths.iter().map(|&death| death.max(*time) - death.min(*time)).min();
     let longest = missing.iter().filter_map(distance).max().unwrap_or_default();
     println!(
@@ -120,7 +122,7 @@ fn collectors_restart_and_fail(scheme: &str) -> Result<()> {
         sent.len(),
         missing.len()
     );
-    assert!(duplicates <= resent);
+    assert!(duplicates <= resent && seen.iter().all(|&times| times <= 1 + deaths.len() as u64));
     if scheme == "udp" {
         // A probe that is slowed by a busy machine still finds the port closed long before this.
         assert!(longest < Duration::from_millis(setting("FLOODWAY_LOSS_MILLISECONDS", 1500)?));

@@ -1,7 +1,7 @@
 //! What `floodway doctor` finds out about each server. It sends them only what a running gateway would.
 
 use super::config::{Protocol, ServerOptions, ServersConfig};
-use super::monitor::{UdpProber, check_once, connect, describe_verdict, loop_fault, tls_connector, usable_route};
+use super::monitor::{UdpProber, check_once, connect, loop_fault, tls_connector, usable_route};
 use super::url::{Scheme, ServerUrl};
 use crate::host::{self, Findings, HostRoute, Interfaces, Verdict, shell_quote};
 use crate::parse::text::plain;
@@ -49,7 +49,7 @@ fn note(findings: &mut Findings, url: &ServerUrl, topic: &str, outcome: Result<S
     match outcome {
         Ok(good) => findings.note(&format!("{url}{topic}"), Verdict::Good, good),
         Err(cause) => {
-            findings.note(&format!("{url}{topic}"), Verdict::Warning, format!("it would be down: {}", plain(&cause)))
+            findings.note(&format!("{url}{topic}"), Verdict::Warning, format!("messages would wait: {}", plain(&cause)))
         }
     }
 }
@@ -91,8 +91,7 @@ fn probe(
     options: &ServerOptions,
     interfaces: &Interfaces,
 ) -> Result<String, String> {
-    let server = url.probed(&options.udp_ports).expect("it is a UDP server");
-    let mut prober = UdpProber::open(server, options).map_err(|error| format!("it cannot be probed: {error}"))?;
+    let mut prober = UdpProber::open(url, options).map_err(|error| format!("it cannot be probed: {error}"))?;
     let mut verdict = LivenessVerdict::Unknown;
     for _ in 0..ROUNDS {
         verdict = prober.round(verdict == LivenessVerdict::Alive, route.mtu);
@@ -101,8 +100,10 @@ fn probe(
     if route.is_plain_ethernet() && interfaces.resolve(route).is_none() {
         return Err(format!("{} does not answer on {:?}", route.next_hop, route.link.name));
     }
-    describe_verdict(verdict, server.port())
-        .map_or_else(|| Ok(format!("nothing refuses its port {}", server.port())), Err)
+    prober
+        .cause(verdict)
+        .or_else(|| prober.describe_closed_ports())
+        .map_or_else(|| Ok("nothing refuses its probes".into()), Err)
 }
 
 /// Nothing here can see the server's routes, so it names the ones that are needed.

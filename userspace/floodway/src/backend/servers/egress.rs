@@ -2,11 +2,14 @@
 
 mod flow_sockets;
 mod gate;
+mod resends;
+mod return_delay;
 mod server;
 mod stream;
 mod udp;
 
 pub(super) use flow_sockets::FlowSockets;
+pub(super) use resends::FrameCopy;
 pub(super) use server::{Outlet, Server, ServerId};
 pub(super) use stream::{StreamConnection, window_cost};
 pub(super) use udp::{UdpOutlet, UdpPath, XskLink};
@@ -14,18 +17,16 @@ pub(super) use udp::{UdpOutlet, UdpPath, XskLink};
 use crate::memory::Pipeline;
 use crate::transport::{BackendChannel, BackendStatus, Egress, Transport, Wakeup, XskSockets};
 use floodway_engine::forward::{Balance, Member, ServerState};
-use floodway_engine::{BATCH, Direction, Engine, Gate, MAIN_LANE, Message, Reason};
+use floodway_engine::{BATCH, Engine, Gate, MAIN_LANE, Message, Reason};
 use gate::{Dispatch, ServerGate};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollTimeout};
-use std::collections::VecDeque;
+use resends::Resends;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use udp::UdpSender;
 
 /// Nanoseconds for which a removed server may still acknowledge what it was sent.
 const LAST_ACKS: u64 = 2_000_000_000;
-/// Nanoseconds between two batches of copies, so that the spool can keep up with them.
-const RESEND_GAP: u64 = 1_000_000;
 
 /// An entry of a new list of servers.
 pub(super) enum ListEntry {
@@ -41,9 +42,7 @@ pub(super) struct ServersEgress {
     flow_sockets: Arc<Epoll>,
     /// Connections that get no more, each with the time when what is unconfirmed goes another way.
     closing: Vec<(StreamConnection, u64)>,
-    /// Copies of the frames that a server may not have read when its connection broke.
-    resends: VecDeque<Vec<u8>>,
-    next_resend: u64,
+    resends: Resends,
     /// The backend's thread works until this is closed.
     channel: Arc<BackendChannel>,
 }
@@ -61,8 +60,7 @@ impl ServersEgress {
             udp: UdpSender::new(),
             flow_sockets,
             closing: Vec::new(),
-            resends: VecDeque::new(),
-            next_resend: 0,
+            resends: Resends::default(),
             channel,
         }
     }
@@ -91,14 +89,14 @@ impl ServersEgress {
         self.gate.set_rates();
     }
 
-    /// A server's connection has broken. `unconfirmed` messages were written, and are sent again like the `copies`.
-    pub(super) fn note_break(&mut self, id: ServerId, unconfirmed: usize, copies: Vec<Vec<u8>>) {
+    /// A server's connection has broken or stalled. `unconfirmed` messages were written, and are sent again like the `copies`.
+    pub(super) fn note_break(&mut self, id: ServerId, unconfirmed: usize, copies: Vec<FrameCopy>) {
         if let Some(Member { server, .. }) = self.member(id) {
             server.resent += (unconfirmed + copies.len()) as u64;
             let connection = server.take_connection();
             self.closing.extend(connection.map(|connection| (connection, 0)));
         }
-        self.resends.extend(copies);
+        self.resends.add(copies);
     }
 
     fn connections(&self) -> impl Iterator<Item = &StreamConnection> {
@@ -109,13 +107,6 @@ impl ServersEgress {
     fn each_connection(&mut self, visit: impl FnMut(&mut StreamConnection)) {
         let open = self.gate.balancer.members.iter_mut().filter_map(|member| member.server.connection_mut());
         open.chain(self.closing.iter_mut().map(|(connection, _)| connection)).for_each(visit);
-    }
-
-    /// Copies are ranked like new messages, so they hold up nothing more urgent, and can be swept.
-    fn offer_copies(&mut self, most: usize, pipeline: &mut Pipeline, now: u64) {
-        for frame in self.resends.drain(..most.min(self.resends.len())) {
-            pipeline.offer(self.backend, Direction::Receive, &frame, None, now);
-        }
     }
 
     fn has_flow_sockets(&self) -> bool {
@@ -143,10 +134,7 @@ impl Transport for ServersEgress {
             now >= *deadline || !connection.transport.has_unconfirmed()
         };
         self.closing.extract_if(.., is_over).for_each(|(connection, _)| connection.transport.take_back(pipeline));
-        if !self.resends.is_empty() && now >= self.next_resend {
-            self.next_resend = now + RESEND_GAP;
-            self.offer_copies(BATCH, pipeline, now);
-        }
+        self.resends.offer_some(self.backend, self.room() > 0, pipeline, now);
         if self.has_flow_sockets() { self.receive_replies(pipeline, now) } else { 0 }
     }
 
@@ -177,10 +165,11 @@ impl Egress for ServersEgress {
         let members = &self.gate.balancer.members;
         let servers = Vec::from_iter(members.iter().map(|member| Server::stats(member, self.gate.rate, now)));
         let causes = servers.iter().filter_map(|it| Some(format!("{}: {}", it.address, it.down_reason.as_ref()?)));
+        let serving = members.iter().filter(|member| member.is_in_service()).filter_map(|member| member.server.udp());
         let is_down = servers.iter().all(|server| !server.up);
         BackendStatus {
             down: is_down.then(|| format!("no server is up ({})", Vec::from_iter(causes).join("; "))),
-            unreachable: members.iter().filter_map(|member| member.server.udp()?.shortage(now)).collect(),
+            unreachable: serving.flat_map(|outlet| outlet.troubles(now)).collect(),
             is_starting: members.is_empty() || members.iter().any(|member| member.state() == ServerState::Unknown),
             servers,
         }
@@ -221,12 +210,12 @@ impl Egress for ServersEgress {
     }
 
     fn next_check(&self) -> Option<u64> {
-        self.gate.next_check.into_iter().chain((!self.resends.is_empty()).then_some(self.next_resend)).min()
+        self.gate.next_check.into_iter().chain(self.resends.next_batch()).min()
     }
 
     /// The thread that writes the streams may have no other core.
     fn waits_for_process(&self) -> bool {
-        self.has_unconfirmed()
+        self.connections().any(|connection| connection.transport.has_unconfirmed())
     }
 
     fn tick(&mut self, engine: &Engine, now: u64) {
@@ -234,13 +223,13 @@ impl Egress for ServersEgress {
     }
 
     fn has_unconfirmed(&self) -> bool {
-        !self.resends.is_empty() || self.connections().any(|connection| connection.transport.has_unconfirmed())
+        self.waits_for_process() || (self.resends.next_batch().is_some() && self.room() > 0)
     }
 
     fn recall(&mut self, pipeline: &mut Pipeline) {
         self.channel.close();
         self.each_connection(|connection| connection.transport.recall(pipeline));
-        self.offer_copies(usize::MAX, pipeline, self.gate.now);
+        self.resends.offer_all(self.backend, pipeline, self.gate.now);
     }
 }
 

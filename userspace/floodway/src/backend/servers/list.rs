@@ -9,7 +9,7 @@ use super::monitor::{self, BackendContext, ServerHandle, XdpForwarding, loop_fau
 use super::url::ServerUrl;
 use crate::backend::{BackendSetup, BackendThread, ServerControl};
 use crate::host::Interfaces;
-use crate::thread::runtime;
+use crate::thread::{lock, runtime};
 use crate::transport::{BackendChannel, ToBackend};
 use crate::{Error, Result};
 use floodway_engine::Rate;
@@ -18,8 +18,8 @@ use host_watch::HostWatch;
 use outlets::{NewServer, OutletFactory};
 use std::any::Any;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch;
@@ -58,12 +58,15 @@ pub(super) fn open(config: &ServersConfig, backend: usize, setup: &mut BackendSe
         backend,
         name: settings.name.clone(),
         frames: settings.frames,
+        priorities: setup.settings.priorities.len(),
         options: config.options.clone(),
         xdp: xdp.transpose()?,
+        interfaces: Interfaces::open().map_err(Error::cannot("open a netlink socket"))?.into(),
+        resent: Mutex::default(),
         workers: setup.workers.clone(),
         owner: setup.owner(backend),
     });
-    let factory = OutletFactory::new(&context.options, &settings.to)?;
+    let factory = OutletFactory::new(&context.options, &settings.to, setup.settings.backends.len())?;
     let channel = context.new_channel();
     let egress = ServersEgress::new(backend, context.options.balance, factory.flow_sockets.clone(), channel.clone());
     setup.add_egress(context.owner, backend, egress);
@@ -111,8 +114,13 @@ impl ServerList {
         for url in config.servers.iter().filter(|&url| self.servers.iter().all(|old| old.handle.url != *url)) {
             self.refuse_loop(url)?;
             let context = self.context.clone();
-            let handle =
-                Arc::new(ServerHandle { id: self.next_id, url: url.clone(), context, is_removed: false.into() });
+            let handle = Arc::new(ServerHandle {
+                id: self.next_id,
+                url: url.clone(),
+                context,
+                is_removed: false.into(),
+                is_vouched_for: false.into(),
+            });
             self.next_id += 1;
             added.push(self.factory.make(handle, state, config.servers.len())?);
         }
@@ -124,8 +132,7 @@ impl ServerList {
     }
 
     fn refuse_loop(&self, url: &ServerUrl) -> Result<()> {
-        let interfaces = Interfaces::open().map_err(Error::cannot("open a netlink socket"))?;
-        let route = url.udp_address().and_then(|address| interfaces.route_to(address).ok());
+        let route = url.udp_address().and_then(|address| lock(&self.context.interfaces).route_to(address).ok());
         match route.and_then(|route| loop_fault(url, &route, &self.context.options)) {
             Some(fault) => {
                 Err(Error::Config(format!("the backend {:?} cannot forward to {url}: {fault}", self.context.name)))
@@ -186,6 +193,7 @@ impl ServerControl for ServerList {
 
     fn set_paused(&self, server: &str, is_paused: bool) -> Result<String> {
         let server = self.find(server)?;
+        server.is_vouched_for.store(!is_paused, Relaxed);
         server.tell(move |member, now| member.set_paused(is_paused, now));
         Ok(server.url.to_string())
     }

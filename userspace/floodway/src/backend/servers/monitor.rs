@@ -13,7 +13,7 @@ pub(super) use check::check_once;
 pub(super) use connect::{connect, tls_connector};
 pub(super) use context::{BackendContext, ServerHandle, XdpForwarding};
 pub(super) use path::{loop_fault, usable_route};
-pub(super) use udp::{UdpProber, describe_verdict};
+pub(super) use udp::UdpProber;
 
 use super::config::Protocol;
 use floodway_engine::forward::ServerActivity;

@@ -89,7 +89,7 @@ impl ServerUrl {
         self.port.map_or_else(|| udp_ports.to_vec(), |port| vec![port])
     }
 
-    /// A UDP server's address, with the port by which its health is judged.
+    /// A UDP server's address, with the first of its ports.
     pub(super) fn probed(&self, udp_ports: &[u16]) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.udp_address()?, self.port.unwrap_or(udp_ports[0])))
     }

@@ -18,8 +18,15 @@ pub(in crate::backend::servers) struct FlowSockets {
 }
 
 impl FlowSockets {
-    pub(in crate::backend::servers) fn new(table: FlowTable, count: u16, epoll: Arc<Epoll>, owner: u32) -> Self {
-        let slots = PortAllocator::new(Arc::new(table), (0..count).collect(), Arc::default(), fastrand::u64(..));
+    pub(in crate::backend::servers) fn new(
+        table: FlowTable,
+        count: u16,
+        priorities: usize,
+        epoll: Arc<Epoll>,
+        owner: u32,
+    ) -> Self {
+        let slots =
+            PortAllocator::new(Arc::new(table), (0..count).collect(), priorities, Arc::default(), fastrand::u64(..));
         Self { slots, sockets: (0..count).map(|_| None).collect(), is_any_open: false, epoll, owner }
     }
 

@@ -10,16 +10,15 @@ use floodway_xdp::MAX_PORTS;
 
 /// Nanoseconds until a server that lacks room, and not pace, is asked again.
 const RECHECK: u64 = 1_000_000;
-/// After so many nanoseconds in which a server has taken nothing, others do not wait behind its messages on disk.
-const STALLED: u64 = 1_000_000_000;
 
 /// Whom the messages in a lane wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LaneOwner {
     Server(ServerId),
-    /// Any server for IPv6 terminals, or for IPv4 ones.
-    Family {
+    /// Any server for terminals of this IP version, on this port.
+    AnyServer {
         is_v6: bool,
+        port: u16,
     },
 }
 
@@ -115,15 +114,19 @@ impl ServerGate {
     fn hold(&mut self, place: usize, origin: Origin) -> GateVerdict {
         let Self { balancer, link_room, now, .. } = self;
         let member = &mut balancer.members[place];
-        member.server.held_since.get_or_insert(*now);
         let owner = LaneOwner::Server(member.server.id);
         let due = Some(member.due()).filter(|due| due > now).unwrap_or(*now + RECHECK);
         self.next_check = Some(due.min(self.next_check.unwrap_or(u64::MAX)));
-        if balancer.holds_up_others(place, *now, |server| has_room(server, link_room, *now)) {
-            self.lanes.hold(owner, LaneClaim::Stalled, origin, *now)
-        } else {
-            GateVerdict::Wait
+        let is_any_port_closed =
+            balancer.members.iter().any(|it| it.server.udp().is_some_and(|udp| !udp.closed_ports.is_empty()));
+        if !is_any_port_closed && !balancer.holds_up_others(place, *now, |server| has_room(server, link_room, *now)) {
+            return GateVerdict::Wait;
         }
+        if let Origin::Spool { moving } = origin {
+            let is_moving = self.lanes.of(owner).is_some_and(|lane| moving.contains(lane));
+            balancer.members[place].server.return_delay.note_held(is_moving, *now);
+        }
+        self.lanes.hold(owner, LaneClaim::Stalled, origin, *now)
     }
 }
 
@@ -132,12 +135,15 @@ impl Gate for ServerGate {
         let now = self.now;
         let packet = Packet::parse(frame).or_else(|_| Packet::parse_start(frame)).expect("it has been ranked");
         let terminal = packet.source();
-        let place = match self.balancer.choose(terminal, now, |server| has_room(server, &self.link_room, now)) {
+        let port = packet.destination_port();
+        let is_open = |server: &Server| server.udp().is_none_or(|outlet| outlet.is_open(port));
+        let place = match self.balancer.choose(terminal, now, is_open, |server| has_room(server, &self.link_room, now))
+        {
             Choice::Send(place) => place,
             Choice::Wait(place) => return self.hold(place, origin),
             Choice::NoneIsUp => {
-                let family = LaneOwner::Family { is_v6: terminal.is_ipv6() };
-                return self.lanes.hold(family, LaneClaim::Stalled, origin, now);
+                let any = LaneOwner::AnyServer { is_v6: terminal.is_ipv6(), port };
+                return self.lanes.hold(any, LaneClaim::Stalled, origin, now);
             }
             Choice::WrongFamily => {
                 self.cleared.push(Dispatch::Drop);
@@ -158,7 +164,6 @@ impl Gate for ServerGate {
             };
         };
         let member = &mut self.balancer.members[place];
-        member.server.held_since = None;
         member.spend(frame.len(), now);
         self.cleared.push(dispatch);
         GateVerdict::Send
@@ -168,7 +173,7 @@ impl Gate for ServerGate {
         let is_stalled = |owner| {
             let LaneOwner::Server(id) = owner else { return true };
             let mut servers = self.balancer.members.iter().map(|member| &member.server);
-            servers.any(|server| server.id == id && server.held_since.is_some_and(|since| self.now > since + STALLED))
+            servers.any(|server| server.id == id && server.return_delay.is_too_long(self.now))
         };
         self.lanes.owners().filter(|&(_, owner)| is_stalled(owner)).map(|(lane, _)| lane).collect()
     }

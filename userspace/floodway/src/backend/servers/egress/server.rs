@@ -1,5 +1,6 @@
 //! What a worker keeps for one server.
 
+use super::return_delay::ReturnDelay;
 use super::stream::StreamConnection;
 use super::udp::UdpOutlet;
 use crate::parse::units::show_rate;
@@ -24,15 +25,14 @@ pub(in crate::backend::servers) struct Server {
     url: String,
     /// Why it is not up, and since when, once that is known.
     down: Option<(String, u64)>,
-    /// Since when messages have waited for it, with none leaving.
-    pub(super) held_since: Option<u64>,
+    pub(super) return_delay: ReturnDelay,
     pub(super) sent: u64,
     pub(super) resent: u64,
 }
 
 impl Server {
     pub(in crate::backend::servers) fn new(id: ServerId, url: String, outlet: Outlet) -> Self {
-        Self { id, outlet, own_rate: None, url, down: None, held_since: None, sent: 0, resent: 0 }
+        Self { id, outlet, own_rate: None, url, down: None, return_delay: ReturnDelay::default(), sent: 0, resent: 0 }
     }
 
     /// Takes the word on its health: why it is down, or None if it is up.

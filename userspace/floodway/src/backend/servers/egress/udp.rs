@@ -6,7 +6,7 @@ use crate::host::RawUdpSocket;
 use crate::memory::Pipeline;
 use crate::transport::{Transport, XskSockets};
 use floodway_engine::batch::MAX_RECORD;
-use floodway_engine::forward::{Flow, FlowTable, PortAllocator, ServerActivity};
+use floodway_engine::forward::{Flow, FlowTable, PortAllocator, PortEvent, ServerActivity};
 use floodway_engine::{BATCH, Direction, Envelope, Frame, LinkHeader, Memory, Message, NO_LINK, Packet, Reason};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,6 +16,8 @@ use std::vec::Drain;
 
 /// Nanoseconds for which a server is left alone after the kernel had no room or no route for it.
 const BACK_OFF: u64 = 1_000_000;
+/// Nanoseconds in which a port that has refused is marked as closed.
+const VERDICT_DELAY: u64 = 20_000_000;
 /// Nanoseconds in which a route that has really gone is noticed, and after which such a failure is forgotten.
 const ROUTE_GRACE: u64 = 300_000_000;
 const ROUTE_MEMORY: u64 = 2_000_000_000;
@@ -50,8 +52,10 @@ pub(super) enum UdpRoute {
 }
 
 pub(in crate::backend::servers) struct UdpOutlet {
-    /// With the port by which its health is judged.
+    /// With the first of its ports.
     address: SocketAddr,
+    /// Those that nothing listens on.
+    pub closed_ports: Vec<u16>,
     flows: Arc<FlowTable>,
     activity: Arc<ServerActivity>,
     /// Both only where the server sees the gateway's address.
@@ -76,6 +80,7 @@ impl UdpOutlet {
     ) -> Self {
         Self {
             address,
+            closed_ports: Vec::new(),
             flows,
             activity,
             ports: None,
@@ -114,15 +119,28 @@ impl UdpOutlet {
         self.activity.discarded_replies.load(Relaxed)
     }
 
-    pub(super) fn shortage(&self, now: u64) -> Option<(SocketAddr, &'static str)> {
-        let cause = "its flow table is full of requests that have had no answer";
-        self.last_shortage.filter(|last| now < last + SHORTAGE_MEMORY).map(|_| (self.address, cause))
+    /// Whether it listens for what a terminal has sent to this port.
+    #[inline]
+    pub(super) fn is_open(&self, asked_port: u16) -> bool {
+        self.closed_ports.is_empty()
+            || !self.closed_ports.contains(&self.flows.server_port((self.address.ip(), asked_port).into()))
+    }
+
+    /// What keeps some of its messages waiting while it is up.
+    pub(super) fn troubles(&self, now: u64) -> impl Iterator<Item = (SocketAddr, &'static str)> {
+        let is_short = self.last_shortage.is_some_and(|last| now < last + SHORTAGE_MEMORY);
+        let shortage = is_short.then_some((self.address, "its flow table is full of requests that have had no answer"));
+        let closed = |&port: &u16| {
+            ((self.address.ip(), port).into(), "nothing listens there; any other server that does gets them")
+        };
+        self.closed_ports.iter().map(closed).chain(shortage)
     }
 
     /// Notes the flow of a request that leaves now. None if the flow table has no place for it.
     #[inline]
     pub(super) fn admit(&mut self, request: &Packet<'_>, priority: usize, now: u64) -> Option<UdpRoute> {
         let flow = Flow::of(request);
+        self.activity.note(PortEvent::Request, self.flows.server_port(flow.asked));
         let path = self.path.as_ref()?;
         let route = match (&mut self.ports, &mut self.sockets) {
             (Some(ports), _) if path.link.is_some() => {
@@ -148,17 +166,15 @@ impl UdpOutlet {
         Envelope { from: if let UdpRoute::From(from) = route { from } else { to }, to, dscp }
     }
 
-    /// An error on a socket may be the ICMP that an earlier datagram has met.
-    fn note_error(&self, error: &io::Error, port: u16) {
-        if error.kind() == io::ErrorKind::ConnectionRefused && port == self.address.port() {
-            ServerActivity::raise(&self.activity.has_refused);
-        }
+    /// An error on a socket may be the ICMP that an earlier datagram has met. Says whether it will close the port.
+    fn note_error(&self, error: &io::Error, port: u16) -> bool {
+        error.kind() == io::ErrorKind::ConnectionRefused && self.activity.note(PortEvent::Refusal, port)
     }
 
     /// Whether a message that the kernel has refused may wait for another try.
     fn should_retry(&mut self, error: &io::Error, now: u64) -> bool {
         match error.raw_os_error() {
-            Some(libc::EAGAIN | libc::ENOBUFS | libc::EMFILE) => true,
+            Some(libc::EAGAIN | libc::ENOBUFS | libc::EMFILE | libc::ECONNREFUSED) => true,
             Some(libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENETDOWN | libc::EADDRNOTAVAIL) => {
                 let recent = self.route_failures.filter(|&(_, last)| now < last + ROUTE_MEMORY);
                 let first = recent.map_or(now, |(first, _)| first);
@@ -210,7 +226,6 @@ impl UdpSender {
             self.refused.push(message.frame);
             return false;
         };
-        ServerActivity::raise(&outlet.activity.was_sent_to);
         if let Some(link) = &path.link
             && !pipeline.frames.is_long(&message)
             && let Some(request) = Packet::verified(pipeline.frames.memory.message(&message))
@@ -232,7 +247,8 @@ impl UdpSender {
         }
         let outcome = match self.send_by_kernel(outlet, route, &message, pipeline) {
             Err(error) if outlet.should_retry(&error, now) => {
-                outlet.blocked_until = now + BACK_OFF;
+                let is_closed = error.kind() == io::ErrorKind::ConnectionRefused;
+                outlet.blocked_until = now + if is_closed { VERDICT_DELAY } else { BACK_OFF };
                 self.refused.push(message.frame);
                 return false;
             }
@@ -282,10 +298,12 @@ impl UdpSender {
                 outlet.raw.as_ref().expect("only a gateway with XDP writes headers").send(&envelope, datagram)
             }
         };
-        let sent = send(outlet).or_else(|error| {
-            outlet.note_error(&error, envelope.to.port());
-            send(outlet)
-        });
+        let sent = match send(outlet) {
+            Err(error) if outlet.note_error(&error, envelope.to.port()) => Err(error),
+            // It may be about an earlier datagram, and has been cleared now.
+            Err(_) => send(outlet),
+            sent => sent,
+        };
         sent.map(Ok)
     }
 
@@ -308,7 +326,7 @@ impl UdpSender {
                     return count;
                 }
             };
-            ServerActivity::raise(&outlet.activity.has_answered);
+            outlet.activity.note(PortEvent::Answer, outlet.flows.server_port(flow.asked));
             let (envelope, link) = flow.reply(0, len);
             if len > envelope.capacity() {
                 outlet.activity.discarded_replies.fetch_add(1, Relaxed);

@@ -50,24 +50,21 @@ fn random_key() -> u64 {
 }
 
 impl OutletFactory {
-    pub(super) fn new(options: &ServerOptions, to: &[IpNet]) -> Result<Self> {
+    pub(super) fn new(options: &ServerOptions, to: &[IpNet], backends: usize) -> Result<Self> {
         let flow_sockets =
             Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(Error::cannot("make an epoll instance"))?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).map_err(Error::cannot("read the limit on open files"))?;
         if options.protocol == Protocol::Udp(SourceAddress::Gateway) {
             setrlimit(Resource::RLIMIT_NOFILE, most, most).map_err(Error::cannot("raise the limit on open files"))?;
         }
-        Ok(Self {
-            flow_sockets: Arc::new(flow_sockets),
-            taken_ports: Arc::default(),
-            to: to.to_vec(),
-            descriptors: most / 2,
-        })
+        // Servers that are added one by one can come to four times this, and all backends together must leave half.
+        let descriptors = most / 8 / backends as u64;
+        Ok(Self { flow_sockets: Arc::new(flow_sockets), taken_ports: Arc::default(), to: to.to_vec(), descriptors })
     }
 
     /// It is one of so many `servers`.
     pub(super) fn make(&self, handle: Arc<ServerHandle>, state: ServerState, servers: usize) -> Result<NewServer> {
-        let activity = Arc::default();
+        let activity = Arc::new(ServerActivity::new(&handle.url.ports(&handle.context.options.udp_ports)));
         let (outlet, replies, only_v6) = match handle.context.options.protocol {
             Protocol::Stream(_) => (Outlet::Stream(None), None, None),
             Protocol::Udp(source) => {
@@ -99,10 +96,19 @@ impl OutletFactory {
                 Some(RawUdpSocket::open(address.ip()).map_err(Error::cannot(format!("open a socket for {url}")))?);
         }
         if source == SourceAddress::Gateway {
-            let ports = || PortAllocator::new(flows.clone(), gateway_ports(), self.taken_ports.clone(), random_key());
+            let ports = || {
+                PortAllocator::new(
+                    flows.clone(),
+                    gateway_ports(),
+                    context.priorities,
+                    self.taken_ports.clone(),
+                    random_key(),
+                )
+            };
             outlet.ports = context.xdp.is_some().then(ports);
             let count = (self.descriptors / servers as u64).clamp(1, MAX_FLOW_SOCKETS) as u16;
-            outlet.sockets = Some(FlowSockets::new(new_table(), count, self.flow_sockets.clone(), *id));
+            outlet.sockets =
+                Some(FlowSockets::new(new_table(), count, context.priorities, self.flow_sockets.clone(), *id));
         }
         let ports = url.ports(udp_ports);
         let activity = activity.clone();

@@ -1,14 +1,16 @@
 //! What the tasks of a backend's thread share, and how they reach the worker.
 
+use super::sent::ResendHistory;
 use crate::backend::servers::config::ServerOptions;
 use crate::backend::servers::egress::{Server, ServerId, ServersEgress};
 use crate::backend::servers::url::ServerUrl;
+use crate::host::Interfaces;
 use crate::transport::BackendChannel;
 use crate::worker::Workers;
 use floodway_engine::forward::Member;
 use floodway_xdp::ForwardingMaps;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 pub(in crate::backend::servers) struct XdpForwarding {
     pub maps: ForwardingMaps,
@@ -21,9 +23,12 @@ pub(in crate::backend::servers) struct BackendContext {
     pub name: String,
     /// Its share of the pool.
     pub frames: u32,
+    pub priorities: usize,
     pub options: ServerOptions,
     /// None with `terminals.listen`.
     pub xdp: Option<XdpForwarding>,
+    pub interfaces: Mutex<Interfaces>,
+    pub resent: Mutex<ResendHistory>,
     pub workers: Arc<Workers>,
     pub owner: usize,
 }
@@ -49,6 +54,8 @@ pub(in crate::backend::servers) struct ServerHandle {
     pub context: Arc<BackendContext>,
     /// By a reload.
     pub is_removed: AtomicBool,
+    /// An operator has resumed it, and so says that its host lives.
+    pub is_vouched_for: AtomicBool,
 }
 
 impl ServerHandle {

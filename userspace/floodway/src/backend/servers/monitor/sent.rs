@@ -3,9 +3,11 @@
 //! TCP acknowledges what has reached the server's kernel. Nothing says what the server has read, but one that closes
 //! with anything unread resets the connection.
 
+use crate::backend::servers::egress::FrameCopy;
 use crate::transport::MessageInfo;
 use floodway_engine::MessageBuffer;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 /// After a reset, what was acknowledged in the last stretch of this length may be unread, and so may two windows.
@@ -35,8 +37,9 @@ impl SentMessages {
         self.unacknowledged.push_back(SentBatch { end, messages });
     }
 
-    pub(super) fn unacknowledged(&self) -> usize {
-        self.unacknowledged.iter().map(|batch| batch.messages.len()).sum()
+    /// Forgets what is not acknowledged, which the worker sends another way. Says how many messages that is.
+    pub(super) fn give_up_unacknowledged(&mut self) -> usize {
+        self.unacknowledged.drain(..).map(|batch| batch.messages.len()).sum()
     }
 
     /// Takes how far the server has acknowledged, and its window. `delivered` gets each message's id, once.
@@ -56,9 +59,36 @@ impl SentMessages {
     }
 
     /// Copies of the acknowledged frames that are to be sent again, for a connection that has ended.
-    pub(super) fn in_doubt(&self, was_closed: bool, now: Instant) -> Vec<Vec<u8>> {
+    pub(super) fn in_doubt(&self, was_closed: bool, now: Instant) -> Vec<FrameCopy> {
         let batches = self.acknowledged.iter().filter(|(_, time)| !was_closed || now - *time <= UNHANDLED_TIME);
-        batches.flat_map(|(batch, _)| batch.messages.iter()).map(|(_, frame)| frame.to_vec()).collect()
+        batches
+            .flat_map(|(batch, _)| batch.messages.iter())
+            .map(|(info, frame)| (info.priority, frame.to_vec()))
+            .collect()
+    }
+}
+
+/// Which frames a backend has sent again. One that makes its server end the connection would otherwise go round for good.
+#[derive(Default)]
+pub(in crate::backend::servers) struct ResendHistory {
+    hasher: RandomState,
+    once: HashSet<u64>,
+    twice: HashSet<u64>,
+}
+
+impl ResendHistory {
+    /// It starts afresh with so many.
+    const MAX_FRAMES: usize = 1 << 20;
+
+    /// Takes out of one connection's `copies` those that were sent again twice already.
+    pub(super) fn limit(&mut self, copies: &mut Vec<FrameCopy>) {
+        if self.once.len() > Self::MAX_FRAMES {
+            *self = Self::default();
+        }
+        copies.retain(|(_, frame)| !self.twice.contains(&self.hasher.hash_one(frame)));
+        let hashes = HashSet::from_iter(copies.iter().map(|(_, frame)| self.hasher.hash_one(frame)));
+        self.twice.extend(&hashes & &self.once);
+        self.once.extend(hashes);
     }
 }
 

@@ -4,9 +4,10 @@ use super::connect::{Connection, Stream, connect, explain};
 use super::context::ServerHandle;
 use super::health::{Aspect, Condition, Health};
 use super::sent::SentMessages;
-use crate::backend::servers::egress::{Outlet, StreamConnection, window_cost};
+use crate::backend::servers::egress::{FrameCopy, Outlet, StreamConnection, window_cost};
 use crate::backend::servers::record::RecordFormat;
 use crate::host::TcpProgress;
+use crate::thread::lock;
 use crate::transport::{BackendChannel, MessageInfo, ThreadedTransport, ToBackend};
 use floodway_engine::{MessageBuffer, Packet, Reason};
 use socket2::Socket;
@@ -42,6 +43,14 @@ enum Ending {
     Released,
     ClosedByServer,
     Broken(String),
+    Silent,
+}
+
+/// Why a connection has ended.
+struct Break {
+    cause: String,
+    /// The server may only have found it idle.
+    was_the_servers_doing: bool,
 }
 
 /// Works until the server is removed.
@@ -59,8 +68,8 @@ pub(super) async fn keep_connected(
                 let opened = Instant::now();
                 match use_connection(connection, server, format, health).await {
                     None => return,
-                    Some(_) if opened.elapsed() >= SOUND => continue,
-                    Some(cause) => cause,
+                    Some(Break { was_the_servers_doing: true, .. }) if opened.elapsed() >= SOUND => continue,
+                    Some(Break { cause, .. }) => cause,
                 }
             }
         };
@@ -75,20 +84,17 @@ async fn use_connection(
     server: &ServerHandle,
     format: &RecordFormat,
     health: &Health,
-) -> Option<String> {
+) -> Option<Break> {
     let Connection { mut stream, socket } = connection;
     let context = &server.context;
-    let mut session = Session::new(socket, context.new_channel(), format, health);
-    let transport =
-        ThreadedTransport::new(context.backend, MAX_IN_FLIGHT.min(context.frames / 16), session.channel.clone());
-    let outlet = Outlet::Stream(Some(Box::new(StreamConnection::new(transport, session.limit.clone()))));
-    server.tell(|member, _| member.server.outlet = outlet);
-    session.channel.set_ready(true);
+    let mut session = Session::new(socket, server, format, health);
+    session.give_to_worker();
     health.set(Aspect::Path, Condition::Good);
 
     let ending = session.run(&mut stream).await;
     session.channel.set_ready(false);
     let ended = Instant::now();
+    let was_the_servers_doing = !matches!(ending, Ending::Silent);
     let (was_closed, cause) = match ending {
         Ending::Released => {
             // The server has acknowledged all that counts as delivered, so a failure here loses nothing.
@@ -100,17 +106,16 @@ async fn use_connection(
             (session.acknowledge().is_ok_and(|tcp| tcp.is_half_closed), "it has closed the connection".into())
         }
         Ending::Broken(cause) => (false, cause),
+        Ending::Silent => (false, "it has stopped answering".into()),
     };
     // Or what is still in the socket would arrive too, should the server come back. It cannot fail on an open one.
     let _ = session.socket.set_linger(Some(Duration::ZERO));
-    let id = server.id;
-    let unconfirmed = session.sent.unacknowledged() + session.writing.len();
-    let copies = session.sent.in_doubt(was_closed, ended);
-    if let count @ 1.. = unconfirmed + copies.len() {
+    let mut copies = session.sent.in_doubt(was_closed, ended);
+    lock(&context.resent).limit(&mut copies);
+    if let count @ 1.. = session.take_from_worker(copies) {
         tracing::warn!("{:?}: {}: {cause}; the last {count} messages are sent again", context.name, server.url);
     }
-    context.tell(move |egress, _| egress.note_break(id, unconfirmed, copies));
-    Some(cause)
+    Some(Break { cause, was_the_servers_doing })
 }
 
 /// Writes some of `bytes` and says how many, or flushes if there are none.
@@ -120,6 +125,7 @@ async fn write_or_flush(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) ->
 
 struct Session<'a> {
     socket: Socket,
+    server: &'a ServerHandle,
     channel: Arc<BackendChannel>,
     format: &'a RecordFormat,
     health: &'a Health,
@@ -127,7 +133,7 @@ struct Session<'a> {
     taken: u64,
     limit: Arc<AtomicU64>,
     /// The batch that is being written, its records, and how much of those is done.
-    writing: MessageBuffer<MessageInfo>,
+    writing: Option<MessageBuffer<MessageInfo>>,
     records: Vec<u8>,
     written: usize,
     sent: SentMessages,
@@ -137,18 +143,20 @@ struct Session<'a> {
     last_activity: Instant,
     /// When there was last an acknowledgement, or nothing to acknowledge.
     last_progress: Instant,
+    is_stalled: bool,
 }
 
 impl<'a> Session<'a> {
-    fn new(socket: Socket, channel: Arc<BackendChannel>, format: &'a RecordFormat, health: &'a Health) -> Self {
+    fn new(socket: Socket, server: &'a ServerHandle, format: &'a RecordFormat, health: &'a Health) -> Self {
         Self {
             socket,
-            channel,
+            server,
+            channel: server.context.new_channel(),
             format,
             health,
             taken: 0,
             limit: Arc::default(),
-            writing: MessageBuffer::default(),
+            writing: None,
             records: Vec::new(),
             written: 0,
             sent: SentMessages::default(),
@@ -156,7 +164,31 @@ impl<'a> Session<'a> {
             acknowledged: 0,
             last_activity: Instant::now(),
             last_progress: Instant::now(),
+            is_stalled: false,
         }
+    }
+
+    fn give_to_worker(&mut self) {
+        let context = &self.server.context;
+        let transport =
+            ThreadedTransport::new(context.backend, MAX_IN_FLIGHT.min(context.frames / 16), self.channel.clone());
+        let outlet = Outlet::Stream(Some(Box::new(StreamConnection::new(transport, self.limit.clone()))));
+        self.server.tell(|member, _| member.server.outlet = outlet);
+        self.channel.set_ready(!self.is_stalled);
+    }
+
+    /// Has the worker send the `copies`, and all that is not acknowledged, another way. Says how many that is.
+    fn take_from_worker(&mut self, copies: Vec<FrameCopy>) -> usize {
+        self.channel.set_ready(false);
+        let half_written = self.writing.as_mut().map_or(0, |batch| std::mem::take(batch).len());
+        let unconfirmed = self.sent.give_up_unacknowledged() + half_written;
+        let count = unconfirmed + copies.len();
+        let id = self.server.id;
+        self.server.context.tell(move |egress, _| egress.note_break(id, unconfirmed, copies));
+        self.channel = self.server.context.new_channel();
+        self.limit = Arc::default();
+        self.taken = 0;
+        count
     }
 
     async fn run(&mut self, stream: &mut Box<dyn Stream>) -> Ending {
@@ -169,7 +201,7 @@ impl<'a> Session<'a> {
             if let Err(ending) = self.acknowledge().map_err(broken).and_then(|tcp| self.judge(&tcp)) {
                 return ending;
             }
-            let is_writing = !self.writing.is_empty();
+            let is_writing = self.writing.is_some();
             tokio::select! {
                 read = reader.read(&mut ignored) => match read {
                     Ok(0) => return Ending::ClosedByServer,
@@ -202,12 +234,12 @@ impl<'a> Session<'a> {
         self.records.clear();
         self.written = 0;
         self.last_activity = Instant::now();
-        self.writing = MessageBuffer::with_capacity(messages.len(), messages.size());
+        let writing = self.writing.insert(MessageBuffer::with_capacity(messages.len(), messages.size()));
         for (&info, frame) in messages.iter() {
             self.taken += window_cost(Packet::parse_start(frame).map_or(0, |packet| packet.declared_len()));
             match Packet::verified(frame) {
                 Some(packet) if self.format.push(packet.source(), packet.payload(), &mut self.records) => {
-                    self.writing.push(info, |bytes| bytes.extend_from_slice(frame));
+                    writing.push(info, |bytes| bytes.extend_from_slice(frame));
                 }
                 Some(_) => self.outcomes.push((info.id, Err(Reason::SendFailed))),
                 None => self.outcomes.push((info.id, Err(Reason::BadChecksum))),
@@ -217,7 +249,7 @@ impl<'a> Session<'a> {
 
     fn finish_batch(&mut self) -> io::Result<()> {
         let end = TcpProgress::of(self.socket.as_fd())?.written;
-        self.sent.push(std::mem::take(&mut self.writing), end);
+        self.sent.push(self.writing.take().unwrap_or_default(), end);
         Ok(())
     }
 
@@ -231,7 +263,7 @@ impl<'a> Session<'a> {
         } else if tcp.written == tcp.acknowledged {
             self.last_progress = now;
         }
-        if self.writing.is_empty() {
+        if self.writing.is_none() {
             let window = tcp.peer_window.min(2 * tcp.congestion_window);
             self.limit.store((self.taken + window).saturating_sub(tcp.written - tcp.acknowledged), Relaxed);
         }
@@ -242,13 +274,21 @@ impl<'a> Session<'a> {
         Ok(tcp)
     }
 
-    fn judge(&self, tcp: &TcpProgress) -> Result<(), Ending> {
+    fn judge(&mut self, tcp: &TcpProgress) -> Result<(), Ending> {
         let waited = self.last_progress.elapsed();
         if tcp.probes > MAX_PROBES || (tcp.has_in_flight && waited.min(tcp.since_last_ack) > SILENCE) {
-            return Err(Ending::Broken("it has stopped answering".into()));
+            return Err(Ending::Silent);
+        }
+        if std::mem::replace(&mut self.is_stalled, waited > STALL) != self.is_stalled {
+            if self.is_stalled {
+                // Even one message that stays here would keep its batch on disk from ending, and with it all behind.
+                self.take_from_worker(Vec::new());
+                self.give_to_worker();
+            }
+            self.channel.set_ready(!self.is_stalled);
         }
         let stalled = || Condition::Fault(format!("it has read nothing for {} s", STALL.as_secs()));
-        self.health.set(Aspect::Service, if waited > STALL { stalled() } else { Condition::Good });
+        self.health.set(Aspect::Service, if self.is_stalled { stalled() } else { Condition::Good });
         Ok(())
     }
 }
