@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.backend }} is down"
           description: "Its messages wait, and are then swept or dropped. `floodway health` gives the reason."
 
+      - alert: FloodwayServerDown
+        expr: floodway_server_up == 0 and floodway_server_paused == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.server }} of {{ $labels.backend }} is down"
+          description: "The other servers get its terminals. `floodway stats` gives the reason."
+
       - alert: FloodwayAddressUnreachable
         expr: floodway_backend_unreachable_addresses > 0 and floodway_backend_up == 1
         for: 10m
