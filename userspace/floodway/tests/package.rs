@@ -97,9 +97,14 @@ fn the_package_is_whole_and_its_contents_carry_traffic() -> Result<()> {
     assert!(read("DEBIAN/control")?.lines().any(|line| line.starts_with("Depends: ") && line.contains("libelf1")));
     assert!(read("DEBIAN/control")?.contains("Maintainer: Operations <ops@example.org>\n"));
     let copyright = read("usr/share/doc/floodway/copyright")?;
-    for notice in
-        ["The floodway authors", "\nasync-nats ", "\nring ", "Brian Smith", "The Libbpf Authors", "UNICODE LICENSE"]
-    {
+    for notice in [
+        "The floodway authors",
+        "\nasync-nats ",
+        "\naws-lc-sys ",
+        "Amazon.com",
+        "The Libbpf Authors",
+        "UNICODE LICENSE",
+    ] {
         assert!(copyright.contains(notice), "{notice}");
     }
     assert!(!copyright.contains("anyhow"), "only tests use it");
