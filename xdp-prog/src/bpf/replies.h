@@ -56,11 +56,13 @@ __noinline int is_reply(struct xdp_md *ctx, const struct packet *packet, __u32 p
 	struct ServerEntry *server = find_server(packet, packet->source_port, port);
 	if (!server)
 		return 0;
+	// Linux 6.1 takes no map key from the caller's memory.
+	struct IpPrefix destination = packet->destination;
 	if (server->sees_gateway)
-		return is_host_address(&packet->destination) && !has_host_socket(ctx, packet);
-	if (is_host_address(&packet->destination) || packet->destination_mac >> MAC_MULTICAST_BIT & 1)
+		return is_host_address(&destination) && !has_host_socket(ctx, packet);
+	if (is_host_address(&destination) || packet->destination_mac >> MAC_MULTICAST_BIT & 1)
 		return 0;
-	return global->any_from || bpf_map_lookup_elem(&from, &packet->destination);
+	return global->any_from || bpf_map_lookup_elem(&from, &destination);
 }
 
 // Whether a fragment may be part of a reply.
