@@ -6,7 +6,8 @@ kernels_for() {
     case $1 in
     faults::guest::igb::* | igb::*) echo backports ;; # igb has zero-copy from 6.14
     faults::guest::busy_polling::*) echo 6.1 6.12 ;;  # they name a queue's NAPI instance late
-    faults::guest::bonds::*) echo 6.1 backports ;;
+    faults::guest::bonds::lacp*) echo backports ;;
+    faults::guest::bonds::*) echo 6.1 ;;
     faults::guest::stacked::* | pktgen::*) echo 6.12 ;;
     *) echo 6.1 6.12 backports ;;
     esac
