@@ -15,7 +15,7 @@ pub(crate) use server::ControlServer;
 
 use crate::backend::ServerControl;
 use crate::clock::Clock;
-use crate::config::{BackendKinds, Rules, show_rate};
+use crate::config::show_rate;
 use crate::plan::WorkerPlan;
 use crate::thread::{Shutdown, lock};
 use crate::worker::Workers;
@@ -135,30 +135,16 @@ impl Control {
         }
         new.settings.hash_key = state.config.settings.hash_key;
         check_rates(state, &new.settings)?;
-        // Taken out, as what they prepare borrows them.
-        let mut servers = std::mem::take(&mut state.handles.servers);
-        let installed = self.install_with_servers(state, &mut servers, new.rules, &new.kinds);
-        state.handles.servers = servers;
-        installed?;
+        // Nothing changes unless the rules and all servers can be had.
+        let servers = &mut state.handles.servers;
+        let lists = servers.iter_mut().zip(new.kinds.iter()).filter_map(|(list, kind)| Some((list.as_mut()?, kind)));
+        let changes = lists.map(|(list, kind)| list.prepare_reload(kind)).collect::<Result<Vec<_>>>()?;
+        self.install_rules(new.rules, &mut state.config.rules, &mut state.earlier_hits)?;
+        changes.into_iter().for_each(|change| change());
+        servers.iter().flatten().for_each(|list| list.reset_rates());
         state.config.kinds = new.kinds;
         self.retune(state, new.settings)?;
         tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
-        Ok(())
-    }
-
-    /// Changes nothing unless the rules and all servers can be had.
-    fn install_with_servers(
-        &self,
-        state: &mut ControlState,
-        servers: &mut [Option<Box<dyn ServerControl>>],
-        rules: Rules,
-        kinds: &BackendKinds,
-    ) -> Result<()> {
-        let lists = servers.iter_mut().zip(kinds.iter()).filter_map(|(list, kind)| Some((list.as_mut()?, kind)));
-        let changes = lists.map(|(list, kind)| list.prepare_reload(kind)).collect::<Result<Vec<_>>>()?;
-        self.install_rules(state, rules)?;
-        changes.into_iter().for_each(|change| change());
-        servers.iter().flatten().for_each(|list| list.reset_rates());
         Ok(())
     }
 

@@ -50,22 +50,25 @@ impl Control {
         let rules = self.state().config.edited_rules(edit)?;
         let saved = save.then(|| EditedFile::prepare(&self.file()?, edit)).transpose()?;
         let count = rules.list().len();
-        self.install_rules(&mut self.state(), rules)?;
+        {
+            let state = &mut *self.state();
+            self.install_rules(rules, &mut state.config.rules, &mut state.earlier_hits)?;
+        }
         tracing::info!("the rule {:?} was edited; {count} rules are in force", edit.name());
         saved.map_or(Ok(()), EditedFile::commit)
     }
 
     /// Swaps the table, in XDP and in every worker. Each message is judged by the old one or the new one.
-    pub(super) fn install_rules(&self, state: &mut ControlState, rules: Rules) -> Result<()> {
+    pub(super) fn install_rules(&self, rules: Rules, in_force: &mut Rules, earlier_hits: &mut Vec<u64>) -> Result<()> {
         let table = Arc::new(rules.compile());
         let shed = self.steering().as_mut().map(|steering| steering.program.set_table(&table)).transpose();
         let shed = shed.map_err(Error::cannot("give the rules to XDP"))?;
         let ranked = self.workers.ask_all(move |worker| worker.pipeline.set_table(table));
         // A worker that has hung takes the table when it recovers, so the edit stands either way.
-        add(&mut state.earlier_hits, ranked.clone().unwrap_or_default().into_iter().chain(shed));
-        let old = std::mem::replace(&mut state.config.rules, rules);
-        let mut by_name: HashMap<Option<&str>, u64> = names(&old).zip(state.earlier_hits.drain(..)).collect();
-        state.earlier_hits.extend(names(&state.config.rules).map(|name| by_name.remove(&name).unwrap_or(0)));
+        add(earlier_hits, ranked.clone().unwrap_or_default().into_iter().chain(shed));
+        let old = std::mem::replace(in_force, rules);
+        let mut by_name: HashMap<Option<&str>, u64> = names(&old).zip(earlier_hits.drain(..)).collect();
+        earlier_hits.extend(names(in_force).map(|name| by_name.remove(&name).unwrap_or(0)));
         ranked.map(drop)
     }
 }
