@@ -109,6 +109,10 @@ impl ServersEgress {
         open.chain(self.closing.iter_mut().map(|(connection, _)| connection)).for_each(visit);
     }
 
+    fn awaits_acknowledgement(&self) -> bool {
+        self.connections().any(|connection| connection.transport.has_unconfirmed())
+    }
+
     fn has_flow_sockets(&self) -> bool {
         self.gate.balancer.members.iter().any(|member| member.server.udp().is_some_and(UdpOutlet::has_open_sockets))
     }
@@ -215,7 +219,7 @@ impl Egress for ServersEgress {
 
     /// The thread that writes the streams may have no other core.
     fn waits_for_process(&self) -> bool {
-        self.connections().any(|connection| connection.transport.has_unconfirmed())
+        self.awaits_acknowledgement()
     }
 
     fn tick(&mut self, engine: &Engine, now: u64) {
@@ -223,7 +227,7 @@ impl Egress for ServersEgress {
     }
 
     fn has_unconfirmed(&self) -> bool {
-        self.waits_for_process() || (self.resends.next_batch().is_some() && self.room() > 0)
+        self.awaits_acknowledgement() || (self.resends.next_batch().is_some() && self.room() > 0)
     }
 
     fn recall(&mut self, pipeline: &mut Pipeline) {

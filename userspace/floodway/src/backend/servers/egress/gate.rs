@@ -55,6 +55,11 @@ fn has_room(server: &Server, link_room: &LinkRoom, now: u64) -> bool {
     }
 }
 
+/// With one, the messages for other ports may have another server.
+fn has_closed_port(server: &Server) -> bool {
+    server.udp().is_some_and(|outlet| !outlet.closed_ports.is_empty())
+}
+
 impl ServerGate {
     pub(super) fn new(balance: Balance) -> Self {
         Self {
@@ -117,9 +122,9 @@ impl ServerGate {
         let owner = LaneOwner::Server(member.server.id);
         let due = Some(member.due()).filter(|due| due > now).unwrap_or(*now + RECHECK);
         self.next_check = Some(due.min(self.next_check.unwrap_or(u64::MAX)));
-        let is_any_port_closed =
-            balancer.members.iter().any(|it| it.server.udp().is_some_and(|udp| !udp.closed_ports.is_empty()));
-        if !is_any_port_closed && !balancer.holds_up_others(place, *now, |server| has_room(server, link_room, *now)) {
+        let holds_up_others = balancer.holds_up_others(place, *now, |server| has_room(server, link_room, *now))
+            || balancer.members.iter().any(|member| has_closed_port(&member.server));
+        if !holds_up_others {
             return GateVerdict::Wait;
         }
         if let Origin::Spool { moving } = origin {
