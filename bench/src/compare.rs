@@ -8,6 +8,7 @@ pub mod long;
 pub mod nats;
 pub mod rate;
 pub mod relay;
+pub mod storm;
 pub mod sweep;
 pub mod wire;
 

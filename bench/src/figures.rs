@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, Row, Table, presets};
 use serde::Serialize;
 
 /// One figure over several runs.
@@ -70,6 +70,11 @@ pub fn cell(spread: Option<Spread>, scale: f64, decimals: usize) -> String {
 
 /// Names in the first column, figures in the others.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Table {
+    table_of_rows(header.into(), rows.into_iter().map(Row::from))
+}
+
+/// The same, where the type does not say how many columns there are.
+pub fn table_of_rows(header: Row, rows: impl IntoIterator<Item = Row>) -> Table {
     let mut table = Table::new();
     table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
     for column in table.column_iter_mut().skip(1) {

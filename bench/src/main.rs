@@ -50,6 +50,9 @@ enum Comparison {
     Nats(compare::nats::Options),
     /// Taking messages to disk, against rsyslog's disk-assisted queue and the disk's own speed
     Sweep(compare::sweep::Options),
+    /// Keeping a real server useful under ten times the load that it can take
+    #[command(subcommand)]
+    Storm(compare::storm::Storm),
     /// Every comparison, one after another, with the wire at 64 and 1518 bytes
     All(compare::all::Options),
 }
@@ -85,6 +88,7 @@ fn run(command: Command) -> Result<()> {
         Command::Compare(Comparison::Relay(options)) => compare::relay::run(&options),
         Command::Compare(Comparison::Echo(options)) => compare::echo::run(&options),
         Command::Compare(Comparison::Nats(options)) => compare::nats::run(&options),
+        Command::Compare(Comparison::Storm(storm)) => compare::storm::run(&storm),
     }
 }
 

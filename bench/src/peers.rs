@@ -2,15 +2,20 @@
 
 pub mod acl_sched;
 mod bare;
+pub mod daemon;
 pub mod dnsdist;
 pub mod floodway;
+pub mod freeradius;
 mod htb;
+pub mod kamailio;
 mod nginx;
 pub mod router;
 pub mod rsyslog;
 pub mod rsyslog_relay;
+pub mod sipp;
 pub mod softirq;
 mod testpmd;
+pub mod unbound;
 
 use std::fmt;
 use std::path::PathBuf;

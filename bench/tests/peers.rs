@@ -84,6 +84,35 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
     Ok(())
 }
 
+/// Checks that these rows are there, and that the server's answers reached the clients in each.
+fn check_storm(arguments: &str, names: &[&str], answers: &str) -> Result<()> {
+    let arguments = format!("compare storm {arguments} --rates 500/s --duration 300ms --runs 1 --json");
+    let report: Value = serde_json::from_str(&bench(&arguments)?)?;
+    let peers = report["peers"].as_array().expect("a row for each peer");
+    assert_eq!(Vec::from_iter(peers.iter().map(|peer| &peer["name"])), names);
+    for peer in peers {
+        assert!(peer["whole"][answers]["median"].as_f64() > Some(0.0), "{report}");
+        assert!(peer["settled"][answers]["median"].is_f64(), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn unbound_answers_in_a_storm() -> Result<()> {
+    let names = ["no gateway", "floodway, 500/s", "dnsdist, 50/s a client"];
+    check_storm("dns --dnsdist-limits 50", &names, "answers_per_second")
+}
+
+#[test]
+fn freeradius_answers_in_a_storm() -> Result<()> {
+    check_storm("radius", &["no gateway", "floodway, 500/s"], "accounting_per_second")
+}
+
+#[test]
+fn kamailio_answers_in_a_storm() -> Result<()> {
+    check_storm("sip", &["no gateway", "floodway, 500/s"], "registrations_per_second")
+}
+
 #[test]
 fn every_feature_is_timed() -> Result<()> {
     let report: Value = serde_json::from_str(&bench("time --runs 1 --duration 100ms --pools 2 --json")?)?;

@@ -69,7 +69,7 @@ fn attach(name: &str, namespace: &Namespace, interface: &str) -> Result<Link> {
 }
 
 /// For the address of a random name.
-fn query(random: &mut fastrand::Rng) -> Vec<u8> {
+pub(super) fn query(random: &mut fastrand::Rng) -> Vec<u8> {
     let label: [u8; 8] = std::array::from_fn(|_| random.lowercase() as u8);
     [&random.u16(..).to_be_bytes()[..], b"\x01\0\0\x01\0\0\0\0\0\0\x08", &label, b"\x07example\0\0\x01\0\x01"].concat()
 }

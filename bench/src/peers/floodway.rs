@@ -36,11 +36,25 @@ impl Floodway {
 
     /// The keys of `overrides` replace those of the usual config.
     pub fn start_with(testbed: &Testbed, forwarder_config: &ForwarderConfig, overrides: Table) -> Result<Self> {
-        let binary = binary()?;
-        let (mut config, spool) = config(&binary, forwarder_config)?;
+        let (mut config, spool) = config(&binary()?, forwarder_config)?;
         config.extend(overrides);
+        Self::run(testbed, &config, spool)
+    }
+
+    /// A preset as it is shipped, but for its terminals and these `keys`, which replace its backend's interface.
+    pub fn with_preset(testbed: &Testbed, name: &str, keys: Table) -> Result<Self> {
+        let mut config: Table = preset(&binary()?, name)?.parse()?;
+        let backend = config.get_mut("backend").and_then(|backends| backends.get_mut(0)?.as_table_mut());
+        let backend = backend.context("the preset has no backend")?;
+        backend.remove("interface");
+        backend.extend(keys);
+        config.extend(toml::toml! { terminals = { interface = TO_TERMINALS, from = ["any"] } });
+        Self::run(testbed, &config, None)
+    }
+
+    fn run(testbed: &Testbed, config: &Table, spool: Option<TempDir>) -> Result<Self> {
         let config = config.to_string();
-        Ok(Self { gateway: GatewayProcess::start(binary, &testbed.gateway, &config)?, config, _spool: spool })
+        Ok(Self { gateway: GatewayProcess::start(binary()?, &testbed.gateway, &config)?, config, _spool: spool })
     }
 
     /// Forwards by UDP to the backend's address, in place of the bridge. `source` is as in the config.
@@ -96,13 +110,17 @@ pub(crate) fn binary() -> Result<PathBuf> {
     Ok(binary)
 }
 
+fn preset(binary: &Path, name: &str) -> Result<String> {
+    output_of(Command::new(binary).args(["init", name]))
+}
+
 /// The config, and a fresh folder for its spool if it sweeps.
 fn config(
     binary: &Path,
     &ForwarderConfig { cpu, pace, ref ports, ref rules, ref disk, .. }: &ForwarderConfig,
 ) -> Result<(Table, Option<TempDir>)> {
     let rules = match rules {
-        RuleSource::Preset(name) => &output_of(Command::new(binary).args(["init", name]))?,
+        RuleSource::Preset(name) => &preset(binary, name)?,
         RuleSource::Config(text) => text,
     };
     let mut config: Table = rules.parse().context("the config is not valid TOML")?;
