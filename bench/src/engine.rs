@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use floodway::{Config, memory};
-use floodway_engine::Layout;
+use floodway_engine::{Layout, Rate, RateRange};
 
 use contents::FrameContents;
 use rig::Rig;
@@ -43,6 +43,12 @@ pub struct Options {
     /// Add what an AF_XDP socket costs the worker: its four rings, their refilling, and the check of checksums
     #[arg(long)]
     pub rings: bool,
+    /// Answer every request about a millisecond later, which takes `--preset dns`
+    #[arg(long, requires = "preset", conflicts_with = "rings")]
+    pub replies: bool,
+    /// Give the backend `rate = "auto"` instead of no limit
+    #[arg(long, requires = "replies", conflicts_with = "workers")]
+    pub auto: bool,
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     pub duration: Duration,
     #[arg(long)]
@@ -105,8 +111,9 @@ pub fn measure(mut work: RulesAndPayloads, options: &Options) -> Result<f64> {
     let workers = options.workers as usize;
     let cpus = core_affinity::get_core_ids().unwrap_or_default();
     ensure!(workers <= cpus.len(), "{workers} workers need as many CPUs, and this process may use {}", cpus.len());
+    ensure!(!options.replies || options.preset.as_deref() == Some("dns"), "--replies takes --preset dns");
     let backend = &mut work.config.settings.backends[0];
-    backend.rate = floodway_engine::Rate::Unlimited;
+    backend.rate = if options.auto { Rate::Auto(RateRange::default()) } else { Rate::Unlimited };
     backend.frames *= options.workers;
     let reserves = vec![FRAMES as u32 + REPLY_RING; workers];
     let layout = Layout { reserves, hand_off: 0, owners: vec![(0..workers).collect()] };
@@ -116,7 +123,7 @@ pub fn measure(mut work: RulesAndPayloads, options: &Options) -> Result<f64> {
     let (_, pipelines) = unsafe { memory::pipelines(&work.config.settings, &layout, &table) }?;
     let contents = FrameContents::new(&work, options.sources, layout.frames(&work.config.settings));
     // Built one after the other, so that each worker's frames lie together, as they do in a gateway.
-    let rig = |pipeline| Rig::new(pipeline, &contents, options.rings);
+    let rig = |pipeline| Rig::new(pipeline, &contents, options);
     let rigs = pipelines.into_iter().map(rig).collect::<Result<Vec<_>>>()?;
     let strict = work.config.settings.priorities.iter().all(|priority| priority.min_share == 0.0);
     let start = &Barrier::new(workers);

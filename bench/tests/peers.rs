@@ -86,7 +86,7 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
 
 /// Checks that these rows are there, and that the server's answers reached the clients in each.
 fn check_storm(arguments: &str, names: &[&str], answers: &str) -> Result<()> {
-    let arguments = format!("compare storm {arguments} --rates 500/s --duration 300ms --runs 1 --json");
+    let arguments = format!("compare storm {arguments} --duration 300ms --runs 1 --json");
     let report: Value = serde_json::from_str(&bench(&arguments)?)?;
     let peers = report["peers"].as_array().expect("a row for each peer");
     assert_eq!(Vec::from_iter(peers.iter().map(|peer| &peer["name"])), names);
@@ -99,18 +99,18 @@ fn check_storm(arguments: &str, names: &[&str], answers: &str) -> Result<()> {
 
 #[test]
 fn unbound_answers_in_a_storm() -> Result<()> {
-    let names = ["no gateway", "floodway, 500/s", "dnsdist, 50/s a client"];
+    let names = ["no gateway", "floodway, auto", "dnsdist, 50/s a client"];
     check_storm("dns --dnsdist-limits 50", &names, "answers_per_second")
 }
 
 #[test]
 fn freeradius_answers_in_a_storm() -> Result<()> {
-    check_storm("radius", &["no gateway", "floodway, 500/s"], "accounting_per_second")
+    check_storm("radius", &["no gateway", "floodway, auto"], "accounting_per_second")
 }
 
 #[test]
 fn kamailio_answers_in_a_storm() -> Result<()> {
-    check_storm("sip", &["no gateway", "floodway, 500/s"], "registrations_per_second")
+    check_storm("sip", &["no gateway", "floodway, auto"], "registrations_per_second")
 }
 
 #[test]

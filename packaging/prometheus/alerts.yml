@@ -26,6 +26,14 @@ groups:
           summary: "{{ $labels.server }} of {{ $labels.backend }} is down"
           description: "The other servers get its terminals. `floodway stats` gives the reason."
 
+      - alert: FloodwaySeesNoReplies
+        expr: floodway_pace_unanswered == 1 and on (instance, backend) floodway_backend_up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.backend }} {{ $labels.server }} is not seen to answer"
+          description: "Its rate cannot be learned. Either it hangs, or its replies go another way and it needs a fixed `rate`."
+
       - alert: FloodwayAddressUnreachable
         expr: floodway_backend_unreachable_addresses > 0 and floodway_backend_up == 1
         for: 10m

@@ -32,9 +32,9 @@ const COMPARISONS: [ComparisonCommand; 13] = [
     ComparisonCommand { name: "sweep", quick: "--duration=200ms --max-rate=5000 --spool-mib=4", spools: true },
     ComparisonCommand { name: "echo", quick: "--duration=100ms", spools: false },
     ComparisonCommand { name: "nats", quick: "--messages=1000", spools: false },
-    ComparisonCommand { name: "storm dns", quick: "--duration=200ms --rates=500/s", spools: false },
-    ComparisonCommand { name: "storm radius", quick: "--duration=200ms --rates=500/s", spools: false },
-    ComparisonCommand { name: "storm sip", quick: "--duration=200ms --rates=500/s", spools: false },
+    ComparisonCommand { name: "storm dns", quick: "--duration=200ms", spools: false },
+    ComparisonCommand { name: "storm radius", quick: "--duration=200ms", spools: false },
+    ComparisonCommand { name: "storm sip", quick: "--duration=200ms", spools: false },
 ];
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use etherparse::PacketBuilder;
 use floodway::memory::Pipeline;
-use floodway_engine::{Frame, Memory};
+use floodway_engine::{Frame, HEADROOM, Memory};
 
 use super::RulesAndPayloads;
 
@@ -50,4 +50,17 @@ impl<'a> FrameContents<'a> {
         };
         frames.into_iter().map(write).collect()
     }
+}
+
+/// Gives a frame's message an id of its own, so that its reply can be told from others.
+pub(super) fn number_dns_message(pipeline: &mut Pipeline, frame: &mut Frame) {
+    let id = (frame.index() as u16).to_be_bytes();
+    pipeline.frames.memory.frame_mut(frame)[HEADROOM + HEADERS..][..2].copy_from_slice(&id);
+}
+
+/// Swaps a message's addresses and ports, which makes a request its own reply, and back.
+#[inline]
+pub(super) fn turn_round(frame: &mut [u8]) {
+    frame[HEADERS - 16..HEADERS - 8].rotate_left(4);
+    frame[HEADERS - 8..HEADERS - 4].rotate_left(2);
 }

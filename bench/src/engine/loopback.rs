@@ -8,9 +8,10 @@ use std::sync::Arc;
 use af_xdp::Descriptor;
 use floodway::memory::Pipeline;
 use floodway::offline::{BackendStatus, Egress, Transport};
-use floodway_engine::{BATCH, Direction, FRAME_SIZE, Frame, HEADROOM, Message};
+use floodway_engine::{BATCH, Direction, FRAME_SIZE, Frame, HEADROOM, Memory, Message};
 
 use super::FRAMES;
+use super::contents::turn_round;
 
 /// In each round it brings one batch, and takes one.
 pub(super) struct Loopback {
@@ -19,6 +20,7 @@ pub(super) struct Loopback {
     refilled: usize,
     /// By frame.
     lengths: Arc<[u16]>,
+    has_replies: bool,
     batch: Vec<Message>,
     room: usize,
     /// While it is there, it gets the frames that leave.
@@ -26,16 +28,16 @@ pub(super) struct Loopback {
 }
 
 impl Loopback {
-    pub(super) fn new(frames: Vec<Frame>, lengths: Arc<[u16]>) -> Self {
+    pub(super) fn new(frames: Vec<Frame>, lengths: Arc<[u16]>, has_replies: bool) -> Self {
         assert_eq!(frames.len(), FRAMES);
         let ring = frames.into_iter().map(Frame::lend).collect();
-        Self { ring, received: 0, refilled: 0, lengths, batch: Vec::with_capacity(BATCH), room: 0, sent: None }
+        let batch = Vec::with_capacity(BATCH);
+        Self { ring, received: 0, refilled: 0, lengths, has_replies, batch, room: 0, sent: None }
     }
-}
 
-impl Transport for Loopback {
-    fn receive(&mut self, pipeline: &mut Pipeline, now: u64) -> u32 {
-        assert!(self.received - self.refilled < FRAMES, "the ring is never empty");
+    /// Fills the batch from the next place in the ring.
+    #[inline(always)]
+    fn take_batch(&mut self, pipeline: &Pipeline) {
         let view = &pipeline.frames.memory;
         let lengths = &self.lengths[..];
         self.batch.extend(self.ring[self.received % FRAMES..][..BATCH].iter().map(|&index| {
@@ -49,6 +51,38 @@ impl Transport for Loopback {
                 })
             }
         }));
+    }
+
+    /// The idle frames that refill the ring are the ones just freed, so each still holds its message.
+    #[inline(always)]
+    fn refill(&mut self, pipeline: &mut Pipeline, place: usize) {
+        for slot in self.ring[place % FRAMES..][..BATCH].iter_mut().rev() {
+            *slot = pipeline.frames.take().expect("a batch was just freed").lend();
+        }
+    }
+
+    /// Passes the next frames through as the replies to what they last held, a turn of the ring ago.
+    fn answer(&mut self, pipeline: &mut Pipeline, now: u64) {
+        let turn_all = |batch: &mut [Message], pipeline: &mut Pipeline| {
+            batch.iter_mut().for_each(|message| turn_round(pipeline.frames.memory.message_mut(message)));
+        };
+        self.take_batch(pipeline);
+        turn_all(&mut self.batch, pipeline);
+        pipeline.receive(Direction::Transmit, &mut self.batch, now);
+        assert_eq!(pipeline.dequeue(0, Direction::Transmit, BATCH, now, &mut self.batch), BATCH);
+        turn_all(&mut self.batch, pipeline);
+        pipeline.complete_all(self.batch.drain(..).map(|message| message.frame), Ok(()));
+        self.refill(pipeline, self.received);
+    }
+}
+
+impl Transport for Loopback {
+    fn receive(&mut self, pipeline: &mut Pipeline, now: u64) -> u32 {
+        assert!(self.received - self.refilled < FRAMES, "the ring is never empty");
+        if self.has_replies {
+            self.answer(pipeline, now);
+        }
+        self.take_batch(pipeline);
         self.received += BATCH;
         self.room = BATCH;
         pipeline.receive(Direction::Receive, &mut self.batch, now);
@@ -59,16 +93,13 @@ impl Transport for Loopback {
         self.room
     }
 
-    /// The idle frames that refill the ring are the ones just freed, so each still holds its message.
     fn send(&mut self, pipeline: &mut Pipeline, messages: &mut Vec<Message>) {
         assert_eq!(messages.len(), BATCH, "a whole batch waited, and nothing holds it back");
         if let Some(sent) = &mut self.sent {
             sent.extend(messages.iter().map(|message| message.frame.index()));
         }
         pipeline.complete_all(messages.drain(..).map(|message| message.frame), Ok(()));
-        for slot in self.ring[self.refilled % FRAMES..][..BATCH].iter_mut().rev() {
-            *slot = pipeline.frames.take().expect("a batch was just freed").lend();
-        }
+        self.refill(pipeline, self.refilled);
         self.refilled += BATCH;
         self.room = 0;
     }

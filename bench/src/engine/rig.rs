@@ -8,7 +8,7 @@ use floodway::memory::Pipeline;
 use floodway::offline::{self, OfflineGateway, SimulatedNic, Worker};
 use floodway_engine::{Account, BATCH, MAX_PRIORITIES, PerDirection};
 
-use super::contents::FrameContents;
+use super::contents::{FrameContents, number_dns_message};
 use super::loopback::Loopback;
 use super::{FRAMES, Options, REPLY_RING};
 
@@ -24,10 +24,14 @@ pub(super) struct Rig<'a> {
 }
 
 impl<'a> Rig<'a> {
-    pub(super) fn new(mut pipeline: Pipeline, contents: &'a FrameContents<'a>, has_rings: bool) -> Result<Self> {
+    pub(super) fn new(mut pipeline: Pipeline, contents: &'a FrameContents<'a>, options: &Options) -> Result<Self> {
         let epoch = Instant::now();
-        if !has_rings {
-            let loopback = Loopback::new(contents.write(&mut pipeline, FRAMES), contents.lengths.clone());
+        if !options.rings {
+            let mut frames = contents.write(&mut pipeline, FRAMES);
+            if options.replies {
+                frames.iter_mut().for_each(|frame| number_dns_message(&mut pipeline, frame));
+            }
+            let loopback = Loopback::new(frames, contents.lengths.clone(), options.replies);
             return Ok(Self { worker: offline::worker_with_egress(pipeline, loopback), nics: None, contents, epoch });
         }
         // A fill ring may get any frame of the pool.

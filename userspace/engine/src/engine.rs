@@ -8,6 +8,7 @@ mod expiry;
 mod gated;
 mod long;
 mod losses;
+mod reply_times;
 mod returns;
 mod snapshot;
 mod sweep;
@@ -16,6 +17,7 @@ mod sweep_plan;
 pub use losses::Loss;
 
 use crate::account::{Account, Reason};
+use crate::auto_rate::ReplyMatcher;
 use crate::direction::{Direction, PerDirection};
 use crate::limits::{MAX_PARTS, MAX_PRIORITIES};
 use crate::message_buffer::MessageBuffer;
@@ -58,6 +60,11 @@ pub struct Engine {
     bridged: bool,
     rate: Rate,
     is_paced_by_gate: bool,
+    /// It is there once a request has been timed.
+    matcher: Option<Box<ReplyMatcher>>,
+    hash_key: u64,
+    /// The unranked messages that have gone to the backend, as far as it has been told.
+    unranked: u64,
     /// How many engines the backend's share is divided among.
     engines: u32,
     /// This one's part of the share.
@@ -105,7 +112,7 @@ impl Engine {
         let lanes = PerDirection { receive: LANES, transmit: 1 };
         let directions = PerDirection::from_fn(|direction| DirectionState {
             chains: Chains::new(settings, backend, lanes[direction], most_held, metadata.clone()),
-            arbiter: Arbiter::new(Pace::new(Rate::Unlimited, paid_until[direction].clone()), &settings.priorities),
+            arbiter: Arbiter::new(Pace::new(paid_until[direction].clone()), &settings.priorities),
             counts: [HotCounters::default(); MAX_PRIORITIES],
             accounts: vec![Account::default(); priorities],
         });
@@ -127,6 +134,9 @@ impl Engine {
             bridged: settings.backends[backend].bridged,
             rate: Rate::Unlimited,
             is_paced_by_gate: features.is_paced_by_gate,
+            matcher: None,
+            hash_key: settings.hash_key,
+            unranked: 0,
             spool: SpoolClient::new(settings, backend),
             metadata,
             continuations: 0,
@@ -160,6 +170,9 @@ impl Engine {
         self.max_age = settings.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
         self.spool.policy = settings.sweep;
         self.rate = backend.rate;
+        if !self.is_paced_by_gate && !matches!(self.rate, Rate::Auto(_)) {
+            self.matcher = None;
+        }
         let receive = if self.is_paced_by_gate { Rate::Unlimited } else { backend.rate };
         let rates = PerDirection { receive, transmit: settings.terminals_rate };
         for (state, &rate) in self.directions.iter_mut().zip(rates.iter()) {
@@ -196,7 +209,9 @@ impl Engine {
     /// What XDP would decide for an unranked message of `len` bytes, where there is no XDP.
     pub fn admit_unranked(&mut self, len: usize, now: u64) -> bool {
         let has_backlog = self.has_backlog();
-        self.directions.receive.arbiter.pace.admit_unranked(len, has_backlog, now)
+        let is_admitted = self.directions.receive.arbiter.pace.admit_unranked(len, has_backlog, now);
+        self.note_unranked(self.unranked + u64::from(is_admitted));
+        is_admitted
     }
 
     fn has_backlog(&self) -> bool {
@@ -239,6 +254,8 @@ impl Engine {
         for state in self.directions.iter_mut() {
             state.chains.scan_for_longest(SCAN_STEP);
         }
+        self.learn_from_replies();
+        self.directions.receive.arbiter.pace.tick(now);
         self.start_expiry(now, frames);
         self.monitor(now, frames);
     }

@@ -14,11 +14,13 @@
 //! | `sweep` | Batches, and the engine's side of the spool. |
 //! | `queue`, `route`, `rules` | Where messages wait; their backend and source; their priority. |
 //! | `pool` | Frames. |
-//! | `packet`, `settings` | Headers, fragments and checksums; the configuration. |
 //! | `account`, `class` | What became of each message, and where it belongs. |
+//! | `auto_rate` | Learning a server's rate from its replies. |
+//! | `packet`, `settings` | Headers, fragments and checksums; the configuration. |
 //! | `direction`, `limits`, `message_buffer`, `set` | Small types and constants. |
 
 mod account;
+mod auto_rate;
 mod class;
 mod direction;
 mod engine;
@@ -37,6 +39,7 @@ pub mod settings;
 mod sweep;
 
 pub use account::{Account, Reason, Snapshot, SourceAccount, TopTerminal};
+pub use auto_rate::{Outcome, PaceReport, PaceState, Ticket, UNANSWERED_RATE};
 pub use direction::{Direction, PerDirection};
 pub use engine::{Engine, Loss};
 pub use limits::{
@@ -45,8 +48,8 @@ pub use limits::{
 };
 pub use message_buffer::MessageBuffer;
 pub use packet::{
-    DatagramKey, Envelope, Fragment, LinkHeader, NO_LINK, NotADatagram, Packet, ethernet_frames, finish_checksum,
-    join_fragments,
+    DatagramKey, Envelope, Fragment, LinkHeader, NO_LINK, NotADatagram, Packet, Transaction, ethernet_frames,
+    finish_checksum, join_fragments,
 };
 pub use pipeline::{FirstFragmentFate, Layout, Pipeline, UnsteeredDatagrams};
 pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message, MessagePart, PartList};
@@ -54,5 +57,5 @@ pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, Paid
 pub use reassembly::{REASSEMBLY_FRAMES, REASSEMBLY_TIMEOUT};
 pub use route::{PassReason, Router, SteerDecision};
 pub use set::{BackendSet, BitSet, LaneSet, PrioritySet, WorkerSet};
-pub use settings::{Inhibit, Rate};
+pub use settings::{Inhibit, Rate, RateRange};
 pub use sweep::batch;

@@ -3,10 +3,12 @@
 mod checksum;
 mod envelope;
 mod fragment;
+mod transaction;
 
 pub use checksum::finish_checksum;
 pub use envelope::{Envelope, LinkHeader, NO_LINK};
 pub use fragment::{DatagramKey, Fragment, ethernet_frames, join_fragments};
+pub use transaction::Transaction;
 
 use crate::direction::Direction;
 use crate::limits::MAX_EXTENSION_HEADERS;

@@ -199,6 +199,9 @@ impl<M: Memory> Pipeline<M> {
         let EngineLocation::Local(engine) = &mut self.engines[classes[0].backend()] else {
             return self.put_in_outbox(direction, messages, classes, 1, now);
         };
+        if direction == Direction::Transmit {
+            engine.note_replies(messages.as_slice(), classes, &self.frames.memory, now);
+        }
         let metadata = self.metadata.view();
         let arrivals =
             classes.iter().zip(messages).map(move |(&class, message)| (metadata.label(message, class, now), class));

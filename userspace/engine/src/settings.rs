@@ -59,6 +59,15 @@ pub enum Rate {
     Messages(f64),
     /// Bits a second, counting Ethernet frames without preamble, gap and FCS.
     Bits(f64),
+    /// It is learned from the replies.
+    Auto(RateRange),
+}
+
+/// The floor and the ceiling of a learned rate, in messages a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RateRange {
+    pub min: Option<f64>,
+    pub max: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

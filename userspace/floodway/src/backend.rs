@@ -25,7 +25,7 @@ pub(crate) use setup::{BackendSetup, BackendThread, OpenedBackends, ServerContro
 use crate::Result;
 use crate::host::Findings;
 use crate::parse::ParseResult;
-use floodway_engine::settings::{EngineFeatures, Settings};
+use floodway_engine::settings::{EngineFeatures, Rate, Settings};
 use std::any::Any;
 use std::fmt::Debug;
 use std::net::IpAddr;
@@ -75,6 +75,11 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
         self.interface().is_some()
     }
 
+    /// Whether floodway sees its replies, so that its rate can be `auto`.
+    fn can_learn_rate(&self) -> bool {
+        self.needs_rate()
+    }
+
     /// Whether it takes only what is for this host's own addresses, as they come and go.
     fn is_host_only(&self) -> bool {
         false
@@ -97,6 +102,19 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
 
     /// Adds its checks to `floodway doctor`.
     fn diagnose(&self, _backend: usize, _settings: &Settings, _findings: &mut Findings) {}
+}
+
+/// Why a kind cannot have a rate, if it cannot. `sweeps` says whether any priority does.
+pub(crate) fn refuse_rate(kind: &dyn BackendKind, rate: Rate, sweeps: bool) -> Option<&'static str> {
+    match rate {
+        Rate::Unlimited if sweeps && kind.needs_rate() => {
+            Some("a backlog from disk would swamp an unlimited backend; set a rate, or remove `sweep`")
+        }
+        Rate::Auto(_) if !kind.can_learn_rate() => {
+            Some("\"auto\" learns from UDP replies, and this backend sets its own pace; give it no rate, or a figure")
+        }
+        _ => None,
+    }
 }
 
 /// By backend, its kind.

@@ -13,7 +13,7 @@ pub use request::Request;
 pub use rules::RuleHits;
 pub(crate) use server::ControlServer;
 
-use crate::backend::ServerControl;
+use crate::backend::{ServerControl, refuse_rate};
 use crate::clock::Clock;
 use crate::config::show_rate;
 use crate::plan::WorkerPlan;
@@ -175,7 +175,7 @@ impl Control {
     pub fn set_server_rate(&self, backend: Option<&str>, server: &str, rate: Rate) -> Result<()> {
         let state = &*self.state();
         let backend = chosen(&state.config, backend)?;
-        check_sweeping(&state.config, backend, rate)?;
+        check_rate(&state.config, backend, rate)?;
         let server = state.servers_of(backend)?.set_rate(server, rate)?;
         tracing::info!(
             "{:?}: {server} now has a rate of {}",
@@ -248,17 +248,13 @@ fn check_rates(state: &ControlState, settings: &Settings) -> Result<()> {
                 format!("{name:?} started unlimited, with an engine on every worker, and a pace needs a single one");
             return Err(Error::Failure(format!("{cause}; set backend.rate in the config, which takes a restart")));
         }
-        check_sweeping(&state.config, index, backend.rate)?;
+        check_rate(&state.config, index, backend.rate)?;
     }
     Ok(())
 }
 
-fn check_sweeping(config: &Config, backend: usize, rate: Rate) -> Result<()> {
-    if rate == Rate::Unlimited && config.kinds.0[backend].needs_rate() && config.sweeps() {
-        let name = &config.settings.backends[backend].name;
-        return Err(Error::Failure(format!(
-            "a backlog from disk would swamp {name:?} if it were unlimited; give it a rate"
-        )));
-    }
-    Ok(())
+fn check_rate(config: &Config, backend: usize, rate: Rate) -> Result<()> {
+    let name = &config.settings.backends[backend].name;
+    let refusal = refuse_rate(&*config.kinds.0[backend], rate, config.sweeps());
+    refusal.map_or(Ok(()), |advice| Err(Error::Failure(format!("{name:?}: {advice}"))))
 }

@@ -1,5 +1,9 @@
 //! The account, as `floodway stats --json` and `floodway replay --json` print it. `docs/account.md` explains each field.
 
+mod pace;
+
+pub use pace::{Pace, PaceState};
+
 use crate::parse::units::{parse_rate, show_rate};
 use floodway_engine::settings::Settings;
 use floodway_engine::{Account, Inhibit, PassReason, PerDirection, Rate, Reason, Snapshot, SourceAccount};
@@ -42,6 +46,8 @@ pub struct Stats {
 pub struct Backend {
     pub name: String,
     pub rate: String,
+    /// None unless its rate is `auto`. Servers each have their own.
+    pub pace: Option<Pace>,
     pub paused: bool,
     /// While it is down, nothing leaves for it.
     pub up: bool,
@@ -71,6 +77,8 @@ pub struct Server {
     pub down_seconds: Option<f64>,
     pub paused: bool,
     pub rate: String,
+    /// None unless that is `auto`.
+    pub pace: Option<Pace>,
     /// The messages that have left for it.
     pub sent: u64,
     /// Those that were sent again, to any server, because its connection broke.
@@ -274,11 +282,23 @@ impl Backend {
         self.priorities.iter().filter_map(|priority| priority.receive.swept_age_seconds).reduce(f64::max)
     }
 
+    /// Takes what has been learned of it, which then says how long its backlog takes.
+    pub(crate) fn set_pace(&mut self, pace: Option<Pace>) {
+        self.pace = pace;
+        if let Some(rate) = pace.and_then(|pace| pace.per_second) {
+            self.drain_seconds = Some(backlog(&self.priorities) / rate);
+        }
+    }
+
     /// Takes its servers, whose rates together then say how long its backlog takes.
     pub(crate) fn set_servers(&mut self, servers: Vec<Server>) {
         if !servers.is_empty() {
             let per_second = |server: &Server| {
-                if let Ok(Rate::Messages(rate)) = parse_rate(&server.rate) { Some(rate) } else { None }
+                if let Ok(Rate::Messages(rate)) = parse_rate(&server.rate) {
+                    Some(rate)
+                } else {
+                    server.pace?.per_second
+                }
             };
             let rate: Option<f64> = servers.iter().filter(|server| server.up && !server.paused).map(per_second).sum();
             self.drain_seconds = rate.filter(|&rate| rate > 0.0).map(|rate| backlog(&self.priorities) / rate);
@@ -325,6 +345,7 @@ impl Backend {
         Self {
             name: backend.name.clone(),
             rate: show_rate(backend.rate),
+            pace: None,
             paused: engines.iter().any(|engine| engine.paused),
             up: true,
             down_reason: None,

@@ -193,7 +193,7 @@ impl Worker {
 
     /// By backend, what this worker knows of whether it is up.
     pub(crate) fn statuses(&mut self) -> Vec<Option<BackendStatus>> {
-        self.transports.statuses(self.now)
+        self.transports.statuses(&mut self.pipeline, self.now)
     }
 
     pub fn receive_counters(&mut self) -> ReceiveCounters {

@@ -338,3 +338,34 @@ fn check_prints_thresholds_in_frames_and_warns_of_rules() {
     assert!(report.contains("\"long\" is hidden by the earlier rule \"short\""), "{report}");
     assert!(report.contains("earlier rule matches: search-4, search-5\n"), "{report}");
 }
+
+#[test]
+fn a_learned_rate_takes_a_floor_and_a_ceiling_and_a_backend_that_answers() {
+    let with = |rate: &str| GOOD.replace("50000/s", rate);
+    for (written, shown) in [
+        (" Auto ", "auto"),
+        ("auto max 50k/s", "auto max 50000/s"),
+        ("AUTO, max: 5 000 pps, Min 100/s", "auto min 100/s max 5000/s"),
+    ] {
+        let rate = Config::parse(&with(written)).unwrap().settings.backends[0].rate;
+        assert_eq!(floodway::config::show_rate(rate), shown);
+        assert_eq!(floodway::config::parse_rate(shown), Ok(rate));
+    }
+    for (written, cause) in [
+        ("auto 5000/s", "something other than min or max"),
+        ("auto max", "not in messages a second"),
+        ("auto max 1 Gbit/s", "not in messages a second"),
+        ("auto max 5,000/s", "not in messages a second"),
+        ("auto max 9/s max 8/s", "a bound twice"),
+        ("auto min 9/s max 8/s", "min above its max"),
+        ("automatic", "\"auto\""),
+    ] {
+        refused(&with(written), 9, cause);
+    }
+    refused(&GOOD.replace("[terminals]", "[terminals]\nrate = 'auto'"), 2, "only a backend's rate can be learned");
+    refused(
+        &with("auto").replace("interface = \"eth2\"", "servers = ['tcp://192.0.2.1']"),
+        9,
+        "learns from UDP replies",
+    );
+}

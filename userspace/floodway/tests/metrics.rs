@@ -123,6 +123,9 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
     };
     rig.wait_for(&format!("{} < {}", median("critical"), median("debug")))?;
 
+    rig.floodway(&["rate", "auto"])?;
+    rig.wait_for("floodway_pace_limited == 0 and floodway_pace_unanswered == 0")?;
+
     let dashboard = include_str!("../../../packaging/grafana/dashboard.json");
     for panel in serde_json::from_str::<Value>(dashboard)?["panels"].as_array().context("no panels")? {
         for target in panel["targets"].as_array().context("no targets")? {

@@ -20,7 +20,7 @@ fn sipp(end: &Endpoint, arguments: &str) -> Result<Process> {
 /// The gateway, and the callee behind it.
 fn serve(testbed: &Testbed, pace: u64) -> Result<(GatewayProcess, Process)> {
     let config = offline::preset("sip")?.replace("eth1", TO_TERMINALS).replace("eth2", TO_BACKEND);
-    let config = config.replace("5000/s", &format!("{pace}/s"));
+    let config = config.replace("rate = \"auto\"", &format!("rate = \"{pace}/s\""));
     let gateway = GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, &config)?;
     let mut callee = sipp(&testbed.backend, "-sn uas -p 5060")?;
     let sockets = || output_of(testbed.backend.namespace.command("ss").arg("-Hlun"));

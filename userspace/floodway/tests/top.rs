@@ -139,3 +139,12 @@ fn it_shows_each_server() -> Result<()> {
     assert!(screen.contains("holding most") && screen.contains("q quit"), "{screen}");
     Ok(())
 }
+
+#[test]
+fn it_shows_what_a_learned_rate_is_doing() -> Result<()> {
+    let testbed = Testbed::new()?;
+    let directory = TempDir::new()?;
+    let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &syslog(FLOODWAY, directory.path(), "auto")?)?;
+    Terminal::open(&gateway, "")?.wait_for(|screen| screen.contains("floodway to collector at auto (keeps up): "))?;
+    Ok(())
+}

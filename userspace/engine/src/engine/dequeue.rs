@@ -47,6 +47,9 @@ impl Engine {
         if direction == Direction::Receive && (gate.is_some() || self.gate_holds.is_set) {
             self.reset_gate_holds(gate.is_some());
         }
+        if direction == Direction::Receive {
+            self.learn_from_replies();
+        }
         let mut waiting = self.waiting(direction);
         let first = out.len();
         let mut filled = 0;
@@ -89,6 +92,9 @@ impl Engine {
                 waiting = self.waiting(direction);
             }
             self.directions[direction].arbiter.pace.spend(spent, out.len() - first, now);
+            if direction == Direction::Receive {
+                self.time_requests(&out[first..], &frames.memory, now);
+            }
         }
         // A wait for the disk is a stall, which the pace makes up for.
         if waiting.is_empty() && (direction == Direction::Transmit || self.paused || self.spool.swept().is_empty()) {

@@ -44,9 +44,12 @@ impl Engine {
 
     /// Takes a labelled message of any length.
     #[inline]
-    pub(crate) fn admit_any<M: Memory>(&mut self, frame: Frame, frames: &mut FrameCache<M>) {
+    pub(crate) fn admit_any<M: Memory>(&mut self, mut frame: Frame, frames: &mut FrameCache<M>) {
+        let class = self.metadata.view().of(&frame).class();
+        if class.direction() == Direction::Transmit {
+            frame = self.note_labelled_reply(frame, &frames.memory);
+        }
         let metadata = self.metadata.view();
-        let class = metadata.of(&frame).class();
         match metadata.long_size(metadata.of(&frame)) {
             None => self.admit(class.direction(), [(frame, class)].into_iter(), frames),
             Some(size) => self.admit_long(frame, class, size, frames),

@@ -1,5 +1,6 @@
 //! Which server gets a message, and how fast each may be sent to.
 
+use crate::auto_rate::{Outcome, PaceReport, Ticket};
 use crate::queue::{Pace, new_paid_until};
 use crate::settings::Rate;
 use std::net::IpAddr;
@@ -66,6 +67,14 @@ fn mix(value: u64) -> u64 {
     value ^ value >> 31
 }
 
+#[inline]
+fn hash(terminal: IpAddr) -> u64 {
+    match terminal {
+        IpAddr::V4(address) => mix(address.to_bits().into()),
+        IpAddr::V6(address) => mix(mix((address.to_bits() >> 64) as u64) ^ address.to_bits() as u64),
+    }
+}
+
 impl<T> Member<T> {
     /// Only its `name` decides which terminals are its own. So all gateways agree, whatever their version.
     pub fn new(name: &str, only_v6: Option<bool>, state: ServerState, server: T) -> Self {
@@ -76,7 +85,7 @@ impl<T> Member<T> {
             state,
             is_paused: false,
             returned_at: None,
-            pace: Pace::new(Rate::Unlimited, new_paid_until()),
+            pace: Pace::new(new_paid_until()),
             budget: None,
             unpaid: 0.0,
             last_sent: None,
@@ -129,6 +138,27 @@ impl<T> Member<T> {
         let units = self.pace.units_of(len) as f64;
         self.unpaid += if self.returned_at.is_none() { units } else { units / self.recovery(now).max(LEAST_PACE) };
         self.last_sent = Some((len, now));
+    }
+
+    /// Counts a request toward a rate that is learned. If that gives a ticket, the request's reply is to be timed.
+    #[inline]
+    pub fn count_sent(&mut self, terminal: IpAddr, priority: usize, arrived: u64, now: u64) -> Option<Ticket> {
+        self.pace.count_sent(1, now)?;
+        Some(self.pace.sample(priority, hash(terminal) as usize, arrived, now))
+    }
+
+    pub fn note_outcome(&mut self, ticket: Ticket, outcome: Outcome) {
+        self.pace.note_outcome(ticket, outcome);
+    }
+
+    /// Call it every few milliseconds.
+    pub fn tick(&mut self, now: u64) {
+        self.pace.tick(now);
+    }
+
+    /// None unless its rate is learned.
+    pub fn pace_report(&self) -> Option<PaceReport> {
+        self.pace.report()
     }
 
     /// Pays the pace, once for many messages.
@@ -223,10 +253,7 @@ impl<T> Balancer<T> {
     /// or a higher one comes.
     #[inline]
     fn server_of(&self, terminal: IpAddr, now: u64, is_open: impl Fn(&T) -> bool) -> Option<usize> {
-        let key = match terminal {
-            IpAddr::V4(address) => mix(address.to_bits().into()),
-            IpAddr::V6(address) => mix(mix((address.to_bits() >> 64) as u64) ^ address.to_bits() as u64),
-        };
+        let key = hash(terminal);
         let is_candidate = |(_, member): &(usize, &Member<T>)| {
             member.state != ServerState::Down
                 && !member.is_paused

@@ -43,10 +43,10 @@ impl Arbiter {
         self.shares = priorities.iter().map(|priority| MinShare { fraction: priority.min_share, owed: 0.0 }).collect();
     }
 
-    /// While the most urgent priority waits, the pace lends a batch.
+    /// While the most urgent priority waits, the pace lends it a little.
     #[inline]
     fn borrowed(&self, waiting: PrioritySet) -> i64 {
-        if waiting.contains(0) { self.pace.batch() } else { 0 }
+        if waiting.contains(0) { self.pace.loan() } else { 0 }
     }
 
     /// The priorities with a share that wait behind a more urgent one.

@@ -1,6 +1,7 @@
 //! Seeded tests of the engine through its public interface, on a simulated clock and disk.
 
 mod allocation;
+mod auto_rate;
 mod disk;
 mod fairness;
 mod forward;
@@ -13,7 +14,10 @@ mod model;
 mod pace;
 mod ram;
 mod rig;
+mod server_model;
+mod simulation;
 mod sweep;
 mod sweep_random;
+mod transactions;
 mod wire;
 mod workers;

@@ -38,7 +38,7 @@ fn the_pace_holds_in_messages_and_in_bits_for_a_worker_that_sleeps_until_it_is_d
         match rate {
             Rate::Messages(rate) => assert_near(sent as f64 / seconds, rate, 0.01),
             Rate::Bits(rate) => assert_near(8.0 * bytes as f64 / seconds, rate, 0.01),
-            Rate::Unlimited => unreachable!(),
+            Rate::Unlimited | Rate::Auto(_) => unreachable!(),
         }
     }
 }

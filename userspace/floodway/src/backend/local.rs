@@ -39,12 +39,16 @@ impl BackendKind for LocalBackend {
         let host = monitor.host();
         let monitor = PeriodicThread::start("local", setup.shutdown, move || monitor.round())?;
         let policer = setup.steering.expect("a local backend has an interface").shared_state().policer(backend);
-        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(host, monitor, policer)?);
+        setup.add_egress(setup.owner(backend), backend, LocalEgress::open(backend, host, monitor, policer)?);
         Ok(())
     }
 
     fn terminates_udp(&self) -> bool {
         false
+    }
+
+    fn can_learn_rate(&self) -> bool {
+        true
     }
 
     fn describe(&self) -> String {

@@ -30,7 +30,7 @@ pub enum LiveCommand {
     Resume(ServerOption),
     /// Change the pace of a backend or a server, until the next reload or restart
     Rate {
-        /// Like 50000/s, "400 Mbit/s" or unlimited
+        /// Like 50000/s, "400 Mbit/s", auto or unlimited
         rate: String,
         #[command(flatten)]
         of: ServerOption,

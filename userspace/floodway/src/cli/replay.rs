@@ -8,9 +8,11 @@ mod steering;
 use crate::capture::{Capture, CaptureEnd, CaptureWriter, CapturedFrame, as_ethernet};
 use crate::output::{print, print_json, table};
 use clock::CaptureClock;
+use floodway::config::show_rate;
 use floodway::stats::Stats;
 use floodway::{Config, Error, Result, RuleHits};
 use floodway_engine::{PassReason, SteerDecision};
+use floodway_engine::{Rate, UNANSWERED_RATE};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use simulation::Simulation;
@@ -56,11 +58,26 @@ struct ReplayReport {
     capture: CaptureCounts,
 }
 
+/// The replies in a capture do not depend on what is sent, so nothing can be learned from them.
+fn fix_learned_rates(config: &mut Config) {
+    for backend in &mut config.settings.backends {
+        if let Rate::Auto(range) = backend.rate {
+            backend.rate = Rate::Messages(range.max.unwrap_or(UNANSWERED_RATE).max(range.min.unwrap_or(0.0)));
+            eprintln!(
+                "warning: a capture cannot show what {:?} can take, so it is replayed at {}; to try another, set `rate`",
+                backend.name,
+                show_rate(backend.rate)
+            );
+        }
+    }
+}
+
 pub fn run(options: &ReplayArgs) -> Result<()> {
     let mut config = Config::load(&options.config)?;
     if !config.fixed_hash_key {
         config.settings.hash_key = 0;
     }
+    fix_learned_rates(&mut config);
     let report = replay(&config, options)?;
     if options.json {
         print_json(&report)?;

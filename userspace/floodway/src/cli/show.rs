@@ -3,7 +3,7 @@
 use crate::output::{list, print, print_json, table};
 use floodway::Result;
 use floodway::config::plain;
-use floodway::stats::{Backend, Flow, Interface, Reasons, Server, Stats, Unreachable};
+use floodway::stats::{Backend, Flow, Interface, Pace, PaceState, Reasons, Server, Stats, Unreachable};
 use std::time::Duration;
 
 pub fn stats(stats: &Stats, json: bool) -> Result<()> {
@@ -55,6 +55,19 @@ pub fn down(backend: &Backend) -> Option<String> {
     Some(format!("down for {}: {}", seconds(backend.down_seconds?), backend.down_reason.as_ref()?))
 }
 
+/// The rate as it was set, and what has been learned.
+pub fn rate(rate: &str, pace: Option<Pace>) -> String {
+    let Some(Pace { state, per_second, reply_seconds }) = pace else { return rate.into() };
+    let limit = match (state, per_second) {
+        (PaceState::Open, _) => "keeps up".into(),
+        (PaceState::Unanswered, Some(rate)) => format!("NO REPLIES, held at {rate}/s"),
+        (_, Some(rate)) => format!("{rate}/s"),
+        (_, None) => "being measured".into(),
+    };
+    let replies = reply_seconds.map_or(String::new(), |time| format!(", replies in {}", seconds(time)));
+    format!("{rate} ({limit}{replies})")
+}
+
 pub fn server_state(server: &Server) -> String {
     let state = match server.down_seconds.zip(server.down_reason.as_ref()) {
         Some((time, cause)) => format!("down for {}: {}", seconds(time), plain(cause)),
@@ -70,9 +83,10 @@ pub fn unranked(Interface { name, all_passed, unseen, .. }: &Interface) -> Vec<S
 }
 
 fn backend(backend: &Backend) -> Vec<String> {
-    let Backend { name, rate, idle, frames, .. } = backend;
+    let Backend { name, idle, frames, .. } = backend;
+    let own_rate = rate(&backend.rate, backend.pace);
     let mut text = format!(
-        "{name}: rate {rate}{}, {idle} of {frames} frames idle\n",
+        "{name}: rate {own_rate}{}, {idle} of {frames} frames idle\n",
         if backend.paused { ", paused" } else { "" }
     );
     if let Some(down) = down(backend) {
@@ -106,7 +120,7 @@ fn backend(backend: &Backend) -> Vec<String> {
         let rows = backend.servers.iter().map(|server| {
             [
                 server.address.clone(),
-                server.rate.clone(),
+                rate(&server.rate, server.pace),
                 server.sent.to_string(),
                 server.resent.to_string(),
                 server_state(server),

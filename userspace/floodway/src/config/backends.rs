@@ -2,7 +2,7 @@
 
 use super::file::{self, File};
 use super::{Ingress, thresholds};
-use crate::backend::{BackendKinds, BackendTable, KindKeys};
+use crate::backend::{BackendKind, BackendKinds, BackendTable, KindKeys, refuse_rate};
 use crate::parse::{ParseError, ParseResult, ensure, within};
 use floodway_engine::Rate;
 use floodway_engine::settings::{Backend, any_address};
@@ -42,7 +42,7 @@ pub(super) fn resolve(
         }
         .parse()?;
         let bridged = kind.interface().is_some();
-        let rate = rate(table, kind.needs_rate(), sweeps)?;
+        let rate = rate(table, &*kind, sweeps)?;
 
         let share = table.get_ref().pool_share.as_ref().map_or(default_share, |share| share.get_ref().0);
         let frames = (f64::from(pool) * share + 1e-6) as u32;
@@ -108,12 +108,11 @@ fn overlap(some: &[IpNet], others: &[IpNet]) -> bool {
     some.iter().any(|net| covered(net, others)) || others.iter().any(|net| covered(net, some))
 }
 
-fn rate(table: &Spanned<file::Backend>, is_needed: bool, sweeps: bool) -> ParseResult<Rate> {
+fn rate(table: &Spanned<file::Backend>, kind: &dyn BackendKind, sweeps: bool) -> ParseResult<Rate> {
     let Some(written) = &table.get_ref().rate else {
-        let advice = "UDP pushes nothing back, so this backend needs a `rate`: what it can take, like \"50000/s\", or \"unlimited\"";
-        return ensure(!is_needed, table, advice).map(|()| Rate::Unlimited);
+        let advice = "UDP pushes nothing back, so this backend needs a `rate`: \"auto\" if it answers, what it can take, like \"50000/s\", or \"unlimited\"";
+        return ensure(!kind.needs_rate(), table, advice).map(|()| Rate::Unlimited);
     };
     let rate = written.get_ref().0;
-    let advice = "a backlog from disk would swamp an unlimited backend; set a rate, or remove `sweep`";
-    ensure(!(sweeps && is_needed && rate == Rate::Unlimited), written, advice).map(|()| rate)
+    refuse_rate(kind, rate, sweeps).map_or(Ok(rate), |advice| Err(ParseError::at(written, advice)))
 }

@@ -4,7 +4,7 @@ use super::XdpMode;
 use super::condition::WrittenCondition;
 use crate::backend::KindKeys;
 use crate::parse::units::{
-    AddressValue, FilePath, FrameAmount, Name, Networks, RateValue, Share, SizeValue, TimeValue,
+    AddressValue, FilePath, FixedRate, FrameAmount, Name, Networks, RateValue, Share, SizeValue, TimeValue,
 };
 use crate::parse::{Optional, ParseResult, syntax};
 use serde::Deserialize;
@@ -65,7 +65,7 @@ pub(super) struct Terminals {
     pub interface: Option<Name>,
     pub listen: Optional<String>,
     pub from: Option<Networks>,
-    pub rate: Option<RateValue>,
+    pub rate: Option<FixedRate>,
     #[serde(default)]
     pub xdp_mode: XdpMode,
     pub zero_copy: Option<bool>,

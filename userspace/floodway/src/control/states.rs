@@ -3,7 +3,7 @@
 use super::drop_log::LogLine;
 use crate::stats;
 use crate::transport::BackendStatus;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -16,11 +16,13 @@ struct BackendState {
     down: Option<(String, Instant)>,
     unreachable: Vec<(SocketAddr, &'static str)>,
     servers: Vec<stats::Server>,
+    pace: Option<stats::Pace>,
     is_starting: bool,
     /// What the log has last said of these.
     logged_servers: HashMap<String, String>,
     logged_down: Option<String>,
     logged_unreachable: Vec<SocketAddr>,
+    logged_unanswered: HashSet<String>,
 }
 
 impl BackendState {
@@ -38,6 +40,30 @@ impl BackendState {
                     }
                     self.logged_servers.insert(address.clone(), cause.clone());
                 }
+            }
+        }
+        lines
+    }
+
+    /// For the backend and its servers, where the rate is learned and no replies come.
+    fn answer_changes(&mut self, name: &str) -> Vec<LogLine> {
+        let own = self.pace.map(|pace| (format!("{name:?}"), pace, self.down.is_none()));
+        let of_server = |it: &stats::Server| Some((format!("{name:?}: {}", it.address), it.pace?, it.up));
+        let mut before = std::mem::take(&mut self.logged_unanswered);
+        let mut lines = Vec::new();
+        for (subject, pace, is_up) in own.into_iter().chain(self.servers.iter().filter_map(of_server)) {
+            let was_logged = before.remove(&subject);
+            match pace.per_second.filter(|_| pace.state == stats::PaceState::Unanswered) {
+                Some(_) if was_logged => _ = self.logged_unanswered.insert(subject),
+                Some(rate) if is_up => {
+                    lines.push(LogLine::Warning(format!(
+                        "{subject} is not seen to answer, so its rate cannot be learned and is held at {rate}/s; \
+                         if it never answers, or its replies go another way, set `rate` to what it can take"
+                    )));
+                    self.logged_unanswered.insert(subject);
+                }
+                None if was_logged => lines.push(LogLine::Info(format!("{subject} answers, and its rate is learned"))),
+                _ => {}
             }
         }
         lines
@@ -60,6 +86,7 @@ impl BackendStates {
             cause = cause.or(status.down);
             state.unreachable.extend(status.unreachable);
             state.servers = status.servers;
+            state.pace = status.pace;
             state.is_starting = status.is_starting;
         }
         state.unreachable.sort_unstable();
@@ -70,7 +97,8 @@ impl BackendStates {
     }
 
     pub(super) fn fill_in(&self, index: usize, backend: &mut stats::Backend) {
-        let BackendState { down, unreachable, servers, .. } = &self.0[index];
+        let BackendState { down, unreachable, servers, pace, .. } = &self.0[index];
+        backend.set_pace(*pace);
         backend.set_servers(servers.clone());
         backend.up = down.is_none();
         backend.down_reason = down.as_ref().map(|(cause, _)| cause.clone());
@@ -86,6 +114,7 @@ impl BackendStates {
             return Vec::new();
         }
         let mut lines = state.server_changes(name);
+        lines.extend(state.answer_changes(name));
         let cause = state.down.as_ref().map(|(cause, _)| cause.clone());
         if std::mem::replace(&mut state.logged_down, cause.clone()) != cause {
             lines.push(match &cause {

@@ -1,9 +1,10 @@
 //! What the hosts behind a bridge port say of themselves: their MAC addresses, and ICMP errors.
 
+use super::packet_socket;
 use etherparse::{
     ArpHardwareId, ArpOperation, ArpPacket, EtherType, LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice,
 };
-use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
+use socket2::{SockFilter, Socket};
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -61,22 +62,10 @@ pub(crate) enum NeighbourEvent {
 pub(crate) struct NeighbourSocket(Socket);
 
 impl NeighbourSocket {
-    #[allow(unsafe_code)]
     pub(crate) fn open(interface: u32) -> io::Result<Self> {
-        // Without a protocol it gets nothing until it has its filter and is bound.
-        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(Protocol::from(0)))?;
+        let socket = packet_socket::open()?;
         socket.attach_filter(&FILTER)?;
-        let mut storage = SockAddrStorage::zeroed();
-        // SAFETY: `sockaddr_ll` is a socket address, and the length and family are its own.
-        let address = unsafe {
-            let link = storage.view_as::<libc::sockaddr_ll>();
-            link.sll_family = libc::AF_PACKET as u16;
-            // The bridge takes frames before any handler for one protocol sees them.
-            link.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
-            link.sll_ifindex = interface as i32;
-            SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32)
-        };
-        socket.bind(&address).map(|()| Self(socket))
+        packet_socket::bind(&socket, interface).map(|()| Self(socket))
     }
 
     /// Sends a frame as it is. One that the link refuses is like one that gets no answer.

@@ -1,8 +1,9 @@
 //! Counts the UDP datagrams that reach the kernel's stack on an interface. What XDP steers or sheds never does.
 
+use super::packet_socket;
 use super::udp_filter::{UdpDestinations, udp_filter};
 use nix::errno::Errno;
-use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::Socket;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 
@@ -15,8 +16,7 @@ pub(crate) struct UdpCounter(Socket);
 #[allow(unsafe_code)]
 impl UdpCounter {
     pub(crate) fn open(interface: u32, wanted: &[UdpDestinations]) -> io::Result<Self> {
-        // Without a protocol it gets nothing until it has its filter and is bound.
-        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(Protocol::from(0)))?;
+        let socket = packet_socket::open()?;
         socket.set_recv_buffer_size(0)?;
         // The kernel limits a filter's size, and one that takes less is better than none.
         let attach = |most| socket.attach_filter(&udp_filter(wanted, most));
@@ -31,17 +31,7 @@ impl UdpCounter {
             libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, (&raw const on).cast(), size)
         })?;
 
-        let mut storage = SockAddrStorage::zeroed();
-        // SAFETY: `sockaddr_ll` is a socket address, and the length and family are its own.
-        let address = unsafe {
-            let link = storage.view_as::<libc::sockaddr_ll>();
-            link.sll_family = libc::AF_PACKET as u16;
-            // A bridge takes frames before any handler for one protocol sees them.
-            link.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
-            link.sll_ifindex = interface as i32;
-            SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32)
-        };
-        socket.bind(&address).map(|()| Self(socket))
+        packet_socket::bind(&socket, interface).map(|()| Self(socket))
     }
 
     /// How many have come since the last time.

@@ -1,8 +1,8 @@
 //! Values with units, as people write them.
 
 use super::text::is_invisible;
-use floodway_engine::Rate;
 use floodway_engine::settings::any_address;
+use floodway_engine::{Rate, RateRange};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error};
 use std::net::IpAddr;
@@ -34,10 +34,43 @@ fn quantity(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok()?, unit))
 }
 
-/// Reads `50000/s`, `50k/s`, `400 Mbit/s` or `unlimited`.
+/// Reads `50000/s`, `50k/s`, `400 Mbit/s`, `unlimited`, `auto` or `auto min 100/s max 50k/s`.
 pub fn parse_rate(text: &str) -> Result<Rate, String> {
+    let mut words = text.split_whitespace().map(|word| word.trim_end_matches([',', ':']));
+    if words.next().is_some_and(|first| first.eq_ignore_ascii_case("auto")) {
+        let advice = "write \"auto\", with a floor or a ceiling like \"auto min 100/s max 50k/s\"";
+        return rate_range(words).map(Rate::Auto).map_err(|cause| format!("{text:?} {cause}; {advice}"));
+    }
+    fixed_rate(text)
+}
+
+/// Reads the words after `auto`.
+fn rate_range<'a>(words: impl Iterator<Item = &'a str>) -> Result<RateRange, &'static str> {
+    let is_key = |word: &str| ["min", "max"].iter().any(|key| word.eq_ignore_ascii_case(key));
+    let mut range = RateRange::default();
+    for phrase in Vec::from_iter(words).chunk_by(|_, next| !is_key(next)) {
+        let bound = match phrase[0].to_lowercase().as_str() {
+            "min" => &mut range.min,
+            "max" => &mut range.max,
+            _ => return Err("has something other than min or max after auto"),
+        };
+        let Ok(Rate::Messages(rate)) = fixed_rate(&phrase[1..].join(" ")) else {
+            return Err("has a bound that is not in messages a second");
+        };
+        if bound.replace(rate).is_some() {
+            return Err("has a bound twice");
+        }
+    }
+    if range.min.zip(range.max).is_some_and(|(min, max)| min > max) {
+        Err("has its min above its max")
+    } else {
+        Ok(range)
+    }
+}
+
+fn fixed_rate(text: &str) -> Result<Rate, String> {
     let refuse = |cause: &str| {
-        format!("{text:?} {cause}; write a rate like \"50000/s\", \"50k/s\", \"400 Mbit/s\" or \"unlimited\"")
+        format!("{text:?} {cause}; write a rate like \"50000/s\", \"50k/s\", \"400 Mbit/s\", \"auto\" or \"unlimited\"")
     };
     if text.trim().eq_ignore_ascii_case("unlimited") {
         return Ok(Rate::Unlimited);
@@ -76,11 +109,22 @@ pub fn show_rate(rate: Rate) -> String {
         Rate::Unlimited => "unlimited".into(),
         Rate::Messages(rate) => format!("{rate}/s"),
         Rate::Bits(rate) => format!("{} Mbit/s", rate / 1e6),
+        Rate::Auto(RateRange { min, max }) => {
+            let bound = |key: &str, rate: Option<f64>| rate.map_or(String::new(), |rate| format!(" {key} {rate}/s"));
+            format!("auto{}{}", bound("min", min), bound("max", max))
+        }
     }
 }
 
 pub(crate) struct RateValue(pub Rate);
 from_value!(RateValue, |value| parse_rate(&text(value)).map(RateValue));
+
+/// A rate for a direction in which nothing is answered.
+pub(crate) struct FixedRate(pub Rate);
+from_value!(FixedRate, |value| match parse_rate(&text(value))? {
+    Rate::Auto(_) => Err("only a backend's rate can be learned; give a figure here, or leave it out".into()),
+    rate => Ok(FixedRate(rate)),
+});
 
 /// A fraction above 0, up to 1.
 #[derive(Clone, Copy)]

@@ -64,6 +64,8 @@ pub struct BackendStatus {
     /// Addresses whose messages wait, and why.
     pub unreachable: Vec<(SocketAddr, &'static str)>,
     pub servers: Vec<stats::Server>,
+    /// The worker fills it in from the engine.
+    pub pace: Option<stats::Pace>,
     /// It is down only because nothing is known of it yet, which is not worth a line in the log.
     pub is_starting: bool,
 }

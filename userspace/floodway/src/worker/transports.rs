@@ -214,8 +214,12 @@ impl Transports {
         }
     }
 
-    pub(super) fn statuses(&mut self, now: u64) -> Vec<Option<BackendStatus>> {
-        self.egresses.iter_mut().map(|egress| Some(egress.as_mut()?.status(now))).collect()
+    pub(super) fn statuses(&mut self, pipeline: &mut Pipeline, now: u64) -> Vec<Option<BackendStatus>> {
+        let status = |(backend, egress): (usize, &mut Option<Box<dyn Egress>>)| {
+            let pace = pipeline.engine(backend).and_then(|(engine, _)| engine.pace_report()).map(Into::into);
+            Some(BackendStatus { pace, ..egress.as_mut()?.status(now) })
+        };
+        self.egresses.iter_mut().enumerate().map(status).collect()
     }
 
     pub(super) fn receive_counters(&mut self, pipeline: &mut Pipeline) -> ReceiveCounters {

@@ -14,6 +14,10 @@ impl XdpUpdates {
     /// Shows that the worker is alive, and says how much of each backend's pace is left for unranked traffic.
     pub(super) fn publish(&self, pipeline: &mut Pipeline, now: u64) {
         self.shared.heartbeat(self.worker, self.clock.monotonic(now));
-        pipeline.each_engine(|engine, _| self.shared.policer(engine.backend()).set_pace(engine.unranked_pace()));
+        pipeline.each_engine(|engine, _| {
+            let policer = self.shared.policer(engine.backend());
+            engine.note_unranked(policer.window().used);
+            policer.set_pace(engine.unranked_pace());
+        });
     }
 }

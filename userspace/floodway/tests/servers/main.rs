@@ -1,5 +1,6 @@
 //! Forwarding to servers by address, across routed network namespaces, to real servers and real sockets.
 
+mod auto_rate;
 mod balance;
 mod floods;
 mod mistakes;

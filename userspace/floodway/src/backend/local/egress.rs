@@ -4,21 +4,28 @@ use super::delivery::DeliveryTracker;
 use super::gate::LocalGate;
 use super::monitor::HostState;
 use super::unranked::UnrankedWindow;
-use crate::host::{KernelLookup, UdpInCounter};
+use crate::host::{KernelLookup, ReplySocket, UdpInCounter};
 use crate::memory::Pipeline;
 use crate::thread::PeriodicThread;
 use crate::transport::{BackendStatus, Egress, Transport};
 use crate::{Error, Result};
 use floodway_engine::batch::MAX_RECORD;
-use floodway_engine::{BATCH, Engine, Gate, Memory, Message};
+use floodway_engine::{BATCH, Engine, Gate, Memory, Message, Rate};
 use floodway_xdp::BackendPolicer;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The most replies that one round of the worker's loop looks at.
+const REPLIES_PER_ROUND: usize = 4 * BATCH;
+
 pub(super) struct LocalEgress {
+    backend: usize,
     host: Arc<HostState>,
     gate: LocalGate,
     tracker: DeliveryTracker,
+    /// The service's replies leave through the kernel, and a rate that is learned needs to see them.
+    replies: ReplySocket,
     /// A long message is written as one frame, so it does not depend on the kernel having room to reassemble it.
     datagram: Vec<u8>,
     /// It ends with the worker, which a stop waits for only so long.
@@ -26,10 +33,17 @@ pub(super) struct LocalEgress {
 }
 
 impl LocalEgress {
-    pub(super) fn open(host: Arc<HostState>, monitor: PeriodicThread, policer: BackendPolicer) -> Result<Self> {
+    pub(super) fn open(
+        backend: usize,
+        host: Arc<HostState>,
+        monitor: PeriodicThread,
+        policer: BackendPolicer,
+    ) -> Result<Self> {
         let lookup = KernelLookup::open().map_err(Error::cannot("open a netlink socket"))?;
         let datagrams_read = UdpInCounter::open().map_err(Error::cannot("read /proc/net/snmp"))?;
         Ok(Self {
+            backend,
+            replies: ReplySocket::open(&host.ports).map_err(Error::cannot("open a packet socket"))?,
             gate: LocalGate::new(host.clone(), lookup, UnrankedWindow::new(policer)),
             tracker: DeliveryTracker::new(datagrams_read),
             datagram: Vec::with_capacity(MAX_RECORD),
@@ -40,6 +54,15 @@ impl LocalEgress {
 }
 
 impl Transport for LocalEgress {
+    fn receive(&mut self, pipeline: &mut Pipeline, now: u64) -> u32 {
+        let (engine, _) = pipeline.engine(self.backend).expect("only an owner has an egress");
+        for _ in 0..REPLIES_PER_ROUND {
+            let Some(frame) = self.replies.receive() else { break };
+            engine.note_reply(frame, now);
+        }
+        0
+    }
+
     fn room(&self) -> usize {
         if self.host.is_ready() { BATCH.min(self.tracker.room()) } else { 0 }
     }
@@ -85,6 +108,10 @@ impl Egress for LocalEgress {
         Some(&mut self.gate)
     }
 
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.replies.descriptor()
+    }
+
     fn next_check(&self) -> Option<u64> {
         [self.gate.next_check(), self.gate.unranked.next_check(), self.tracker.next_check()].into_iter().flatten().min()
     }
@@ -95,6 +122,9 @@ impl Egress for LocalEgress {
 
     fn tick(&mut self, engine: &Engine, _: u64) {
         self.host.is_paced.store(engine.is_paced(), Relaxed);
+        if matches!(engine.rate(), Rate::Auto(_)) {
+            self.replies.listen_on(self.host.index.load(Relaxed));
+        }
         self.gate.tick(engine.lanes_in_use());
     }
 

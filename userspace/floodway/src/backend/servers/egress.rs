@@ -17,7 +17,7 @@ pub(super) use udp::{UdpOutlet, UdpPath, XskLink};
 use crate::memory::Pipeline;
 use crate::transport::{BackendChannel, BackendStatus, Egress, Transport, Wakeup, XskSockets};
 use floodway_engine::forward::{Balance, Member, ServerState};
-use floodway_engine::{BATCH, Engine, Gate, MAIN_LANE, Message, Reason};
+use floodway_engine::{BATCH, Engine, Gate, MAIN_LANE, Memory, Message, Reason};
 use gate::{Dispatch, ServerGate};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollTimeout};
 use resends::Resends;
@@ -67,7 +67,7 @@ impl ServersEgress {
 
     /// None once it has been removed.
     pub(super) fn member(&mut self, id: ServerId) -> Option<&mut Member<Server>> {
-        self.gate.balancer.members.iter_mut().find(|member| member.server.id == id)
+        self.gate.member(id)
     }
 
     pub(super) fn set_list(&mut self, list: Vec<ListEntry>, now: u64) {
@@ -176,6 +176,7 @@ impl Egress for ServersEgress {
             unreachable: serving.flat_map(|outlet| outlet.troubles(now)).collect(),
             is_starting: members.is_empty() || members.iter().any(|member| member.state() == ServerState::Unknown),
             servers,
+            pace: None,
         }
     }
 
@@ -183,8 +184,8 @@ impl Egress for ServersEgress {
         self.gate.note_sockets(sockets);
     }
 
-    fn gate(&mut self, _: &mut Engine, now: u64) -> Option<&mut dyn Gate> {
-        self.gate.begin(now);
+    fn gate(&mut self, engine: &mut Engine, now: u64) -> Option<&mut dyn Gate> {
+        self.gate.begin(engine, now);
         Some(&mut self.gate)
     }
 
@@ -198,10 +199,15 @@ impl Egress for ServersEgress {
                     server.sent += 1;
                     server.connection_mut().expect("it had room").add(message);
                 }
-                Dispatch::Udp(server, route) => {
-                    let Server { outlet: Outlet::Udp(outlet), sent, .. } = &mut balancer.members[server].server else {
+                Dispatch::Udp(server, route, ticket) => {
+                    let Server { outlet: Outlet::Udp(outlet), id, sent, .. } = &mut balancer.members[server].server
+                    else {
                         unreachable!("the gate goes by the outlet")
                     };
+                    if let Some(ticket) = ticket {
+                        let (engine, frames) = pipeline.engine(self.backend).expect("only an owner has an egress");
+                        engine.expect_reply(frames.memory.message(&message), *id, ticket);
+                    }
                     *sent += u64::from(self.udp.send(outlet, route, message, pipeline, &mut sockets, *now));
                 }
             }

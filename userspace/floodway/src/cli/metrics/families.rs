@@ -1,6 +1,6 @@
 //! The account as Prometheus metrics. `docs/monitoring.md` lists them.
 
-use floodway::stats::{Backend, Flow, Interface, Reasons, Server, Stats, Wait, WorkerStats};
+use floodway::stats::{Backend, Flow, Interface, Pace, PaceState, Reasons, Server, Stats, Wait, WorkerStats};
 use floodway::{Error, Result};
 use floodway_engine::{PassReason, Reason};
 use prometheus_client::collector::Collector;
@@ -63,6 +63,13 @@ const SERVERS: [Family<Server>; 5] = [
     ("server_discarded_replies", Counter, "Its replies that were damaged or had no flow.", |server| {
         server.discarded_replies as f64
     }),
+];
+/// A figure that is not known yet is NaN.
+const PACES: [Family<Pace>; 4] = [
+    ("pace_messages_per_second", Gauge, "The rate that was last learned.", |pace| pace.per_second.unwrap_or(f64::NAN)),
+    ("pace_reply_seconds", Gauge, "The mean time that replies take.", |pace| pace.reply_seconds.unwrap_or(f64::NAN)),
+    ("pace_limited", Gauge, "1 while a learned rate is in force.", |pace| (pace.state == PaceState::Limited).into()),
+    ("pace_unanswered", Gauge, "1 while no replies are seen.", |pace| (pace.state == PaceState::Unanswered).into()),
 ];
 const SOURCES: [Family<floodway::stats::Source>; 3] = [
     ("source_waiting_messages", Gauge, "A source's messages that wait.", |source| source.waiting as f64),
@@ -172,6 +179,10 @@ impl Collector for MetricsSnapshot {
             sources.extend(named);
             servers.extend(backend.servers.iter().map(|it| (with(labels, "server", &it.address), it)));
         }
+        let of_backends =
+            backends.iter().filter_map(|(labels, it)| Some((with(labels, "server", ""), it.pace.as_ref()?)));
+        let of_servers = servers.iter().filter_map(|(labels, it)| Some((labels.clone(), it.pace.as_ref()?)));
+        page.families(&PACES, &Vec::from_iter(of_backends.chain(of_servers)))?;
         page.flows(&flows)?;
         page.family("priority_rank", Gauge, "A priority's place; 0 is the most urgent.", ranks)?;
         page.families(&BACKENDS, &backends)?;

@@ -96,7 +96,7 @@ impl ScreenState {
     }
 
     fn title(&self, recent: &RecentStats) -> Line<'static> {
-        let Backend { name, rate, paused, .. } = self.of(recent.now());
+        let Backend { name, rate, pace, paused, .. } = self.of(recent.now());
         if recent.silence() > WINDOW {
             let silence = format!("the gateway has not answered for {}", time(recent.silence().as_secs_f64()));
             return Line::styled(silence, self.paint(Color::Red, true).bold());
@@ -109,7 +109,7 @@ impl ScreenState {
         let way = match (self.transmit, paused) {
             (true, _) => format!("from {name}"),
             (false, true) => format!("to {name}, PAUSED"),
-            (false, false) => format!("to {name} at {rate}"),
+            (false, false) => format!("to {name} at {}", crate::show::rate(rate, *pace)),
         };
         Line::from(format!("floodway {way}: {offered}/s in, {delivered}/s out, {dropped}/s dropped")).bold()
     }
@@ -186,7 +186,11 @@ impl ScreenState {
                 // One that a reload has just added has no rate yet.
                 self.of(stats).servers.iter().find(|it| it.address == server.address).unwrap_or(server).sent as f64
             });
-            let cells = [server.address.clone(), crate::show::server_state(server), count(sent)];
+            let mut state = crate::show::server_state(server);
+            if server.up && server.pace.is_some() {
+                state += &format!(", {}", crate::show::rate(&server.rate, server.pace));
+            }
+            let cells = [server.address.clone(), state, count(sent)];
             row(2, cells).style(self.paint(Color::Red, !server.up))
         });
         let header = row(2, ["server", "state", "out/s"]).reversed();

@@ -4,8 +4,8 @@ use super::server::{Outlet, Server, ServerId};
 use super::udp::UdpRoute;
 use crate::backend::lanes::{LaneClaim, LaneTable};
 use crate::transport::XskSockets;
-use floodway_engine::forward::{Balance, Balancer, Choice};
-use floodway_engine::{BATCH, Engine, Gate, GateCandidate, GateVerdict, LaneSet, Origin, Packet, Rate};
+use floodway_engine::forward::{Balance, Balancer, Choice, Member};
+use floodway_engine::{BATCH, Engine, Gate, GateCandidate, GateVerdict, LaneSet, Origin, Packet, Rate, Ticket};
 use floodway_xdp::MAX_PORTS;
 
 /// Nanoseconds until a server that lacks room, and not pace, is asked again.
@@ -24,7 +24,8 @@ enum LaneOwner {
 
 /// What becomes of a message that the gate has let through. Servers go by their place in the list.
 pub(super) enum Dispatch {
-    Udp(usize, UdpRoute),
+    /// With a ticket if its reply is to be timed.
+    Udp(usize, UdpRoute, Option<Ticket>),
     Stream(usize),
     /// No server could ever take it.
     Drop,
@@ -73,13 +74,21 @@ impl ServerGate {
         }
     }
 
+    /// None once it has been removed.
+    pub(super) fn member(&mut self, id: ServerId) -> Option<&mut Member<Server>> {
+        self.balancer.members.iter_mut().find(|member| member.server.id == id)
+    }
+
     pub(super) fn note_sockets(&mut self, sockets: &XskSockets<'_>) {
         for interface in self.balancer.members.iter().filter_map(|member| member.server.udp()?.interface()) {
             self.link_room[interface] = sockets.room(interface);
         }
     }
 
-    pub(super) fn begin(&mut self, now: u64) {
+    pub(super) fn begin(&mut self, engine: &mut Engine, now: u64) {
+        for (id, ticket, outcome) in engine.outcomes() {
+            self.member(id).into_iter().for_each(|member| member.note_outcome(ticket, outcome));
+        }
         self.now = now;
         self.next_check = None;
         self.cleared.clear();
@@ -90,6 +99,7 @@ impl ServerGate {
         self.lanes.release(engine.lanes_in_use(), now);
         self.rate = engine.rate();
         self.set_rates();
+        self.balancer.members.iter_mut().for_each(|member| member.tick(now));
     }
 
     pub(super) fn set_rates(&mut self) {
@@ -100,14 +110,15 @@ impl ServerGate {
 
     /// Takes a place for a message at a server that has room. None if its flow table has none.
     #[inline]
-    fn admit(&mut self, place: usize, packet: &Packet<'_>, priority: usize) -> Option<Dispatch> {
-        match &mut self.balancer.members[place].server.outlet {
+    fn admit(&mut self, place: usize, packet: &Packet<'_>, priority: usize, arrived: u64) -> Option<Dispatch> {
+        let member = &mut self.balancer.members[place];
+        match &mut member.server.outlet {
             Outlet::Udp(outlet) => {
                 let route = outlet.admit(packet, priority, self.now)?;
                 if let Some(interface) = outlet.interface() {
                     self.link_room[interface] -= 1;
                 }
-                Some(Dispatch::Udp(place, route))
+                Some(Dispatch::Udp(place, route, member.count_sent(packet.source(), priority, arrived, self.now)))
             }
             Outlet::Stream(connection) => {
                 connection.as_mut()?.reserve(packet.declared_len());
@@ -136,7 +147,7 @@ impl ServerGate {
 }
 
 impl Gate for ServerGate {
-    fn check(&mut self, GateCandidate { frame, priority, origin, .. }: GateCandidate<'_>) -> GateVerdict {
+    fn check(&mut self, GateCandidate { frame, priority, arrived, origin }: GateCandidate<'_>) -> GateVerdict {
         let now = self.now;
         let packet = Packet::parse(frame).or_else(|_| Packet::parse_start(frame)).expect("it has been ranked");
         let terminal = packet.source();
@@ -161,7 +172,7 @@ impl Gate for ServerGate {
         {
             return verdict;
         }
-        let Some(dispatch) = self.admit(place, &packet, priority) else {
+        let Some(dispatch) = self.admit(place, &packet, priority, arrived) else {
             // Another terminal may have a flow already.
             return match self.hold(place, origin) {
                 GateVerdict::Wait => GateVerdict::Skip,

@@ -75,6 +75,7 @@ impl Server {
             down_seconds: (!up).then(|| now.saturating_sub(since) as f64 / 1e9),
             paused: member.is_paused(),
             rate: show_rate(server.own_rate.unwrap_or(rate)),
+            pace: member.pace_report().map(Into::into),
             sent: server.sent,
             resent: server.resent,
             discarded_replies: server.udp().map_or(0, UdpOutlet::discarded_replies),

@@ -1,0 +1,52 @@
+//! Tells a queue that is growing at the server from a stall, or from requests that simply take longer.
+//!
+//! Those raise the reply time in one step, and a queue raises it again and again. So each step up counts only a little.
+
+use super::seconds;
+
+/// The least reply time in each period of this length is compared with the last.
+const PERIOD: f64 = 0.003;
+/// A queue is a rise of this much, and of a quarter of the usual reply time, in so many steps or more.
+const LEAST_RISE: f64 = 0.008;
+const STEPS: f64 = 3.0;
+/// Seconds of the rise that are forgotten each second, so that single steps do not add up.
+const LEAK: f64 = 0.005;
+
+#[derive(Default)]
+pub(super) struct QueueDetector {
+    /// When this period began, and its least reply time.
+    period: Option<(u64, f64)>,
+    previous: Option<f64>,
+    /// The requests in flight after each of the last two periods, the older first.
+    in_flight: [i64; 2],
+    rise: f64,
+    /// The reply time before the rise.
+    base: Option<f64>,
+}
+
+impl QueueDetector {
+    pub(super) fn base_delay(&self) -> Option<f64> {
+        self.base
+    }
+
+    pub(super) fn is_queue_growing(&mut self, delay: f64, in_flight: i64, now: u64) -> bool {
+        let (began, least) = self.period.get_or_insert((now, delay));
+        let elapsed = seconds(*began, now);
+        if elapsed < PERIOD {
+            *least = least.min(delay);
+            return false;
+        }
+        let least = *least;
+        self.period = Some((now, delay));
+        let threshold = LEAST_RISE.max(self.base.unwrap_or(0.0) / 4.0);
+        let step = least - self.previous.replace(least).unwrap_or(least);
+        self.rise = (self.rise + step.min(threshold / (STEPS - 0.5)) - LEAK * elapsed).max(0.0);
+        if self.rise == 0.0 {
+            self.base = Some(least);
+        }
+        let [earlier, last] = self.in_flight;
+        self.in_flight = [last, in_flight];
+        // After a burst the replies go on getting later, while the queue is shrinking already.
+        self.rise >= threshold && in_flight > earlier
+    }
+}

@@ -1,0 +1,99 @@
+//! What a request has in common with its reply, in the protocols that say.
+
+use super::Packet;
+use crate::direction::Direction;
+use memchr::memmem;
+use std::net::SocketAddr;
+
+const COAP_PORT: u16 = 5683;
+/// How far into a SIP message its first `branch` is looked for.
+const SIP_REACH: usize = 768;
+
+/// Equal for a request and its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Transaction<'a> {
+    pub terminal: SocketAddr,
+    pub backend_port: u16,
+    /// None in an unknown protocol. Any reply to the terminal's socket may then be the one.
+    pub id: Option<&'a [u8]>,
+}
+
+/// What a payload says of itself.
+struct Header<'a> {
+    id: &'a [u8],
+    /// It is a response or an acknowledgement, which nobody answers.
+    is_final: bool,
+}
+
+impl<'a> Packet<'a> {
+    /// None for a request that its protocol never answers.
+    pub fn transaction(&self, direction: Direction) -> Option<Transaction<'a>> {
+        let payload = self.payload();
+        let len = self.declared_len();
+        let backend_port = self.backend_port(direction);
+        // The surest signs first. CoAP has none but its port.
+        let header = sip(payload)
+            .or_else(|| radius(payload, len))
+            .or_else(|| gtpv2_or_pfcp(payload, len))
+            .or_else(|| coap(payload).filter(|_| backend_port == COAP_PORT))
+            .or_else(|| dns(payload));
+        if direction == Direction::Receive && header.as_ref().is_some_and(|header| header.is_final) {
+            return None;
+        }
+        let terminal = SocketAddr::new(self.terminal(direction), self.backend_port(direction.opposite()));
+        Some(Transaction { terminal, backend_port, id: header.map(|header| header.id) })
+    }
+}
+
+/// The branch of the topmost Via, which follows a fixed cookie (RFC 3261, 8.1.1.7).
+fn sip(payload: &[u8]) -> Option<Header<'_>> {
+    const COOKIE: &[u8] = b"z9hG4bK";
+    payload.first_chunk::<3>().filter(|start| start.iter().all(u8::is_ascii_uppercase))?;
+    let start = &payload[..payload.len().min(SIP_REACH)];
+    let rest = &start[memmem::find(start, COOKIE)? + COOKIE.len()..];
+    let id = rest.split(|byte| b";, \t\r\n".contains(byte)).next()?;
+    Some(Header { id, is_final: payload.starts_with(b"SIP/") || payload.starts_with(b"ACK ") })
+}
+
+fn length_field(payload: &[u8]) -> Option<usize> {
+    Some(u16::from_be_bytes(*payload.get(2..)?.first_chunk()?).into())
+}
+
+fn radius(payload: &[u8], len: usize) -> Option<Header<'_>> {
+    (length_field(payload)? == len && len >= 20).then(|| {
+        // Accept, Reject, Accounting-Response and Challenge; then the ACKs and NAKs of RFC 5176.
+        Header { id: &payload[1..2], is_final: matches!(payload[0], 2 | 3 | 5 | 11 | 41 | 42 | 44 | 45) }
+    })
+}
+
+/// The sequence number, which follows a session's id if a flag says that there is one. Another flag says
+/// that a second message shares the datagram.
+fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header<'_>> {
+    let flags = *payload.first()?;
+    let (at, is_followed) = match flags >> 5 {
+        2 => (if flags & 0x08 != 0 { 8 } else { 4 }, flags & 0x10 != 0),
+        1 => (if flags & 0x01 != 0 { 12 } else { 4 }, flags & 0x04 != 0),
+        _ => return None,
+    };
+    let mut end = length_field(payload)? + 4;
+    if is_followed {
+        end += length_field(payload.get(end..)?)? + 4;
+    }
+    let id = payload.get(at..at + 3).filter(|_| end == len)?;
+    Some(Header { id, is_final: false })
+}
+
+/// The message id of a confirmable message, and else the token (RFC 7252, 4 and 5.3.2).
+fn coap(payload: &[u8]) -> Option<Header<'_>> {
+    const NON_CONFIRMABLE: u8 = 1;
+    let first = *payload.first().filter(|&first| first >> 6 == 1)?;
+    let kind = first >> 4 & 3;
+    let id = payload.get(if kind == NON_CONFIRMABLE { 4..4 + usize::from(first & 15) } else { 2..4 })?;
+    Some(Header { id, is_final: kind > NON_CONFIRMABLE })
+}
+
+fn dns(payload: &[u8]) -> Option<Header<'_>> {
+    let header = payload.first_chunk::<12>()?;
+    let has_one_question = header[4..6] == [0, 1];
+    has_one_question.then(|| Header { id: &header[..2], is_final: header[2] & 0x80 != 0 })
+}
