@@ -80,37 +80,21 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
             "{report}"
         );
     }
+    check_storm(&report["storm dns"], 4, "answers_per_second");
+    check_storm(&report["storm radius"], 2, "accounting_per_second");
+    check_storm(&report["storm sip"], 2, "registrations_per_second");
     assert!(report["sweep"].is_object(), "{report}");
     Ok(())
 }
 
-/// Checks that these rows are there, and that the server's answers reached the clients in each.
-fn check_storm(arguments: &str, names: &[&str], answers: &str) -> Result<()> {
-    let arguments = format!("compare storm {arguments} --duration 300ms --runs 1 --json");
-    let report: Value = serde_json::from_str(&bench(&arguments)?)?;
+/// Checks that floodway has its row, and that the server's answers reached the clients in each.
+fn check_storm(report: &Value, rows: usize, answers: &str) {
     let peers = report["peers"].as_array().expect("a row for each peer");
-    assert_eq!(Vec::from_iter(peers.iter().map(|peer| &peer["name"])), names);
+    assert!(peers.len() == rows && peers[0]["name"] == "no gateway" && peers[1]["name"] == "floodway, auto", "{report}");
     for peer in peers {
         assert!(peer["whole"][answers]["median"].as_f64() > Some(0.0), "{report}");
         assert!(peer["settled"][answers]["median"].is_f64(), "{report}");
     }
-    Ok(())
-}
-
-#[test]
-fn unbound_answers_in_a_storm() -> Result<()> {
-    let names = ["no gateway", "floodway, auto", "dnsdist, 50/s a client"];
-    check_storm("dns --dnsdist-limits 50", &names, "answers_per_second")
-}
-
-#[test]
-fn freeradius_answers_in_a_storm() -> Result<()> {
-    check_storm("radius", &["no gateway", "floodway, auto"], "accounting_per_second")
-}
-
-#[test]
-fn kamailio_answers_in_a_storm() -> Result<()> {
-    check_storm("sip", &["no gateway", "floodway, auto"], "registrations_per_second")
 }
 
 #[test]
@@ -130,6 +114,7 @@ fn the_engine_benchmark_passes_its_own_checks() -> Result<()> {
         "--rings",
         "--rings --backlog 1024 --workers 2",
         "--preset sip",
+        "--preset dns --replies --auto",
     ] {
         let report: Value = serde_json::from_str(&bench(&format!("engine --duration 10ms --json {work}"))?)?;
         assert!(report["messages_per_second"].as_u64() > Some(0), "{report}");

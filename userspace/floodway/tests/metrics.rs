@@ -140,7 +140,8 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
 
 #[test]
 fn promtool_accepts_the_metrics_and_rules_and_the_manual_lists_them() -> Result<()> {
-    let rig = Rig::with("[[backend]]\nname = 'siem'\nudp_ports = [601]\nservers = ['tcp://192.0.2.200']")?;
+    let servers = "servers = ['udp://192.0.2.200']\nsource = 'terminal'\nrate = 'auto'";
+    let rig = Rig::with(&format!("[[backend]]\nname = 'siem'\nudp_ports = [601]\n{servers}"))?;
     let response = rig.ask(SCRAPE)?;
     let path = rig.directory.path().join("page");
     let page = response.split_once("\r\n\r\n").context("no body")?.1;
