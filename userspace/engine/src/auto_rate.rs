@@ -1,7 +1,7 @@
 //! `rate = "auto"`: finds what a server can take from its replies.
 //!
 //! Nothing is held back until the server shows that it is overloaded, by a queue that grows or by requests that it
-//! drops. A [`Window`] then keeps its queue short, and a [`LossCap`] limits the rate if it drops without queueing.
+//! drops. A [`Window`] keeps such a queue short, and a [`LossCap`] limits the rate of a server that drops.
 //! Instants are in nanoseconds, and lengths of time in seconds.
 
 mod answer_counts;
@@ -9,6 +9,7 @@ mod loss_cap;
 mod matcher;
 mod queue_detector;
 mod sampler;
+mod span;
 mod window;
 
 pub use matcher::Outcome;
@@ -17,16 +18,19 @@ pub use sampler::Ticket;
 pub(crate) use matcher::ReplyMatcher;
 
 use crate::settings::RateRange;
-use loss_cap::{LossCap, LossVerdict, ServerQueue};
+use loss_cap::{LossCap, ServerQueue};
 use queue_detector::QueueDetector;
 use sampler::{PRIORITIES, Sampler};
 use window::Window;
 
-/// The rate for a server that does not answer, where neither a ceiling nor a learned rate is known.
+/// The rate for a server that does not answer, where there is no ceiling.
 pub const UNANSWERED_RATE: f64 = 100_000.0;
+/// One that falls silent while it is limited gets there by degrees: from its learned rate or this, doubling so often.
+const LEAST_UNANSWERED_RATE: f64 = 1000.0;
+const UNANSWERED_DOUBLING: f64 = 1.0;
 /// A request that has waited this long is part of a backlog, which would leave far faster than it came.
 const BACKLOG_AGE: f64 = 0.05;
-/// Limits end when they have held nothing back for this long.
+/// A window ends when it has held nothing back for this long.
 const CALM: f64 = 1.0;
 /// A server is taken to be silent after so long without a reply, and so many samples.
 const SILENCE: f64 = 1.0;
@@ -58,10 +62,13 @@ pub struct PaceReport {
 
 #[expect(clippy::large_enum_variant, reason = "a worker changes it, and must not allocate")]
 enum Phase {
-    /// By priority.
-    Open([QueueDetector; PRIORITIES]),
-    Limited(Window),
-    Unanswered,
+    /// No queue has been seen. There is a detector for each priority.
+    Watching([QueueDetector; PRIORITIES]),
+    Windowed(Window),
+    /// If the server was limited, it may only have stalled. Its rate then starts where it was, and grows.
+    Unanswered {
+        growing_rate: Option<f64>,
+    },
 }
 
 pub(crate) struct AutoRate {
@@ -70,8 +77,7 @@ pub(crate) struct AutoRate {
     sampler: Sampler,
     loss: LossCap,
     learned: Option<f64>,
-    /// When the cap last held anything back.
-    last_capped: u64,
+    last_tick: u64,
     /// Like a pace's own, for the floor.
     floor_paid_until: u64,
 }
@@ -88,11 +94,11 @@ impl AutoRate {
     pub(crate) fn new(range: RateRange) -> Self {
         Self {
             range,
-            phase: Phase::Open(Default::default()),
+            phase: Phase::Watching(Default::default()),
             sampler: Sampler::new(),
             loss: LossCap::new(),
             learned: None,
-            last_capped: 0,
+            last_tick: 0,
             floor_paid_until: 0,
         }
     }
@@ -104,9 +110,10 @@ impl AutoRate {
     /// The limit on the rate, if there is one. The window comes on top.
     pub(crate) fn rate(&self) -> Option<f64> {
         let rate = match self.phase {
-            Phase::Open(_) => self.range.max,
-            Phase::Limited(_) => self.loss.cap().or(self.range.max),
-            Phase::Unanswered => self.learned.or(self.range.max).or(Some(UNANSWERED_RATE)),
+            Phase::Watching(_) | Phase::Windowed(_) => self.loss.cap().or(self.range.max),
+            Phase::Unanswered { growing_rate } => {
+                Some(self.range.max.unwrap_or(UNANSWERED_RATE).min(growing_rate.unwrap_or(f64::INFINITY)))
+            }
         };
         rate.map(|rate| self.within_range(rate))
     }
@@ -114,9 +121,9 @@ impl AutoRate {
     pub(crate) fn report(&self) -> PaceReport {
         let learned = self.learned.map(|rate| self.within_range(rate));
         let (state, rate) = match self.phase {
-            Phase::Open(_) => (PaceState::Open, learned),
-            Phase::Limited(_) => (PaceState::Limited, learned),
-            Phase::Unanswered => (PaceState::Unanswered, self.rate()),
+            Phase::Unanswered { .. } => (PaceState::Unanswered, self.rate()),
+            _ if self.is_limited() => (PaceState::Limited, learned),
+            _ => (PaceState::Open, learned),
         };
         PaceReport {
             state,
@@ -125,9 +132,13 @@ impl AutoRate {
         }
     }
 
+    fn is_limited(&self) -> bool {
+        self.window().is_some() || self.loss.cap().is_some()
+    }
+
     #[inline]
     fn window(&self) -> Option<&Window> {
-        if let Phase::Limited(window) = &self.phase { Some(window) } else { None }
+        if let Phase::Windowed(window) = &self.phase { Some(window) } else { None }
     }
 
     /// How many requests the window has room for. It may be less than none.
@@ -142,7 +153,7 @@ impl AutoRate {
     /// How far the most urgent priority may go beyond the window.
     #[inline]
     pub(crate) fn loan(&self) -> Option<i64> {
-        Some(self.window()?.size() / 2 + 1)
+        self.window().map(Window::loan)
     }
 
     /// When a request that may borrow so many gets room, if no reply comes. The time may have passed.
@@ -156,14 +167,15 @@ impl AutoRate {
     #[inline]
     pub(crate) fn count_sent(&mut self, count: usize, now: u64) -> Option<usize> {
         let place = self.sampler.count_sent(count, self.window().map(Window::size));
-        if let Phase::Limited(window) = &mut self.phase {
+        if let Phase::Windowed(window) = &mut self.phase {
             let sent = place.map_or(count, |place| place + 1);
             window.note_sent(&self.sampler, now);
             if let Some(floor) = self.range.min {
                 let earliest = now.saturating_sub(after(0, FLOOR_CATCH_UP));
                 let paid = after(self.floor_paid_until.max(earliest), sent as f64 / floor);
-                // What the window allows beyond the floor is no debt.
-                self.floor_paid_until = paid.min(after(now, 1.0 / floor));
+                // What the window itself allows beyond the floor is no debt.
+                let is_within = self.sampler.in_flight() <= window.size() + window.loan();
+                self.floor_paid_until = if is_within { paid.min(after(now, 1.0 / floor)) } else { paid };
             }
         }
         place
@@ -172,7 +184,7 @@ impl AutoRate {
     /// Counts messages that have reached the server by another way. They cannot be sampled.
     pub(crate) fn count_unranked(&mut self, count: u64) {
         self.sampler.count_unranked(count);
-        if let Phase::Limited(window) = &mut self.phase {
+        if let Phase::Windowed(window) = &mut self.phase {
             window.count_unranked(count);
         }
     }
@@ -184,16 +196,21 @@ impl AutoRate {
 
     /// Starts timing the last request that was counted. Its [`Outcome`] should follow, if it has one.
     pub(crate) fn sample(&mut self, priority: usize, bucket: usize, arrived: u64, now: u64) -> Ticket {
-        if seconds(arrived, now) > BACKLOG_AGE {
-            self.limit(now);
+        if seconds(arrived, now) > BACKLOG_AGE && self.loss.cap().is_none() {
+            self.start_window(now);
         }
         self.sampler.sample(priority, bucket, now)
     }
 
-    fn limit(&mut self, now: u64) {
-        if let Phase::Open(detectors) = &self.phase {
-            let base_delay = detectors.iter().filter_map(QueueDetector::base_delay).reduce(f64::min);
-            self.phase = Phase::Limited(Window::new(base_delay, self.sampler.served_rate(), now));
+    /// The reply time before any rise, while there is no window.
+    fn base_delay(&self) -> Option<f64> {
+        let Phase::Watching(detectors) = &self.phase else { return None };
+        detectors.iter().filter_map(QueueDetector::base_delay).reduce(f64::min)
+    }
+
+    fn start_window(&mut self, now: u64) {
+        if let Phase::Watching(_) = self.phase {
+            self.phase = Phase::Windowed(Window::new(self.base_delay(), self.sampler.served_rate(), now));
         }
     }
 
@@ -205,50 +222,68 @@ impl AutoRate {
         }
         let delay = seconds(ticket.sent_at, now);
         match &mut self.phase {
-            Phase::Open(detectors) => {
+            Phase::Watching(detectors) => {
                 if detectors[ticket.priority].is_queue_growing(delay, self.sampler.in_flight(), now) {
-                    self.limit(now);
+                    self.start_window(now);
                 }
             }
-            Phase::Limited(window) => window.note_reply(&self.sampler, ticket.sent_at, now),
-            Phase::Unanswered => self.phase = Phase::Open(Default::default()),
+            Phase::Windowed(window) => window.note_reply(&self.sampler, ticket.sent_at, now),
+            Phase::Unanswered { growing_rate: None } => self.phase = Phase::Watching(Default::default()),
+            Phase::Unanswered { .. } => self.phase = Phase::Windowed(Window::new(None, 0.0, now)),
         }
     }
 
     /// Call it every few milliseconds.
     pub(crate) fn tick(&mut self, now: u64) {
-        let is_open = matches!(self.phase, Phase::Open(_));
+        self.review_loss(now);
+        self.review_phase(now);
+        let limits = self.window().and_then(Window::served_rate).into_iter().chain(self.loss.cap());
+        self.learned = limits.reduce(f64::min).or(self.learned);
+        self.last_tick = now;
+    }
+
+    fn review_loss(&mut self, now: u64) {
         if self.window().is_some_and(|window| window.is_shut(&self.sampler, now)) {
             self.loss.disregard_until(now);
         }
         let queue = match self.window() {
             Some(window) if window.holds_queue() => ServerQueue::Held,
-            Some(_) => ServerQueue::Unseen,
-            None => ServerQueue::Unlimited,
+            None if self.loss.cap().is_none() => ServerQueue::Unlimited,
+            _ => ServerQueue::Unseen,
         };
-        match self.loss.review(&mut self.sampler, queue, now) {
-            LossVerdict::Nothing => {}
-            LossVerdict::Suspected => self.limit(now),
-            LossVerdict::Confirmed { delay, rate } => {
-                if let Phase::Limited(window) = &mut self.phase {
-                    window.note_overflow(delay, rate);
+        let Some(overflow) = self.loss.review(&mut self.sampler, queue, now) else { return };
+        // A buffer that fills at once shows no growth, but it can be kept from overflowing.
+        if self.base_delay().is_some_and(|base| Window::is_queue(base, overflow.least_delay)) {
+            self.start_window(now);
+        }
+        if let Phase::Windowed(window) = &mut self.phase {
+            window.note_overflow(overflow.mean_delay, overflow.rate);
+        }
+    }
+
+    fn review_phase(&mut self, now: u64) {
+        let silence = self.sampler.silence();
+        let is_limited = self.is_limited();
+        match &mut self.phase {
+            Phase::Unanswered { growing_rate } => {
+                let factor = (seconds(self.last_tick, now) / UNANSWERED_DOUBLING).exp2();
+                *growing_rate = growing_rate.map(|rate| (rate * factor).min(f64::MAX));
+            }
+            _ if is_limited && silence.length > SILENCE && silence.samples >= SAMPLES_FOR_SILENCE => {
+                self.loss.lift();
+                self.phase = Phase::Unanswered { growing_rate: Some(self.learned.unwrap_or(LEAST_UNANSWERED_RATE)) };
+            }
+            Phase::Watching(_) => {
+                let awaited = silence.samples.saturating_sub(silence.unknowable);
+                if silence.length > SILENCE_WHEN_OPEN && awaited >= SAMPLES_FOR_SILENCE_WHEN_OPEN {
+                    self.phase = Phase::Unanswered { growing_rate: None };
                 }
             }
-        }
-        if self.loss.is_needed() {
-            self.last_capped = now;
-        }
-        let (time, samples) =
-            if is_open { (SILENCE_WHEN_OPEN, SAMPLES_FOR_SILENCE_WHEN_OPEN) } else { (SILENCE, SAMPLES_FOR_SILENCE) };
-        if self.sampler.is_unanswered(time, samples) {
-            self.loss.lift();
-            self.phase = Phase::Unanswered;
-        } else if let Phase::Limited(window) = &self.phase {
-            if seconds(self.last_capped.max(window.last_full()), now) > CALM {
-                self.loss.lift();
-                self.phase = Phase::Open(Default::default());
-            } else if let Some(served) = window.served_rate() {
-                self.learned = Some(self.loss.cap().map_or(served, |cap| cap.min(served)));
+            Phase::Windowed(window) => {
+                // While the cap holds the rate lower, the window stays ready for when that is raised.
+                if seconds(window.last_full(), now) > CALM && self.loss.cap().is_none() {
+                    self.phase = Phase::Watching(Default::default());
+                }
             }
         }
     }

@@ -60,9 +60,8 @@ pub struct Engine {
     bridged: bool,
     rate: Rate,
     is_paced_by_gate: bool,
-    /// It is there once a request has been timed.
+    /// None if no rate is learned.
     matcher: Option<Box<ReplyMatcher>>,
-    hash_key: u64,
     /// The unranked messages that have gone to the backend, as far as it has been told.
     unranked: u64,
     /// How many engines the backend's share is divided among.
@@ -135,7 +134,6 @@ impl Engine {
             rate: Rate::Unlimited,
             is_paced_by_gate: features.is_paced_by_gate,
             matcher: None,
-            hash_key: settings.hash_key,
             unranked: 0,
             spool: SpoolClient::new(settings, backend),
             metadata,
@@ -170,7 +168,10 @@ impl Engine {
         self.max_age = settings.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
         self.spool.policy = settings.sweep;
         self.rate = backend.rate;
-        if !self.is_paced_by_gate && !matches!(self.rate, Rate::Auto(_)) {
+        // One server's rate can be set without the engine hearing of it.
+        if self.is_paced_by_gate || matches!(self.rate, Rate::Auto(_)) {
+            self.matcher.get_or_insert_with(|| Box::new(ReplyMatcher::new(settings.hash_key)));
+        } else {
             self.matcher = None;
         }
         let receive = if self.is_paced_by_gate { Rate::Unlimited } else { backend.rate };

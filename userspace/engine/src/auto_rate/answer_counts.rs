@@ -7,8 +7,8 @@ use super::sampler::{Fate, PRIORITIES, Sample, TERMINAL_GROUPS};
 
 /// What is known of a priority counts as so many samples of each of its groups.
 const PRIOR_WEIGHT: f32 = 4.0;
-/// The samples that the first belief about a priority is worth.
-const FIRST_WEIGHT: f32 = 200.0;
+/// The first belief about a priority.
+const ALL_ANSWERED: Count = Count { sent: 200.0, answered: 200.0 };
 /// The fewest missing answers that show whether they come back.
 const LEAST_MISSING: f64 = 2.0;
 /// A group with no more samples than this is judged with the others like it.
@@ -65,7 +65,7 @@ impl AnswerCounts {
 
     /// Until there is good evidence, every request is expected to be answered.
     pub(super) fn all_answered() -> Self {
-        Self { priorities: [Count { sent: FIRST_WEIGHT, answered: FIRST_WEIGHT }; _], ..Self::new() }
+        Self { priorities: [ALL_ANSWERED; _], ..Self::new() }
     }
 
     pub(super) fn clear(&mut self) {
@@ -89,6 +89,17 @@ impl AnswerCounts {
         for (own, &newer) in own.zip(newer.groups.iter().chain(&newer.priorities)).filter(|(_, newer)| newer.sent > 0.0)
         {
             own.add(newer, own_weight);
+        }
+    }
+
+    /// Starts afresh for each priority that has no junk, as at least this `part` of its `newer` samples were answered.
+    pub(super) fn trust_where_answered(&mut self, newer: &Self, part: f32) {
+        let own = self.priorities.iter_mut().zip(self.groups.chunks_mut(TERMINAL_GROUPS));
+        for ((priority, groups), newer) in own.zip(&newer.priorities) {
+            if newer.sent > RARE && newer.answered >= part * newer.sent {
+                *priority = ALL_ANSWERED;
+                groups.fill(Count::default());
+            }
         }
     }
 

@@ -3,8 +3,9 @@
 //! Requests also go unanswered because they are junk. To tell which, the rate is cut for a moment: if more of them are
 //! answered then, it was overload. If not, that part is expected to go unanswered from then on.
 
-use super::answer_counts::{AnswerCounts, Comparison};
-use super::sampler::{Fate, Sample, Sampler};
+use super::answer_counts::AnswerCounts;
+use super::sampler::Sampler;
+use super::span::Span;
 use super::{after, seconds};
 
 /// Samples are judged together for at least this long, and twice the time of a slow reply.
@@ -23,8 +24,17 @@ const DEEPEST_CUT: f64 = 0.1;
 const LEAST_CAP: f64 = 10.0;
 /// A cut has found overload if this part of the missing answers come back.
 const LEAST_RECOVERY: f64 = 0.25;
+const LEAST_RECOVERY_OF_JUNK: f64 = 0.6;
+/// And only if at least this part of the answers a second are left, as an overloaded server would give no fewer.
+const KEPT_ANSWERS: f64 = 0.7;
+/// If it has found junk, the samples from before it count this much, as they may have met overload as well.
+const WEIGHT_BEFORE_CUT: f32 = 0.1;
 /// A loss that has risen by this part has not done so by chance.
 const WORSE: f64 = 0.08;
+/// What has waited for a cut that is undone may then leave at so many times the rate from before.
+const CATCH_UP: f64 = 2.5;
+/// What a cut to about the capacity may still have answered of requests that are no junk.
+const NEARLY_ALL: f32 = 0.8;
 /// A higher cap is tried after this long, and so many spans: first by a small step, and then by ever larger ones.
 const TRIAL_INTERVAL: f64 = 0.8;
 const TRIAL_INTERVAL_IN_SPANS: f64 = 10.0;
@@ -38,35 +48,28 @@ const HISTORY: f64 = 5.0;
 /// What the window has made of the server's queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ServerQueue {
-    /// There is no window.
+    /// There is neither a window nor a cap.
     Unlimited,
     Unseen,
     /// Missing answers are then most likely junk.
     Held,
 }
 
-pub(super) enum LossVerdict {
-    Nothing,
-    /// The rate has been cut, to find out.
-    Suspected,
-    /// The server takes about `rate`, and answered after `delay` when it was sent more.
-    Confirmed {
-        delay: f64,
-        rate: f64,
-    },
+/// The server takes about `rate`. When it was sent more, it dropped some, and answered the rest after these times.
+pub(super) struct Overflow {
+    pub rate: f64,
+    pub least_delay: f64,
+    pub mean_delay: f64,
 }
 
 #[derive(Clone, Copy)]
 struct BeforeCut {
     cap: Option<f64>,
-    loss: f64,
-    /// The mean reply time.
-    delay: f64,
-    /// The count of late replies at which half of the missing answers have come after all.
-    only_late_at: u64,
+    span: Span,
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a worker changes it, and must not allocate")]
 enum Experiment {
     None,
     Cut(BeforeCut),
@@ -78,61 +81,13 @@ enum Experiment {
     },
 }
 
-/// The samples that were sent from one instant to another.
-#[derive(Default)]
-struct Span {
-    began: u64,
-    /// A trial's is fixed beforehand.
-    end: Option<u64>,
-    first: Option<Sample>,
-    last: Option<Sample>,
-    samples: u32,
-    answers: Comparison,
-    total_delay: f64,
-    /// The count of late replies when its first sample was judged.
-    late_replies: u64,
-}
-
-impl Span {
-    /// `chance` is the usual one for its answer.
-    fn add(&mut self, sample: Sample, chance: f32) {
-        self.first.get_or_insert(sample);
-        self.last = Some(sample);
-        self.samples += 1;
-        match sample.fate {
-            Fate::Unknowable => {}
-            Fate::Unanswered => self.answers.add(1.0, 0.0, chance),
-            Fate::Answered(delay) => {
-                self.answers.add(1.0, 1.0, chance);
-                self.total_delay += f64::from(delay);
-            }
-        }
-    }
-
-    /// The part of the usual answers that are missing.
-    fn loss(&self) -> f64 {
-        1.0 - self.answers.ratio()
-    }
-
-    fn length(&self) -> f64 {
-        self.first.zip(self.last).map_or(0.0, |(first, last)| seconds(first.sent_at, last.sent_at))
-    }
-
-    /// Messages a second.
-    fn rate(&self) -> f64 {
-        let sent = self.first.zip(self.last).map_or(0, |(first, last)| last.total_sent - first.total_sent);
-        sent as f64 / self.length().max(LEAST_SPAN / 2.0)
-    }
-}
-
 pub(super) struct LossCap {
     cap: Option<f64>,
-    /// Whether the last span reached it.
-    is_reached: bool,
-    /// Whether it had fewer answers than usual.
+    /// Whether the last span had fewer answers than usual.
     has_loss: bool,
     /// The server held a queue before there was any cap.
     is_junk_likely: bool,
+    last_undone: Option<u64>,
     experiment: Experiment,
     next_trial: u64,
     span: Span,
@@ -152,9 +107,9 @@ impl LossCap {
     pub(super) fn new() -> Self {
         Self {
             cap: None,
-            is_reached: false,
             has_loss: false,
             is_junk_likely: false,
+            last_undone: None,
             experiment: Experiment::None,
             next_trial: 0,
             span: Span::default(),
@@ -170,11 +125,6 @@ impl LossCap {
         if let Experiment::Trial { cap, has_ended: false, .. } = self.experiment { Some(cap) } else { self.cap }
     }
 
-    /// Whether the cap holds anything back.
-    pub(super) fn is_needed(&self) -> bool {
-        self.cap.is_some() && self.is_reached
-    }
-
     pub(super) fn lift(&mut self) {
         self.cap = None;
         self.experiment = Experiment::None;
@@ -184,24 +134,28 @@ impl LossCap {
     /// The samples so far say nothing of what the server can take.
     pub(super) fn disregard_until(&mut self, now: u64) {
         if matches!(self.experiment, Experiment::None) {
-            self.span = Span { began: now, ..Span::default() };
+            self.span = Span::new(now, None);
             self.counts.clear();
             self.has_loss = false;
         }
     }
 
-    pub(super) fn review(&mut self, sampler: &mut Sampler, queue: ServerQueue, now: u64) -> LossVerdict {
-        if let Experiment::Trial { has_ended, .. } = &mut self.experiment {
-            *has_ended = self.span.end.is_some_and(|end| now >= end);
-        }
-        if let Experiment::Cut(before) = self.experiment
-            && sampler.late_replies() >= before.only_late_at
-        {
-            self.cap = before.cap;
-            self.experiment = Experiment::None;
-            self.disregard_until(now);
-        }
+    pub(super) fn review(&mut self, sampler: &mut Sampler, queue: ServerQueue, now: u64) -> Option<Overflow> {
         let least_span = least_span(sampler);
+        match &mut self.experiment {
+            _ if seconds(sampler.last_sample(), now) > 2.0 * MOST_SPAN => self.lift(),
+            Experiment::Trial { has_ended, .. } => *has_ended = self.span.end.is_some_and(|end| now >= end),
+            Experiment::Cut(before) if before.span.was_only_late(sampler) => {
+                self.cap = before.cap;
+                self.experiment = Experiment::None;
+                self.disregard_until(now);
+            }
+            // Junk has taken all that the cut has left.
+            Experiment::Cut(_) if sampler.silence().length.min(seconds(self.span.began, now)) > 3.0 * least_span => {
+                return self.judge(sampler, queue, now);
+            }
+            _ => {}
+        }
         while let Some(sample) = sampler.pop_judged(now) {
             let length = self.span.length();
             let is_clear = self.span.answers.noise() <= MOST_NOISE.max(self.span.loss() / 2.0);
@@ -217,19 +171,19 @@ impl LossCap {
                 self.counts.count(sample);
             }
         }
-        LossVerdict::Nothing
+        None
     }
 
-    fn judge(&mut self, sampler: &Sampler, queue: ServerQueue, now: u64) -> LossVerdict {
+    fn judge(&mut self, sampler: &Sampler, queue: ServerQueue, now: u64) -> Option<Overflow> {
         let least_span = least_span(sampler);
         let span = std::mem::take(&mut self.span);
         let loss = span.loss();
         let has_loss =
-            loss > span.answers.noise() + if queue == ServerQueue::Unlimited { TOLERANCE_WHEN_OPEN } else { 0.0 };
+            loss > span.evidence().noise() + if queue == ServerQueue::Unlimited { TOLERANCE_WHEN_OPEN } else { 0.0 };
         let had_loss = std::mem::replace(&mut self.has_loss, has_loss);
-        let mut verdict = LossVerdict::Nothing;
+        let mut overflow = None;
         match std::mem::replace(&mut self.experiment, Experiment::None) {
-            Experiment::Cut(before) => verdict = self.judge_cut(before, loss, least_span, now),
+            Experiment::Cut(before) => overflow = self.judge_cut(before, &span, least_span, now),
             Experiment::Trial { cap, step, .. } => self.judge_trial(cap, step, &span, least_span, now),
             Experiment::None if !has_loss => self.carry_on(&span, least_span, now),
             // The first span with a loss may be only partly of the flood.
@@ -238,12 +192,11 @@ impl LossCap {
                 if self.cap.is_none() {
                     self.is_junk_likely = queue == ServerQueue::Held;
                 }
-                self.cut(&span, sampler, now);
-                verdict = LossVerdict::Suspected;
+                self.cut(span, sampler, now);
             }
         }
         self.counts.clear();
-        verdict
+        overflow
     }
 
     /// Whether a span's loss has gone on since. A stall may have overflowed the server's buffer just once.
@@ -256,57 +209,76 @@ impl LossCap {
 
     fn carry_on(&mut self, span: &Span, least_span: f64, now: u64) {
         self.span_length = span.length();
-        self.is_reached = self.cap.is_some_and(|cap| span.rate() >= REACHED * cap);
+        let is_reached = self.cap.is_some_and(|cap| span.rate() >= REACHED * cap);
         // Near its limit, a slight loss must not become the usual.
-        if !self.is_reached || span.loss() < -span.answers.noise() {
+        if !is_reached || span.loss() < -span.evidence().noise() {
             self.usual.absorb(&self.counts, (-span.length() / HISTORY).exp() as f32);
         }
         match self.cap.filter(|_| now >= self.next_trial) {
-            Some(cap) if self.is_reached => self.try_step(cap, 0, least_span, now),
+            Some(cap) if is_reached => self.try_step(cap, 0, least_span, now),
             Some(cap) if span.rate() < cap / 2.0 => self.cap = None,
             _ => {}
         }
     }
 
-    fn cut(&mut self, span: &Span, sampler: &Sampler, now: u64) {
-        let delay = span.total_delay / span.answers.answered.max(1.0);
-        let only_late_at = span.late_replies + ((span.answers.expected - span.answers.answered) / 2.0).ceil() as u64;
-        self.experiment = Experiment::Cut(BeforeCut { cap: self.cap, loss: span.loss(), delay, only_late_at });
-        self.cap = Some((span.rate() * (MARGIN * span.answers.ratio()).max(DEEPEST_CUT)).max(LEAST_CAP));
-        self.is_reached = true;
+    fn cut(&mut self, span: Span, sampler: &Sampler, now: u64) {
+        self.experiment = Experiment::Cut(BeforeCut { cap: self.cap, span });
+        // A few samples say little of what becomes of unranked traffic, and that may as well bear a deep cut.
+        let left = if span.ranked_rate() < span.rate() / 2.0 { 0.0 } else { MARGIN * span.evidence().ratio() };
+        self.cap = Some((span.rate() * left.max(DEEPEST_CUT)).max(LEAST_CAP));
         std::mem::swap(&mut self.counts, &mut self.counts_before_cut);
         // The server must first get through what it has.
         self.span.began = after(now, sampler.slow_reply_time());
     }
 
-    fn judge_cut(&mut self, before: BeforeCut, loss: f64, least_span: f64, now: u64) -> LossVerdict {
+    fn judge_cut(&mut self, before: BeforeCut, span: &Span, least_span: f64, now: u64) -> Option<Overflow> {
         self.put_off_trial(now);
         let rate = self.cap.expect("a cut has a cap");
-        let least_recovery = LEAST_RECOVERY * if self.is_junk_likely { 2.5 } else { 1.0 };
-        match self.counts.recovery(&self.counts_before_cut, &self.usual) {
-            Some(recovery) if recovery >= least_recovery => {
-                return LossVerdict::Confirmed { delay: before.delay, rate };
+        let least_recovery = if self.is_junk_likely { LEAST_RECOVERY_OF_JUNK } else { LEAST_RECOVERY };
+        // Half way between what overload would leave, and what junk would.
+        let least_kept = (MARGIN * rate / before.span.rate()).sqrt().clamp(KEPT_ANSWERS, MARGIN);
+        let has_kept_answers = span.answer_rate() >= least_kept * before.span.answer_rate();
+        let recovery = self.counts.recovery(&self.counts_before_cut, &self.usual);
+        match recovery {
+            Some(recovery) if has_kept_answers && recovery >= least_recovery => {
+                let mean_delay = before.span.total_delay / before.span.answers.answered.max(1.0);
+                return Some(Overflow { rate, least_delay: before.span.least_delay.unwrap_or(0.0), mean_delay });
             }
-            _ if self.is_junk_likely => {}
-            // The flood was still growing, so the cut was not deep enough.
-            Some(_) if loss > before.loss + WORSE => return LossVerdict::Nothing,
-            Some(_) => {}
-            None => {
-                self.try_step(rate, 1, least_span, now);
-                return LossVerdict::Nothing;
+            None if has_kept_answers && !self.is_junk_likely => self.try_step(rate, 1, least_span, now),
+            _ => {
+                self.learn_junk(&before.span, span, recovery.is_some_and(|it| it >= least_recovery), now);
+                self.undo_cut(before, least_span, now);
             }
         }
-        self.cap = before.cap.filter(|_| !self.is_junk_likely);
+        None
+    }
+
+    fn undo_cut(&mut self, before: BeforeCut, least_span: f64, now: u64) {
         self.has_loss = false;
         self.span.began = now;
-        // Any earlier cut was too deep, by the part that is junk.
-        if let Some(cap) = self.cap {
-            self.try_step(cap, 1, least_span, now);
+        match before.cap.filter(|_| !self.is_junk_likely) {
+            // That cut was too deep, by the part that is junk.
+            Some(cap) => {
+                self.cap = Some(cap);
+                self.try_step(cap, 1, least_span, now);
+            }
+            None => self.cap = Some(CATCH_UP * before.span.rate().max(LEAST_CAP)),
+        }
+    }
+
+    /// Takes the answers around a cut that is undone as the usual ones. `has_recovered` says that more were answered.
+    fn learn_junk(&mut self, before: &Span, during: &Span, has_recovered: bool, now: u64) {
+        // Each doubt gets one more cut.
+        let is_first = self.last_undone.replace(now).is_none_or(|last| seconds(last, now) > HISTORY);
+        let was_flood_growing = during.loss() > before.loss() + WORSE;
+        if is_first && was_flood_growing {
+            return;
         }
         self.usual.absorb(&self.counts_before_cut, 0.0);
-        // These are surer to be free of overload.
-        self.usual.absorb(&self.counts, 0.25);
-        LossVerdict::Nothing
+        if is_first && has_recovered {
+            self.usual.absorb(&self.counts, WEIGHT_BEFORE_CUT);
+        }
+        self.usual.trust_where_answered(&self.counts, if is_first && has_recovered { NEARLY_ALL } else { 1.0 });
     }
 
     fn try_step(&mut self, from: f64, step: usize, least_span: f64, now: u64) {
@@ -314,14 +286,14 @@ impl LossCap {
         // A larger step shows in fewer samples.
         let length = self.span_length * ((STEPS[0] - 1.0) / (STEPS[step] - 1.0)).powi(2);
         let length = length.max(least_span).max(LEAST_TRIAL_SAMPLES / (from * STEPS[step]));
-        self.span = Span { began: now, end: Some(after(now, length)), ..Span::default() };
+        self.span = Span::new(now, Some(after(now, length)));
     }
 
     fn judge_trial(&mut self, cap: f64, step: usize, span: &Span, least_span: f64, now: u64) {
         let loss_if_full = 1.0 - 1.0 / STEPS[step];
-        let noise = span.answers.noise();
+        let noise = span.evidence().noise();
         if span.loss() > (loss_if_full / 2.0).clamp(noise / 2.0, noise) {
-            let taken = MARGIN * span.rate() * span.answers.ratio();
+            let taken = MARGIN * span.rate() * span.evidence().ratio();
             self.cap = self.cap.map(|old| taken.max(if span.loss() > noise { MARGIN * old } else { old }));
             self.put_off_trial(now);
             self.span.began = now;

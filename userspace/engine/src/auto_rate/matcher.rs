@@ -10,7 +10,7 @@ use std::hash::BuildHasher;
 
 /// The most requests that are remembered, and the nanoseconds for which each is.
 const CAPACITY: usize = 1 << 14;
-const MEMORY: u64 = 3_000_000_000;
+const MEMORY: u64 = 30_000_000_000;
 
 /// A hash of a [`Transaction`](crate::packet::Transaction).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

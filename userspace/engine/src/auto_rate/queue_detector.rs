@@ -9,6 +9,9 @@ const PERIOD: f64 = 0.003;
 /// A queue is a rise of this much, and of a quarter of the usual reply time, in so many steps or more.
 const LEAST_RISE: f64 = 0.008;
 const STEPS: f64 = 3.0;
+/// It is also so many times the mean step down, which shows how much reply times vary by themselves.
+const RISE_IN_JITTERS: f64 = 16.0;
+const SMOOTHING: f64 = 1.0 / 16.0;
 /// Seconds of the rise that are forgotten each second, so that single steps do not add up.
 const LEAK: f64 = 0.005;
 
@@ -17,9 +20,10 @@ pub(super) struct QueueDetector {
     /// When this period began, and its least reply time.
     period: Option<(u64, f64)>,
     previous: Option<f64>,
-    /// The requests in flight after each of the last two periods, the older first.
-    in_flight: [i64; 2],
+    /// The requests in flight when they last reached a clear peak, since the rise began.
+    most_in_flight: i64,
     rise: f64,
+    jitter: Option<f64>,
     /// The reply time before the rise.
     base: Option<f64>,
 }
@@ -38,15 +42,18 @@ impl QueueDetector {
         }
         let least = *least;
         self.period = Some((now, delay));
-        let threshold = LEAST_RISE.max(self.base.unwrap_or(0.0) / 4.0);
         let step = least - self.previous.replace(least).unwrap_or(least);
+        let jitter = self.jitter.get_or_insert(least / 4.0);
+        *jitter += ((-step).max(0.0) - *jitter) * SMOOTHING;
+        let threshold = LEAST_RISE.max(self.base.unwrap_or(0.0) / 4.0).max(RISE_IN_JITTERS * *jitter);
         self.rise = (self.rise + step.min(threshold / (STEPS - 0.5)) - LEAK * elapsed).max(0.0);
         if self.rise == 0.0 {
             self.base = Some(least);
+            self.most_in_flight = 0;
         }
-        let [earlier, last] = self.in_flight;
-        self.in_flight = [last, in_flight];
         // After a burst the replies go on getting later, while the queue is shrinking already.
-        self.rise >= threshold && in_flight > earlier
+        let is_growing = in_flight > self.most_in_flight + self.most_in_flight.isqrt() / 2;
+        self.most_in_flight = if is_growing { in_flight } else { self.most_in_flight };
+        self.rise >= threshold && is_growing
     }
 }

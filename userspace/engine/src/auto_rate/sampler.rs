@@ -14,6 +14,11 @@ pub(super) const TERMINAL_GROUPS: usize = 128;
 const IGNORED: f64 = 0.1;
 /// Every request is sampled up to about this rate. Beyond it, so many a second are.
 const SAMPLES_PER_SECOND: u64 = 4000;
+/// After so long without a reply they are fewer, so that the matcher remembers them for as long as a deep queue takes.
+const LONG_SILENCE: f64 = 1.0;
+const SAMPLES_PER_SECOND_IN_SILENCE: u64 = 200;
+/// A silence is an outage only in a server that had answered this part of the samples.
+const ANSWERED_BEFORE_OUTAGE: f64 = 0.3;
 /// The rate of requests is taken anew this often.
 const PERIODS_PER_SECOND: u64 = 100;
 /// A window holds at least so many samples, so that their replies open it smoothly.
@@ -58,8 +63,19 @@ pub(super) struct Sample {
     /// Its priority and its group of terminals.
     pub group: u16,
     pub fate: Fate,
-    weight: u32,
+    pub weight: u32,
     passed_at: Option<u64>,
+}
+
+/// The samples that have left since the last reply.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Silence {
+    pub samples: u64,
+    /// Those that expect none.
+    pub unknowable: u64,
+    /// From the first to the last.
+    pub length: f64,
+    since: u64,
 }
 
 pub(super) struct Sampler {
@@ -85,9 +101,8 @@ pub(super) struct Sampler {
     last_progress: u64,
     /// By priority.
     last_reply: [u64; PRIORITIES],
-    /// The samples that have left since the last one came, and when the first of them left.
-    unanswered: u64,
-    unanswered_since: u64,
+    silence: Silence,
+    last_sample: u64,
     /// The requests that the replies so far stand for, and that count and the time at the start of a period.
     answered_weight: u64,
     served_period: (u64, u64),
@@ -118,8 +133,8 @@ impl Sampler {
             samples_in_flight: 0,
             last_reply: [0; _],
             last_progress: 0,
-            unanswered: 0,
-            unanswered_since: 0,
+            silence: Silence::default(),
+            last_sample: 0,
             answered_weight: 0,
             served_period: (0, 0),
             served_rate: 0.0,
@@ -151,17 +166,21 @@ impl Sampler {
             self.sent_before_period = self.sent;
         }
         let per_period = self.last_period.max(self.sent - self.sent_before_period);
+        let wanted =
+            if self.silence.length > LONG_SILENCE { SAMPLES_PER_SECOND_IN_SILENCE } else { SAMPLES_PER_SECOND };
+        let most_skipped = (2 * per_period * PERIODS_PER_SECOND / wanted).saturating_sub(2);
         // At random, or a pattern in the traffic could hide some of it.
-        self.skip =
-            self.random.usize(..=(2 * per_period * PERIODS_PER_SECOND / SAMPLES_PER_SECOND).saturating_sub(2) as usize);
+        self.skip = self.random.usize(..=most_skipped as usize);
 
         if self.samples.len() == CAPACITY {
             self.pop();
         }
-        if self.unanswered == 0 {
-            self.unanswered_since = now;
+        if self.silence.samples == 0 {
+            self.silence.since = now;
         }
-        self.unanswered += 1;
+        self.silence.samples += 1;
+        self.silence.length = seconds(self.silence.since, now);
+        self.last_sample = now;
         self.samples_in_flight += 1;
         let priority = priority.min(PRIORITIES - 1);
         let weight = (self.sent - std::mem::replace(&mut self.last_position, self.sent)) as u32;
@@ -190,6 +209,8 @@ impl Sampler {
     /// Says whether the sample is in flight.
     fn set_fate(&mut self, ticket: Ticket, fate: Fate) -> bool {
         let sample = ticket.index.checked_sub(self.first_index).and_then(|at| self.samples.get_mut(at as usize));
+        // The ticket may be from before the rate was last set.
+        let sample = sample.filter(|sample| sample.sent_at == ticket.sent_at && sample.fate == Fate::Unanswered);
         let is_in_flight = sample.is_some_and(|sample| {
             sample.fate = fate;
             sample.passed_at.is_none()
@@ -200,13 +221,14 @@ impl Sampler {
 
     pub(super) fn disregard(&mut self, ticket: Ticket) {
         self.set_fate(ticket, Fate::Unknowable);
+        self.silence.unknowable += 1;
     }
 
     /// Says whether its request was still in flight.
     pub(super) fn note_reply(&mut self, ticket: Ticket, now: u64) -> bool {
         let delay = seconds(ticket.sent_at, now);
         let was_in_flight = self.set_fate(ticket, Fate::Answered(delay as f32));
-        self.unanswered = 0;
+        self.silence = Silence::default();
         self.late_replies += u64::from(ticket.index < self.first_index);
         self.mean_reply_time = Some(self.mean_reply_time.map_or(delay, |mean| mean + (delay - mean) * SMOOTHING));
         let step = if delay > self.slow_reply_time { 1.0 - SLOW_PART } else { -SLOW_PART };
@@ -221,6 +243,9 @@ impl Sampler {
     }
 
     fn pass(&mut self, answered: Ticket, now: u64) {
+        // What a restart or a broken link has lost says nothing of the rate.
+        let is_silence_long = seconds(self.last_progress, now) > IGNORED.max(2.0 * self.slow_reply_time);
+        let ends_outage = is_silence_long && self.progress_ratio > ANSWERED_BEFORE_OUTAGE;
         let [first, last] = [self.first_in_flight, answered.index].map(|index| (index - self.first_index) as usize);
         for sample in self.samples.range_mut(first..=last).filter(|sample| sample.passed_at.is_none()) {
             let priority = usize::from(sample.group) / TERMINAL_GROUPS;
@@ -230,6 +255,9 @@ impl Sampler {
                 self.passed += u64::from(sample.weight);
                 self.samples_in_flight -= u32::from(sample.fate == Fate::Unanswered);
                 self.progress_ratio *= if sample.fate == Fate::Unknowable { 1.0 } else { 1.0 - SMOOTHING };
+                if ends_outage && sample.fate == Fate::Unanswered {
+                    sample.fate = Fate::Unknowable;
+                }
             }
         }
         self.first_in_flight += self.samples.range(first..).take_while(|it| it.passed_at.is_some()).count() as u64;
@@ -288,10 +316,13 @@ impl Sampler {
         self.slow_reply_time
     }
 
-    /// Whether at least so many samples in a row, over so long, have had no reply.
-    pub(super) fn is_unanswered(&self, time: f64, samples: u64) -> bool {
-        let is_late = |last: &Sample| seconds(self.unanswered_since, last.sent_at) > time;
-        self.unanswered >= samples && self.samples.back().is_some_and(is_late)
+    pub(super) fn silence(&self) -> Silence {
+        self.silence
+    }
+
+    /// When it left.
+    pub(super) fn last_sample(&self) -> u64 {
+        self.last_sample
     }
 
     /// The oldest sample, once its fate is sure.

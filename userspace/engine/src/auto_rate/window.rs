@@ -7,6 +7,8 @@ use super::sampler::Sampler;
 use super::{after, seconds};
 
 const LEAST_SIZE: f64 = 2.0;
+/// The size for a server of which nothing is known.
+const FIRST_SIZE: f64 = 32.0;
 /// The queue to aim for: this long, or this part of the reply time without one, or so many requests.
 const QUEUE_TIME: f64 = 0.005;
 const QUEUE_PART: f64 = 0.25;
@@ -35,7 +37,7 @@ const DRAIN_REPLIES: u32 = 4;
 /// So many rounds in a row, with a reply time this far above the goal, make it due at once.
 const SLOW_ROUNDS: u32 = 3;
 const TOO_SLOW: f64 = 1.3;
-/// If it has fallen below this part of what it was, some queue may have been left.
+/// It has fallen if it is below this part of what it was.
 const FALLEN: f64 = 0.8;
 /// The length of time over which the rate is averaged.
 const RATE_MEMORY: f64 = 0.2;
@@ -95,9 +97,13 @@ pub(super) struct Window {
     most_queued: f64,
     /// A running mean of the server's queue, as a part of the one that is aimed for.
     queue: f64,
+    /// Until then it grows as fast as it may.
+    has_had_queue: bool,
     round: Round,
     slow_rounds: u32,
     next_drain: u64,
+    /// The last drain may have left some queue, so the next is deeper.
+    is_base_falling: bool,
     drain: Option<Drain>,
     /// The requests that a full window has let go since the server's last progress, and when the last of any left.
     extras: u32,
@@ -119,21 +125,33 @@ impl Window {
             most_queued: f64::INFINITY,
             round: Round::new(u64::MAX, now),
             queue: 0.0,
+            has_had_queue: base_delay.is_some(),
             slow_rounds: 0,
             next_drain: after(now, DRAIN_INTERVAL / 4.0),
+            is_base_falling: false,
             drain: None,
             extras: 0,
             last_sent: now,
             last_reply: now,
             last_full: now,
         };
-        window.resize(rate * window.goal());
+        window.resize((rate * window.goal()).max(if base_delay.is_none() { FIRST_SIZE } else { 0.0 }));
         window
+    }
+
+    /// Whether a reply time shows a queue that is long enough to be kept.
+    pub(super) fn is_queue(base_delay: f64, delay: f64) -> bool {
+        delay - base_delay > LEAST_QUEUE_TIME.max(base_delay * QUEUE_PART)
     }
 
     #[inline]
     pub(super) fn size(&self) -> i64 {
         self.size as i64
+    }
+
+    #[inline]
+    pub(super) fn loan(&self) -> i64 {
+        self.size() / 2 + 1
     }
 
     pub(super) fn served_rate(&self) -> Option<f64> {
@@ -229,9 +247,8 @@ impl Window {
 
     /// The server has dropped requests when it was sent more than `rate`, and answered the rest after `delay`.
     pub(super) fn note_overflow(&mut self, delay: f64, rate: f64) {
-        let queue = delay - self.base();
-        if queue > LEAST_QUEUE_TIME {
-            self.most_queued = self.most_queued.min(rate * queue / 2.0);
+        if Self::is_queue(self.base(), delay) {
+            self.most_queued = self.most_queued.min(rate * (delay - self.base()) / 2.0);
         }
     }
 
@@ -287,7 +304,9 @@ impl Window {
 
         let goal = self.goal();
         let has_queue = queue > EMPTY_QUEUE;
-        let factor = (goal / delay).sqrt().max(if has_queue { LEAST_FACTOR } else { GROWTH_WHEN_EMPTY });
+        self.has_had_queue |= has_queue;
+        let growth = if self.has_had_queue { GROWTH_WHEN_EMPTY } else { MOST_FACTOR };
+        let factor = (goal / delay).sqrt().max(if has_queue { LEAST_FACTOR } else { growth });
         let factor = factor.min(if is_full_of_unranked { GROWTH_FOR_UNRANKED } else { MOST_FACTOR });
         // A stall makes replies late without the window being too large.
         self.resize(self.size * if self.round.had_stall { factor.max(1.0) } else { factor });
@@ -299,7 +318,8 @@ impl Window {
         }
         if has_queue && (now >= self.next_drain || self.slow_rounds >= SLOW_ROUNDS) {
             self.drain = Some(Drain { size_before: self.size, first_delay: None });
-            self.size = (self.size * (DRAIN_PART * self.base() / goal).max(LEAST_DRAIN_PART)).max(1.0);
+            let part = if self.is_base_falling { 0.0 } else { DRAIN_PART * self.base() / goal };
+            self.size = (self.size * part.max(LEAST_DRAIN_PART)).max(1.0);
         }
         true
     }
@@ -314,13 +334,13 @@ impl Window {
             return true;
         };
         let delay = first_delay.min(self.round.delay());
-        let has_fallen = delay < FALLEN * self.base() && self.base() > QUEUE_TIME;
+        self.is_base_falling = delay < FALLEN * self.base() && self.base() > QUEUE_TIME;
         let old_goal = self.goal();
         self.base_delay = Some(delay);
         // If the requests have become slower by themselves, the window has shrunk for nothing.
         let rate = if delay > old_goal { self.good_rate } else { drain.size_before / old_goal };
         self.resize(rate * self.goal());
-        let interval = if has_fallen { 0.0 } else { DRAIN_INTERVAL.max(DRAIN_INTERVAL_IN_REPLIES * delay) };
+        let interval = if self.is_base_falling { 0.0 } else { DRAIN_INTERVAL.max(DRAIN_INTERVAL_IN_REPLIES * delay) };
         self.next_drain = after(now, interval);
         self.drain = None;
         self.slow_rounds = 0;

@@ -1,7 +1,7 @@
 //! Timing requests and their replies, for a rate that is learned.
 
 use super::Engine;
-use crate::auto_rate::{Outcome, PaceReport, ReplyMatcher, Ticket};
+use crate::auto_rate::{Outcome, PaceReport, Ticket};
 use crate::class::Class;
 use crate::packet::Packet;
 use crate::pool::{Frame, Memory, Message};
@@ -41,8 +41,7 @@ impl Engine {
     /// For a gate that keeps its servers' paces: the outcome of this request will come with the number `server`.
     pub fn expect_reply(&mut self, frame: &[u8], server: u32, ticket: Ticket) {
         let request = Packet::parse_start(frame).expect("it has been ranked");
-        let hash_key = self.hash_key;
-        let matcher = self.matcher.get_or_insert_with(|| Box::new(ReplyMatcher::new(hash_key)));
+        let matcher = self.matcher.as_mut().expect("a ticket comes only of a rate that is learned");
         matcher.expect(&request, self.router.bucket(request.source()), server, ticket);
     }
 

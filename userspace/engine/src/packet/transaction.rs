@@ -3,16 +3,24 @@
 use super::Packet;
 use crate::direction::Direction;
 use memchr::memmem;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 const COAP_PORT: u16 = 5683;
 /// How far into a SIP message its first `branch` is looked for.
 const SIP_REACH: usize = 768;
+/// The message types that end an exchange. Some others, like a Context Response, may be acknowledged in turn.
+const GTPV2_RESPONSES: &[u8] = &[
+    2, 3, 33, 35, 37, 39, 41, 65, 67, 69, 96, 98, 100, 102, 104, 129, 132, 134, 136, 138, 140, 150, 154, 156, 159, 161,
+    163, 165, 167, 169, 171, 177, 180, 201, 212,
+];
+const PFCP_RESPONSES: &[u8] = &[2, 4, 6, 8, 10, 11, 13, 15, 17, 51, 53, 55, 57];
 
 /// Equal for a request and its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transaction<'a> {
-    pub terminal: SocketAddr,
+    pub terminal: IpAddr,
+    /// None in SIP, whose response may go to another.
+    pub terminal_port: Option<u16>,
     pub backend_port: u16,
     /// None in an unknown protocol. Any reply to the terminal's socket may then be the one.
     pub id: Option<&'a [u8]>,
@@ -32,7 +40,9 @@ impl<'a> Packet<'a> {
         let len = self.declared_len();
         let backend_port = self.backend_port(direction);
         // The surest signs first. CoAP has none but its port.
-        let header = sip(payload)
+        let sip = sip(payload);
+        let terminal_port = sip.is_none().then(|| self.backend_port(direction.opposite()));
+        let header = sip
             .or_else(|| radius(payload, len))
             .or_else(|| gtpv2_or_pfcp(payload, len))
             .or_else(|| coap(payload).filter(|_| backend_port == COAP_PORT))
@@ -40,8 +50,12 @@ impl<'a> Packet<'a> {
         if direction == Direction::Receive && header.as_ref().is_some_and(|header| header.is_final) {
             return None;
         }
-        let terminal = SocketAddr::new(self.terminal(direction), self.backend_port(direction.opposite()));
-        Some(Transaction { terminal, backend_port, id: header.map(|header| header.id) })
+        Some(Transaction {
+            terminal: self.terminal(direction),
+            terminal_port,
+            backend_port,
+            id: header.map(|header| header.id),
+        })
     }
 }
 
@@ -70,9 +84,9 @@ fn radius(payload: &[u8], len: usize) -> Option<Header<'_>> {
 /// that a second message shares the datagram.
 fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header<'_>> {
     let flags = *payload.first()?;
-    let (at, is_followed) = match flags >> 5 {
-        2 => (if flags & 0x08 != 0 { 8 } else { 4 }, flags & 0x10 != 0),
-        1 => (if flags & 0x01 != 0 { 12 } else { 4 }, flags & 0x04 != 0),
+    let (at, is_followed, responses) = match flags >> 5 {
+        2 => (if flags & 0x08 != 0 { 8 } else { 4 }, flags & 0x10 != 0, GTPV2_RESPONSES),
+        1 => (if flags & 0x01 != 0 { 12 } else { 4 }, flags & 0x04 != 0, PFCP_RESPONSES),
         _ => return None,
     };
     let mut end = length_field(payload)? + 4;
@@ -80,7 +94,7 @@ fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header<'_>> {
         end += length_field(payload.get(end..)?)? + 4;
     }
     let id = payload.get(at..at + 3).filter(|_| end == len)?;
-    Some(Header { id, is_final: false })
+    Some(Header { id, is_final: responses.contains(&payload[1]) })
 }
 
 /// The message id of a confirmable message, and else the token (RFC 7252, 4 and 5.3.2).

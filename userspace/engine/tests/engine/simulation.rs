@@ -125,7 +125,13 @@ impl Simulation {
     pub fn run(&mut self, seconds: f64) {
         for _ in 0..nanos(seconds).div_ceil(STEP) {
             self.now += STEP;
-            for load in self.loads.clone() {
+            let mut loads = self.loads.clone();
+            self.random.shuffle(&mut loads);
+            for load in loads {
+                // What goes round the engine must not always be the first to reach the server.
+                if load.is_unranked {
+                    self.forward();
+                }
                 let mut left = load.per_second * STEP as f64 / 1e9;
                 let count = std::iter::from_fn(|| {
                     left += (1.0 - self.random.f64()).ln();

@@ -78,6 +78,8 @@ fn what_nobody_answers_expects_no_reply() {
         sip("ACK sip:a@b.test SIP/2.0", 1),
         sip("SIP/2.0 200 OK", 1),
         vec![0x60, 0, 0, 1],
+        vec![0x40, 2, 0, 4, 0, 0, 1, 0],
+        vec![0x20, 2, 0, 4, 0, 0, 1, 0],
     ];
     for payload in finals {
         assert_eq!(Packet::parse(&frame(Receive, 5683, &payload)).unwrap().transaction(Receive), None);
@@ -96,4 +98,13 @@ fn any_payload_has_a_transaction_as_a_reply_however_it_is_cut() {
         let start = &frame[..random.usize(42..=frame.len())];
         assert!(Packet::parse_start(start).unwrap().transaction(Transmit).is_some());
     }
+}
+
+#[test]
+fn a_sip_response_may_go_to_another_port_than_its_request_came_from() {
+    let request = frame(Receive, 5060, &sip("OPTIONS sip:b.test SIP/2.0", 1));
+    let mut response = frame(Transmit, 5060, &sip("SIP/2.0 200 OK", 1));
+    response[36..38].copy_from_slice(&5060_u16.to_be_bytes());
+    let [request, response] = [&request, &response].map(|frame| Packet::parse(frame).unwrap());
+    assert_eq!(request.transaction(Receive), response.transaction(Transmit));
 }

@@ -57,7 +57,7 @@ impl BackendState {
                 Some(_) if was_logged => _ = self.logged_unanswered.insert(subject),
                 Some(rate) if is_up => {
                     lines.push(LogLine::Warning(format!(
-                        "{subject} is not seen to answer, so its rate cannot be learned and is held at {rate}/s; \
+                        "{subject} is not seen to answer, so its rate cannot be learned and is {rate}/s for now; \
                          if it never answers, or its replies go another way, set `rate` to what it can take"
                     )));
                     self.logged_unanswered.insert(subject);

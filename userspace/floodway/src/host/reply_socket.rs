@@ -34,7 +34,12 @@ impl ReplySocket {
         }
     }
 
-    /// None until it listens.
+    /// The kernel goes on offering it replies, but drops them once its buffer is full.
+    pub(crate) fn stop_reading(&mut self) {
+        self.interface = None;
+    }
+
+    /// None unless it listens.
     pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.interface.map(|_| self.socket.as_fd())
     }

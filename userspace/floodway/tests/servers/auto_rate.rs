@@ -189,7 +189,7 @@ fn a_server_that_never_answers_gets_a_warning_and_its_ceiling() -> Result<()> {
         gateway
             .process
             .log()
-            .contains("udp://198.51.100.1 is not seen to answer, so its rate cannot be learned and is held at 7000/s")
+            .contains("udp://198.51.100.1 is not seen to answer, so its rate cannot be learned and is 7000/s for now")
     })?;
     assert_eq!(server.wait_for(sent)?.len(), sent);
     assert!(gateway.run(&["stats"])?.contains("auto max 7000/s (NO REPLIES, held at 7000/s)"));

@@ -124,6 +124,8 @@ impl Egress for LocalEgress {
         self.host.is_paced.store(engine.is_paced(), Relaxed);
         if matches!(engine.rate(), Rate::Auto(_)) {
             self.replies.listen_on(self.host.index.load(Relaxed));
+        } else {
+            self.replies.stop_reading();
         }
         self.gate.tick(engine.lanes_in_use());
     }
