@@ -90,7 +90,10 @@ fn every_comparison_runs_with_every_peer() -> Result<()> {
 /// Checks that floodway has its row, and that the server's answers reached the clients in each.
 fn check_storm(report: &Value, rows: usize, answers: &str) {
     let peers = report["peers"].as_array().expect("a row for each peer");
-    assert!(peers.len() == rows && peers[0]["name"] == "no gateway" && peers[1]["name"] == "floodway, auto", "{report}");
+    assert!(
+        peers.len() == rows && peers[0]["name"] == "no gateway" && peers[1]["name"] == "floodway, auto",
+        "{report}"
+    );
     for peer in peers {
         assert!(peer["whole"][answers]["median"].as_f64() > Some(0.0), "{report}");
         assert!(peer["settled"][answers]["median"].is_f64(), "{report}");
