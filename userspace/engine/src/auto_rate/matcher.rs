@@ -3,20 +3,28 @@
 use super::sampler::Ticket;
 use crate::direction::Direction;
 use crate::limits::BUCKETS;
-use crate::packet::Packet;
+use crate::packet::{Packet, Transaction};
 use foldhash::fast::FixedState;
 use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
+use std::net::IpAddr;
 
 /// The most requests that are remembered, and the nanoseconds for which each is.
 const CAPACITY: usize = 1 << 14;
 const MEMORY: u64 = 30_000_000_000;
 
-/// A hash of a [`Transaction`](crate::packet::Transaction).
+/// A hash of a [`Transaction`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct TransactionKey {
     hash: u64,
     has_id: bool,
+}
+
+impl TransactionKey {
+    #[inline]
+    fn slot(self) -> usize {
+        self.hash as usize % BUCKETS
+    }
 }
 
 /// What has become of a request that was sampled. One that is lost has none.
@@ -41,6 +49,8 @@ pub(crate) struct ReplyMatcher {
     order: VecDeque<(TransactionKey, u64)>,
     /// How many replies are expected for each bucket of terminals. Those for other buckets need no look.
     by_bucket: Box<[u16; BUCKETS]>,
+    /// The same by a part of the key, which spares most of the rest a look in the large table.
+    by_hash: Box<[u16; BUCKETS]>,
     outcomes: Vec<(u32, Ticket, Outcome)>,
 }
 
@@ -53,13 +63,23 @@ impl ReplyMatcher {
             hasher,
             order: VecDeque::with_capacity(CAPACITY),
             by_bucket: Box::new([0; _]),
+            by_hash: Box::new([0; _]),
             outcomes: Vec::with_capacity(CAPACITY),
         }
     }
 
+    #[inline(always)]
     fn key(&self, packet: &Packet<'_>, direction: Direction) -> Option<TransactionKey> {
-        let transaction = packet.transaction(direction)?;
-        Some(TransactionKey { hash: self.hasher.hash_one(transaction), has_id: transaction.id.is_some() })
+        let Transaction { terminal, terminal_port, backend_port, id } = packet.transaction(direction)?;
+        let address = match terminal {
+            IpAddr::V4(address) => address.to_bits().into(),
+            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits()),
+        };
+        let ports = u64::from(terminal_port.unwrap_or(0)) << 16 | u64::from(backend_port);
+        Some(TransactionKey {
+            hash: self.hasher.hash_one((address ^ ports << 32, id.unwrap_or(0))),
+            has_id: id.is_some(),
+        })
     }
 
     /// `server` is any number, which comes back with the outcome.
@@ -82,12 +102,16 @@ impl ReplyMatcher {
             self.report(earlier.server, earlier.ticket, Outcome::Unknowable);
         }
         self.by_bucket[bucket] += 1;
+        self.by_hash[key.slot()] += 1;
         self.order.push_back((key, now));
         self.expected.insert(key, Expected { server, ticket, bucket: bucket as u16 });
     }
 
     fn remove(&mut self, key: TransactionKey) -> Option<Expected> {
-        self.expected.remove(&key).inspect(|expected| self.by_bucket[usize::from(expected.bucket)] -= 1)
+        let expected = self.expected.remove(&key)?;
+        self.by_bucket[usize::from(expected.bucket)] -= 1;
+        self.by_hash[key.slot()] -= 1;
+        Some(expected)
     }
 
     fn report(&mut self, server: u32, ticket: Ticket, outcome: Outcome) {
@@ -109,7 +133,10 @@ impl ReplyMatcher {
     /// Takes a reply's frame, or the start of it.
     #[inline(never)]
     pub(crate) fn check(&mut self, frame: &[u8], now: u64) {
-        let key = Packet::parse_start(frame).ok().and_then(|reply| self.key(&reply, Direction::Transmit));
+        let Some(reply) = Packet::parse_plain(frame, frame.len()).or_else(|| Packet::parse_start(frame).ok()) else {
+            return;
+        };
+        let key = self.key(&reply, Direction::Transmit).filter(|key| self.by_hash[key.slot()] > 0);
         if let Some(expected) = key.and_then(|key| self.remove(key)) {
             self.report(expected.server, expected.ticket, Outcome::Answered(now));
         }

@@ -109,6 +109,8 @@ pub(super) struct Sampler {
     served_rate: f64,
     /// The part of the samples whose replies came before they were passed.
     progress_ratio: f64,
+    /// The part of the replies that did not.
+    overtaken_ratio: f64,
     /// The samples that were answered after they had been judged lost.
     late_replies: u64,
     mean_reply_time: Option<f64>,
@@ -139,6 +141,7 @@ impl Sampler {
             served_period: (0, 0),
             served_rate: 0.0,
             progress_ratio: 1.0,
+            overtaken_ratio: 0.0,
             late_replies: 0,
             mean_reply_time: None,
             slow_reply_time: LEAST_PATIENCE / 4.0,
@@ -236,6 +239,7 @@ impl Sampler {
             (self.slow_reply_time * (1.0 + step * SLOW_STEP)).clamp(LEAST_PATIENCE / 8.0, MOST_PATIENCE / 2.0);
         self.measure_served(ticket.weight, now);
         self.last_reply[ticket.priority] = now;
+        self.overtaken_ratio += (f64::from(u8::from(!was_in_flight)) - self.overtaken_ratio) * SMOOTHING;
         if was_in_flight {
             self.pass(ticket, now);
         }
@@ -297,6 +301,10 @@ impl Sampler {
 
     pub(super) fn samples_in_flight(&self) -> u32 {
         self.samples_in_flight
+    }
+
+    pub(super) fn overtaken_ratio(&self) -> f64 {
+        self.overtaken_ratio
     }
 
     pub(super) fn progress_ratio(&self) -> f64 {

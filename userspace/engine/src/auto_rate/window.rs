@@ -13,6 +13,8 @@ const FIRST_SIZE: f64 = 32.0;
 const QUEUE_TIME: f64 = 0.005;
 const QUEUE_PART: f64 = 0.25;
 const QUEUE_REQUESTS: f64 = 1.0;
+/// Threads whose requests take uneven times run idle more easily, so they get this much if it is in line with those.
+const UNEVEN_QUEUE_TIME: f64 = 0.01;
 /// A buffer that overflows with less than this is not worth keeping within.
 const LEAST_QUEUE_TIME: f64 = 0.001;
 /// The size is adjusted when a round has lasted this long, and had a reply to a request of its own.
@@ -26,9 +28,10 @@ const GROWTH_WHEN_EMPTY: f64 = 1.25;
 const HELD_QUEUE: f64 = 0.7;
 /// Replies do not hold unranked messages back, so an excess of those piles up.
 const GROWTH_FOR_UNRANKED: f64 = 1.1;
-/// The reply time without a queue is measured again after this long, and so many times itself.
+/// The reply time without a queue is measured again after this long, and so many times what that took, within a limit.
 const DRAIN_INTERVAL: f64 = 1.0;
-const DRAIN_INTERVAL_IN_REPLIES: f64 = 30.0;
+const DRAIN_INTERVAL_IN_DRAINS: f64 = 30.0;
+const MOST_DRAIN_INTERVAL: f64 = 5.0;
 /// The window is then this part of what the server works on at once, but no less than this part of what it was.
 const DRAIN_PART: f64 = 0.75;
 const LEAST_DRAIN_PART: f64 = 0.25;
@@ -80,6 +83,7 @@ impl Round {
 /// A small window lets the server's queue run empty, to show the reply time without one.
 #[derive(Clone, Copy)]
 struct Drain {
+    began: u64,
     size_before: f64,
     first_delay: Option<f64>,
 }
@@ -99,6 +103,8 @@ pub(super) struct Window {
     queue: f64,
     /// Until then it grows as fast as it may.
     has_had_queue: bool,
+    /// The mean reply time, times the part of the replies that were overtaken.
+    unevenness: f64,
     round: Round,
     slow_rounds: u32,
     next_drain: u64,
@@ -125,6 +131,7 @@ impl Window {
             most_queued: f64::INFINITY,
             round: Round::new(u64::MAX, now),
             queue: 0.0,
+            unevenness: 0.0,
             has_had_queue: base_delay.is_some(),
             slow_rounds: 0,
             next_drain: after(now, DRAIN_INTERVAL / 4.0),
@@ -188,6 +195,7 @@ impl Window {
     /// The reply time to aim for.
     fn goal(&self) -> f64 {
         let queue = QUEUE_TIME.max(self.base() * QUEUE_PART).max(QUEUE_REQUESTS / self.rate);
+        let queue = queue.max(self.unevenness.min(UNEVEN_QUEUE_TIME));
         let least = LEAST_QUEUE_TIME.max(self.base() * QUEUE_PART);
         self.base() + queue.min(least.max(self.most_queued / self.rate))
     }
@@ -257,6 +265,7 @@ impl Window {
         self.extras = 0;
         self.round.had_stall |= self.has_stalled(now);
         self.last_reply = now;
+        self.unevenness = sampler.mean_reply_time().unwrap_or(0.0) * sampler.overtaken_ratio();
         let round = &mut self.round;
         // Until all from before are through, only the replies that a server prefers would be seen.
         if sent_at.min(sampler.oldest_in_flight()) < round.began {
@@ -317,7 +326,7 @@ impl Window {
             self.good_rate = self.rate;
         }
         if has_queue && (now >= self.next_drain || self.slow_rounds >= SLOW_ROUNDS) {
-            self.drain = Some(Drain { size_before: self.size, first_delay: None });
+            self.drain = Some(Drain { began: now, size_before: self.size, first_delay: None });
             let part = if self.is_base_falling { 0.0 } else { DRAIN_PART * self.base() / goal };
             self.size = (self.size * part.max(LEAST_DRAIN_PART)).max(1.0);
         }
@@ -340,8 +349,9 @@ impl Window {
         // If the requests have become slower by themselves, the window has shrunk for nothing.
         let rate = if delay > old_goal { self.good_rate } else { drain.size_before / old_goal };
         self.resize(rate * self.goal());
-        let interval = if self.is_base_falling { 0.0 } else { DRAIN_INTERVAL.max(DRAIN_INTERVAL_IN_REPLIES * delay) };
-        self.next_drain = after(now, interval);
+        let interval =
+            (DRAIN_INTERVAL_IN_DRAINS * seconds(drain.began, now)).clamp(DRAIN_INTERVAL, MOST_DRAIN_INTERVAL);
+        self.next_drain = if self.is_base_falling { now } else { after(now, interval) };
         self.drain = None;
         self.slow_rounds = 0;
         true

@@ -16,26 +16,27 @@ const GTPV2_RESPONSES: &[u8] = &[
 const PFCP_RESPONSES: &[u8] = &[2, 4, 6, 8, 10, 11, 13, 15, 17, 51, 53, 55, 57];
 
 /// Equal for a request and its reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Transaction<'a> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transaction {
     pub terminal: IpAddr,
     /// None in SIP, whose response may go to another.
     pub terminal_port: Option<u16>,
     pub backend_port: u16,
     /// None in an unknown protocol. Any reply to the terminal's socket may then be the one.
-    pub id: Option<&'a [u8]>,
+    pub id: Option<u64>,
 }
 
 /// What a payload says of itself.
-struct Header<'a> {
-    id: &'a [u8],
+struct Header {
+    id: u64,
     /// It is a response or an acknowledgement, which nobody answers.
     is_final: bool,
 }
 
-impl<'a> Packet<'a> {
+impl Packet<'_> {
     /// None for a request that its protocol never answers.
-    pub fn transaction(&self, direction: Direction) -> Option<Transaction<'a>> {
+    #[inline]
+    pub fn transaction(&self, direction: Direction) -> Option<Transaction> {
         let payload = self.payload();
         let len = self.declared_len();
         let backend_port = self.backend_port(direction);
@@ -59,30 +60,40 @@ impl<'a> Packet<'a> {
     }
 }
 
+/// An id of up to seven bytes keeps them all, and a longer one is hashed.
+#[inline]
+fn number(id: &[u8]) -> u64 {
+    id.iter().fold(0, |number, &byte| number.wrapping_mul(257).wrapping_add(byte.into()))
+}
+
 /// The branch of the topmost Via, which follows a fixed cookie (RFC 3261, 8.1.1.7).
-fn sip(payload: &[u8]) -> Option<Header<'_>> {
+#[inline]
+fn sip(payload: &[u8]) -> Option<Header> {
     const COOKIE: &[u8] = b"z9hG4bK";
     payload.first_chunk::<3>().filter(|start| start.iter().all(u8::is_ascii_uppercase))?;
     let start = &payload[..payload.len().min(SIP_REACH)];
     let rest = &start[memmem::find(start, COOKIE)? + COOKIE.len()..];
     let id = rest.split(|byte| b";, \t\r\n".contains(byte)).next()?;
-    Some(Header { id, is_final: payload.starts_with(b"SIP/") || payload.starts_with(b"ACK ") })
+    Some(Header { id: number(id), is_final: payload.starts_with(b"SIP/") || payload.starts_with(b"ACK ") })
 }
 
+#[inline]
 fn length_field(payload: &[u8]) -> Option<usize> {
     Some(u16::from_be_bytes(*payload.get(2..)?.first_chunk()?).into())
 }
 
-fn radius(payload: &[u8], len: usize) -> Option<Header<'_>> {
+#[inline]
+fn radius(payload: &[u8], len: usize) -> Option<Header> {
     (length_field(payload)? == len && len >= 20).then(|| {
         // Accept, Reject, Accounting-Response and Challenge; then the ACKs and NAKs of RFC 5176.
-        Header { id: &payload[1..2], is_final: matches!(payload[0], 2 | 3 | 5 | 11 | 41 | 42 | 44 | 45) }
+        Header { id: payload[1].into(), is_final: matches!(payload[0], 2 | 3 | 5 | 11 | 41 | 42 | 44 | 45) }
     })
 }
 
 /// The sequence number, which follows a session's id if a flag says that there is one. Another flag says
 /// that a second message shares the datagram.
-fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header<'_>> {
+#[inline]
+fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header> {
     let flags = *payload.first()?;
     let (at, is_followed, responses) = match flags >> 5 {
         2 => (if flags & 0x08 != 0 { 8 } else { 4 }, flags & 0x10 != 0, GTPV2_RESPONSES),
@@ -94,20 +105,22 @@ fn gtpv2_or_pfcp(payload: &[u8], len: usize) -> Option<Header<'_>> {
         end += length_field(payload.get(end..)?)? + 4;
     }
     let id = payload.get(at..at + 3).filter(|_| end == len)?;
-    Some(Header { id, is_final: responses.contains(&payload[1]) })
+    Some(Header { id: number(id), is_final: responses.contains(&payload[1]) })
 }
 
 /// The message id of a confirmable message, and else the token (RFC 7252, 4 and 5.3.2).
-fn coap(payload: &[u8]) -> Option<Header<'_>> {
+#[inline]
+fn coap(payload: &[u8]) -> Option<Header> {
     const NON_CONFIRMABLE: u8 = 1;
     let first = *payload.first().filter(|&first| first >> 6 == 1)?;
     let kind = first >> 4 & 3;
     let id = payload.get(if kind == NON_CONFIRMABLE { 4..4 + usize::from(first & 15) } else { 2..4 })?;
-    Some(Header { id, is_final: kind > NON_CONFIRMABLE })
+    Some(Header { id: number(id), is_final: kind > NON_CONFIRMABLE })
 }
 
-fn dns(payload: &[u8]) -> Option<Header<'_>> {
+#[inline]
+fn dns(payload: &[u8]) -> Option<Header> {
     let header = payload.first_chunk::<12>()?;
     let has_one_question = header[4..6] == [0, 1];
-    has_one_question.then(|| Header { id: &header[..2], is_final: header[2] & 0x80 != 0 })
+    has_one_question.then(|| Header { id: number(&header[..2]), is_final: header[2] & 0x80 != 0 })
 }
