@@ -40,6 +40,8 @@ const TRIAL_INTERVAL: f64 = 0.8;
 const TRIAL_INTERVAL_IN_SPANS: f64 = 10.0;
 const STEPS: [f64; 4] = [1.12, 1.25, 1.5, 2.0];
 const LEAST_TRIAL_SAMPLES: f64 = 40.0;
+/// A lower one is this part of the rate.
+const LOWER_STEP: f64 = 0.75;
 /// A cap counts as reached with this part of it.
 const REACHED: f64 = 0.85;
 /// The time over which the usual part of answers is averaged.
@@ -73,6 +75,8 @@ struct BeforeCut {
 enum Experiment {
     None,
     Cut(BeforeCut),
+    /// A lower cap is tried, in case overload has passed for junk.
+    Lower(BeforeCut),
     /// It is in force only until its span ends, so that the verdict is not waited for at a rate that is too high.
     Trial {
         cap: f64,
@@ -88,6 +92,8 @@ pub(super) struct LossCap {
     /// The server held a queue before there was any cap.
     is_junk_likely: bool,
     last_undone: Option<u64>,
+    /// Lower caps and higher ones are tried in turn.
+    is_lower_due: bool,
     experiment: Experiment,
     next_trial: u64,
     span: Span,
@@ -110,6 +116,7 @@ impl LossCap {
             has_loss: false,
             is_junk_likely: false,
             last_undone: None,
+            is_lower_due: true,
             experiment: Experiment::None,
             next_trial: 0,
             span: Span::default(),
@@ -184,6 +191,7 @@ impl LossCap {
         let mut overflow = None;
         match std::mem::replace(&mut self.experiment, Experiment::None) {
             Experiment::Cut(before) => overflow = self.judge_cut(before, &span, least_span, now),
+            Experiment::Lower(before) => self.judge_lower(before, &span, least_span, now),
             Experiment::Trial { cap, step, .. } => self.judge_trial(cap, step, &span, least_span, now),
             Experiment::None if !has_loss => self.carry_on(&span, least_span, now),
             // The first span with a loss may be only partly of the flood.
@@ -215,7 +223,13 @@ impl LossCap {
             self.usual.absorb(&self.counts, (-span.length() / HISTORY).exp() as f32);
         }
         match self.cap.filter(|_| now >= self.next_trial) {
-            Some(cap) if is_reached => self.try_step(cap, 0, least_span, now),
+            Some(_) if is_reached && self.is_lower_due && span.has_many_unanswered() => {
+                self.try_lower(*span, least_span, now)
+            }
+            Some(cap) if is_reached => {
+                self.is_lower_due = true;
+                self.try_step(cap, 0, least_span, now);
+            }
             Some(cap) if span.rate() < cap / 2.0 => self.cap = None,
             _ => {}
         }
@@ -279,6 +293,29 @@ impl LossCap {
             self.usual.absorb(&self.counts, WEIGHT_BEFORE_CUT);
         }
         self.usual.trust_where_answered(&self.counts, if is_first && has_recovered { NEARLY_ALL } else { 1.0 });
+    }
+
+    fn try_lower(&mut self, span: Span, least_span: f64, now: u64) {
+        self.experiment = Experiment::Lower(BeforeCut { cap: self.cap, span });
+        self.cap = Some((LOWER_STEP * span.rate()).max(LEAST_CAP));
+        // The server must first get through what it has.
+        let began = after(now, least_span / 2.0);
+        self.span = Span::new(began, Some(after(began, span.length())));
+    }
+
+    fn judge_lower(&mut self, before: BeforeCut, span: &Span, least_span: f64, now: u64) {
+        let has_kept_answers = span.answer_rate() >= LOWER_STEP.sqrt() * before.span.answer_rate();
+        if has_kept_answers {
+            self.usual.absorb(&self.counts, 0.0);
+        } else {
+            self.cap = before.cap;
+        }
+        if has_kept_answers && span.has_many_unanswered() {
+            return self.try_lower(*span, least_span, now);
+        }
+        self.is_lower_due = false;
+        self.span.began = now;
+        self.put_off_trial(now);
     }
 
     fn try_step(&mut self, from: f64, step: usize, least_span: f64, now: u64) {

@@ -8,6 +8,8 @@ use super::seconds;
 const LEAST_LENGTH: f64 = 0.025;
 /// A sample with at least this chance of an answer is reliable.
 const RELIABLE: f32 = 0.97;
+/// A part of the samples.
+const MANY: f64 = 0.1;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Span {
@@ -17,6 +19,7 @@ pub(super) struct Span {
     pub first: Option<Sample>,
     last: Option<Sample>,
     pub samples: u32,
+    unanswered: u32,
     /// The requests that they stand for.
     ranked: u64,
     pub answers: Comparison,
@@ -40,7 +43,10 @@ impl Span {
         self.ranked += u64::from(sample.weight);
         match sample.fate {
             Fate::Unknowable => {}
-            Fate::Unanswered => self.compare(0.0, chance),
+            Fate::Unanswered => {
+                self.compare(0.0, chance);
+                self.unanswered += 1;
+            }
             Fate::Answered(delay) => {
                 self.compare(1.0, chance);
                 self.total_delay += f64::from(delay);
@@ -75,6 +81,11 @@ impl Span {
     /// Answers a second, to ranked requests.
     pub(super) fn answer_rate(&self) -> f64 {
         self.ranked_rate() * self.answers.answered / f64::from(self.samples.max(1))
+    }
+
+    /// Whether that is usual or not.
+    pub(super) fn has_many_unanswered(&self) -> bool {
+        f64::from(self.unanswered) > MANY * f64::from(self.samples)
     }
 
     /// The part of the usual answers that are missing.

@@ -356,3 +356,17 @@ fn a_reply_from_before_the_rate_was_last_set_is_harmless() {
     member.note_outcome(old, Outcome::Answered(3000));
     assert_eq!(member.pace_report().unwrap().state, PaceState::Open);
 }
+
+#[test]
+fn overload_that_has_passed_for_junk_is_found_out() {
+    let habits = Habits { workers: 100, buffer: 0, variation: 0.1, ..Habits::plain(2000.0) };
+    let mut simulation = Simulation::new(AUTO, habits, 1);
+    let load = Load::bulk(20_000.0);
+    simulation.loads = vec![Load { junk: 0.5, ..load.clone() }];
+    simulation.run(5.0);
+    // The junk ends just as the capacity halves, so as many go unanswered as before.
+    simulation.loads = vec![load];
+    simulation.server.habits.capacity /= 2.0;
+    simulation.run(12.0);
+    assert!(simulation.server_loss(12.0, 17.0) < 0.1 && busy(&simulation, 12.0, 17.0) > 0.8);
+}
