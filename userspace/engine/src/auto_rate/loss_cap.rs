@@ -71,7 +71,6 @@ struct BeforeCut {
 }
 
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a worker changes it, and must not allocate")]
 enum Experiment {
     None,
     Cut(BeforeCut),
