@@ -241,7 +241,8 @@ fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
     let calls = calls.filter_map(|line| line.split_once(' ')?.1.trim_start().split_once('('));
     let allowed = system_calls(setting("SystemCallFilter"))?;
     let mut families = BTreeSet::new();
-    for (name, arguments) in calls.filter(|(name, _)| !name.contains(' ')) {
+    // strace prints "???" for a thread that the process's exit ends as it enters a call, which then never runs.
+    for (name, arguments) in calls.filter(|&(name, _)| !name.contains(' ') && name != "???") {
         assert!(allowed.contains(name), "the unit does not allow {name}({arguments}");
         if name == "socket" {
             families.extend(arguments.split(',').next());
