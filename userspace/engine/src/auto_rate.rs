@@ -215,7 +215,11 @@ impl AutoRate {
     }
 
     pub(crate) fn note_outcome(&mut self, ticket: Ticket, outcome: Outcome) {
-        let Outcome::Answered(now) = outcome else { return self.sampler.disregard(ticket) };
+        let now = match outcome {
+            Outcome::Answered(now) => now,
+            Outcome::OneWay => return self.sampler.note_one_way(ticket),
+            Outcome::Ambiguous => return self.sampler.disregard(ticket),
+        };
         // A reply that a later request's has overtaken says nothing of the queue.
         if !self.sampler.note_reply(ticket, now) {
             return;
@@ -274,7 +278,7 @@ impl AutoRate {
                 self.phase = Phase::Unanswered { growing_rate: Some(self.learned.unwrap_or(LEAST_UNANSWERED_RATE)) };
             }
             Phase::Watching(_) => {
-                let awaited = silence.samples.saturating_sub(silence.unknowable);
+                let awaited = silence.samples.saturating_sub(silence.one_way);
                 if silence.length > SILENCE_WHEN_OPEN && awaited >= SAMPLES_FOR_SILENCE_WHEN_OPEN {
                     self.phase = Phase::Unanswered { growing_rate: None };
                 }

@@ -32,8 +32,10 @@ impl TransactionKey {
 pub enum Outcome {
     /// At this time.
     Answered(u64),
-    /// It expects no reply, or its reply cannot be told from another's.
-    Unknowable,
+    /// It expects no reply.
+    OneWay,
+    /// Its reply cannot be told from that of a later request.
+    Ambiguous,
 }
 
 struct Expected {
@@ -85,7 +87,7 @@ impl ReplyMatcher {
     /// `server` is any number, which comes back with the outcome.
     pub(crate) fn expect(&mut self, request: &Packet<'_>, bucket: usize, server: u32, ticket: Ticket) {
         let Some(key) = self.key(request, Direction::Receive) else {
-            return self.report(server, ticket, Outcome::Unknowable);
+            return self.report(server, ticket, Outcome::OneWay);
         };
         let now = ticket.sent_at;
         let is_full = self.order.len() == CAPACITY;
@@ -99,7 +101,7 @@ impl ReplyMatcher {
         }
         // An id is used again only when its request has been given up.
         if let Some(earlier) = self.remove(key).filter(|_| !key.has_id) {
-            self.report(earlier.server, earlier.ticket, Outcome::Unknowable);
+            self.report(earlier.server, earlier.ticket, Outcome::Ambiguous);
         }
         self.by_bucket[bucket] += 1;
         self.by_hash[key.slot()] += 1;

@@ -72,7 +72,7 @@ pub(super) struct Sample {
 pub(super) struct Silence {
     pub samples: u64,
     /// Those that expect none.
-    pub unknowable: u64,
+    pub one_way: u64,
     /// From the first to the last.
     pub length: f64,
     since: u64,
@@ -224,7 +224,11 @@ impl Sampler {
 
     pub(super) fn disregard(&mut self, ticket: Ticket) {
         self.set_fate(ticket, Fate::Unknowable);
-        self.silence.unknowable += 1;
+    }
+
+    pub(super) fn note_one_way(&mut self, ticket: Ticket) {
+        self.disregard(ticket);
+        self.silence.one_way += 1;
     }
 
     /// Says whether its request was still in flight.

@@ -352,7 +352,7 @@ fn a_reply_from_before_the_rate_was_last_set_is_harmless() {
     member.set_rate(Rate::Unlimited);
     member.set_rate(AUTO);
     let new = member.count_sent(terminal, 0, 2000, 2000).unwrap();
-    member.note_outcome(new, Outcome::Unknowable);
+    member.note_outcome(new, Outcome::OneWay);
     member.note_outcome(old, Outcome::Answered(3000));
     assert_eq!(member.pace_report().unwrap().state, PaceState::Open);
 }
