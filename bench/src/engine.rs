@@ -9,6 +9,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use floodway::config::PRESETS;
 use floodway::{Config, memory};
 use floodway_engine::{Layout, Rate, RateRange};
 
@@ -28,8 +29,8 @@ pub struct Options {
     /// Priorities that the rules are spread over
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=64))]
     pub priorities: u32,
-    /// Use the rules of `floodway init PRESET` and that protocol's messages instead
-    #[arg(long, conflicts_with_all = ["rules", "priorities"], value_parser = ["syslog", "sip", "radius", "dns", "gtpv2c", "pfcp", "coap"])]
+    /// Use a preset's rules and its protocol's messages instead
+    #[arg(long, conflicts_with_all = ["rules", "priorities"], value_parser = PRESETS.each_ref().map(|preset| preset.name))]
     pub preset: Option<String>,
     /// Terminals that the messages come from
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=131_072))]
@@ -83,10 +84,13 @@ impl RulesAndPayloads {
 
     /// A preset's rules, and its protocol's messages at their real sizes.
     pub fn preset(name: &str) -> Result<Self> {
-        let floodway = std::env::current_exe()?.with_file_name("floodway");
-        let config =
-            Config::parse(&floodway_testbed::output_of(std::process::Command::new(floodway).args(["init", name]))?)?;
-        let ranked = |(payload, priority)| Ok((payload, config.priority_named(priority)?));
+        let config = Config::builder()
+            .interface("in", ["any"])
+            .backend("sink")
+            .set("backend.preset", name)
+            .set("backend.local", true)
+            .build()?;
+        let ranked = |(payload, priority)| Ok((payload, config.priority_named(0, priority)?));
         let payloads = crate::messages::mix(name).into_iter().map(ranked).collect::<Result<_>>()?;
         Ok(Self { config, payloads })
     }
@@ -117,15 +121,15 @@ pub fn measure(mut work: RulesAndPayloads, options: &Options) -> Result<f64> {
     backend.frames *= options.workers;
     let reserves = vec![FRAMES as u32 + REPLY_RING; workers];
     let layout = Layout { reserves, hand_off: 0, owners: vec![(0..workers).collect()] };
-    let table = Arc::new(work.config.rules.compile());
+    let tables = Arc::new(work.config.rules.compile());
     // SAFETY: there is no other pool.
     #[allow(unsafe_code)]
-    let (_, pipelines) = unsafe { memory::pipelines(&work.config.settings, &layout, &table) }?;
+    let (_, pipelines) = unsafe { memory::pipelines(&work.config.settings, &layout, &tables) }?;
     let contents = FrameContents::new(&work, options.sources, layout.frames(&work.config.settings));
     // Built one after the other, so that each worker's frames lie together, as they do in a gateway.
     let rig = |pipeline| Rig::new(pipeline, &contents, options);
     let rigs = pipelines.into_iter().map(rig).collect::<Result<Vec<_>>>()?;
-    let strict = work.config.settings.priorities.iter().all(|priority| priority.min_share == 0.0);
+    let strict = work.config.settings.backends[0].priorities.iter().all(|priority| priority.min_share == 0.0);
     let start = &Barrier::new(workers);
     std::thread::scope(|scope| {
         let mut threads = Vec::new();

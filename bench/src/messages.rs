@@ -1,5 +1,13 @@
 //! Each preset's protocol as a busy server sees it: well-formed requests at real sizes. The proportions are estimates.
 
+// With paths, because tests of other packages include this file.
+#[path = "messages/dhcp.rs"]
+mod dhcp;
+#[path = "messages/flow.rs"]
+mod flow;
+#[path = "messages/snmp.rs"]
+mod snmp;
+
 /// Payloads, each as often as its share of the traffic, with the priority that the preset must give it.
 ///
 /// # Panics
@@ -13,6 +21,9 @@ pub fn mix(preset: &str) -> Vec<(Vec<u8>, &'static str)> {
         "gtpv2c" => gtpv2c(),
         "pfcp" => pfcp(),
         "coap" => coap(),
+        "snmp" => snmp::mix(),
+        "dhcp" => dhcp::mix(),
+        "flow" => flow::mix(),
         _ => panic!("there is no preset named {preset:?}"),
     };
     kinds.into_iter().flat_map(|(count, payload, priority)| vec![(payload, priority); count]).collect()
@@ -67,7 +78,13 @@ fn sip() -> WeightedMessages {
     let request = |method: &str, callee: &str, headers: &str, body: &str| {
         message(&format!("{method} {callee} SIP/2.0"), method, callee, headers, body)
     };
+    let in_dialog = |message: Vec<u8>| -> Vec<u8> {
+        String::from_utf8_lossy(&message).replace(">\r\nCall-ID", ">;tag=a93e02d5\r\nCall-ID").into()
+    };
     vec![
+        (1, request("INVITE", "tel:112", OFFER, SDP), "urgent"),
+        (4, in_dialog(request("INVITE", DESK, OFFER, SDP)), "dialog"),
+        (4, in_dialog(request("SUBSCRIBE", DESK, "Event: dialog\r\nExpires: 3600\r\n", "")), "dialog"),
         (1, request("INVITE", "urn:service:sos", OFFER, SDP), "urgent"),
         (1, request("INVITE", DESK, &format!("{OFFER}Resource-Priority: ets.0\r\n"), SDP), "urgent"),
         (20, request("OPTIONS", "sip:example.com", "Accept: application/sdp\r\n", ""), "urgent"),
@@ -81,7 +98,7 @@ fn sip() -> WeightedMessages {
         (4, request("CANCEL", DESK, "", ""), "call"),
         (24, request("REGISTER", "sip:example.com", "Expires: 600\r\n", ""), "background"),
         (24, request("REGISTER", "sip:example.com", DIGEST, ""), "background"),
-        (8, request("SUBSCRIBE", DESK, "Event: dialog\r\nExpires: 3600\r\n", ""), "background"),
+        (4, request("SUBSCRIBE", DESK, "Event: dialog\r\nExpires: 3600\r\n", ""), "background"),
     ]
 }
 
@@ -116,7 +133,7 @@ fn radius() -> WeightedMessages {
         (10, accounting(2, &usage), "accounting"),
         (40, accounting(3, &usage), "accounting"),
         (10, message(1, &[signature.clone(), user.clone(), attribute(2, &[0x3c; 16])]), "login"),
-        (28, message(1, &[signature, user.clone(), attribute(24, &[0x11; 16]), eap]), "login"),
+        (28, message(1, &[signature, user.clone(), attribute(24, &[0x11; 16]), eap]), "ongoing-login"),
     ]
 }
 
@@ -139,6 +156,7 @@ fn dns() -> WeightedMessages {
         (10, message(0x0100, "login.example.com.", 65, [0; 3], &[]), "query"),
         (5, message(0x0000, "41.2.0.192.in-addr.arpa.", 12, [0, 0, 1], &EDNS), "query"),
         (1, message(0x2800, "example.com.", 6, [0, 1, 0], &DELETE), "update"),
+        (1, message(0x0100, "example.com.", 255, [0, 0, 1], &EDNS), "any"),
         (3, message(0x8180, "pool.example.org.", 1, [24, 0, 0], &ADDRESS.repeat(24)), "junk"),
     ]
 }

@@ -7,7 +7,7 @@ kernels_for() {
     faults::guest::igb::* | igb::*) echo backports ;; # igb has zero-copy from 6.14
     faults::guest::busy_polling::*) echo 6.1 6.12 ;;  # they name a queue's NAPI instance late
     faults::guest::bonds::lacp*) echo backports ;;
-    faults::guest::bonds::*) echo 6.1 ;;
+    faults::guest::bonds::* | xdp::*) echo 6.1 ;;
     faults::guest::stacked::* | pktgen::*) echo 6.12 ;;
     *) echo 6.1 6.12 backports ;;
     esac

@@ -139,7 +139,8 @@ pub(crate) struct GlobalState {
     pub clock_offset: AtomicU64,
     /// Keys the hash of the `fragments` map.
     pub fragment_seed: AtomicU64,
-    pub priority_count: AtomicU32,
+    /// By backend.
+    pub priority_counts: [AtomicU32; MAX_BACKENDS],
     /// Whether every address counts as a terminal.
     pub any_from: AtomicU32,
     /// The set of backends that take any address.
@@ -155,7 +156,6 @@ pub(crate) struct GlobalState {
     /// The set of backends that take only this host's own addresses.
     pub host_only: AtomicU32,
     pub has_udp_servers: AtomicU32,
-    padding: AtomicU32,
     pub ports: [PortConfig; MAX_PORTS],
     /// By direction, then backend: the MTU of the way out.
     pub mtu: [[AtomicU32; MAX_BACKENDS]; 2],
@@ -186,6 +186,8 @@ pub(crate) struct QueueState {
     pub policed: PassedCounters,
     /// Frames that could not be ranked, and were dropped as the ring was full or nearly so.
     pub no_room: AtomicU64,
+    /// By backend, the messages that a rule has dropped.
+    pub blocked: [AtomicU64; MAX_BACKENDS],
     /// By backend, then priority.
     pub shed: [[AtomicU64; MAX_PRIORITIES]; MAX_BACKENDS],
 }

@@ -118,9 +118,9 @@ fn insert_prefixes(map: &MapHandle, prefixes: impl Iterator<Item = (IpNet, u32)>
 
 fn write_settings(global: &GlobalState, settings: &Settings, router: &Router) {
     let is_any = |nets: &[IpNet]| any_address().iter().all(|all| nets.contains(all));
-    global.priority_count.store(settings.priorities.len() as u32, Relaxed);
     global.any_from.store(is_any(&settings.from).into(), Relaxed);
     for (index, backend) in settings.backends.iter().enumerate() {
+        global.priority_counts[index].store(backend.priorities.len() as u32, Relaxed);
         global.any_to.fetch_or(u32::from(is_any(&backend.to)) << index, Relaxed);
         global.bridged.fetch_or(u32::from(backend.bridged) << index, Relaxed);
     }

@@ -60,6 +60,11 @@ impl SharedState {
         self.queues[queue].shed[backend][priority].load(Relaxed)
     }
 
+    /// How many it has dropped there by a rule.
+    pub fn blocked(&self, queue: usize, backend: usize) -> u64 {
+        self.queues[queue].blocked[backend].load(Relaxed)
+    }
+
     /// How many of a queue's frames XDP has steered messages into. It wraps.
     pub fn steered(&self, queue: usize) -> u32 {
         self.queues[queue].steered.load(Relaxed)

@@ -78,7 +78,7 @@ pub fn run(Options { size, rate: options }: &Options) -> Result<()> {
 
 /// The syslog preset. rsyslog's queue is in memory here too.
 fn rules_without_sweeping() -> Result<String> {
-    Ok(output_of(Command::new(binary()?).args(["init", "syslog"]))?.replace("sweep = true", ""))
+    Ok(output_of(Command::new(binary()?).args(["init", "--expand", "syslog"]))?.replace("sweep = true", ""))
 }
 
 /// Counts the records of one connection, until the relay ends.

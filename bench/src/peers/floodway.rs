@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use floodway::Config;
 use floodway_testbed::{BACKEND, GatewayProcess, TO_BACKEND, TO_TERMINALS, Testbed, output_of};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -44,10 +45,7 @@ impl Floodway {
     /// A preset as it is shipped, but for its terminals and these `keys`, which replace its backend's interface.
     pub fn with_preset(testbed: &Testbed, name: &str, keys: Table) -> Result<Self> {
         let mut config: Table = preset(&binary()?, name)?.parse()?;
-        let backend = config.get_mut("backend").and_then(|backends| backends.get_mut(0)?.as_table_mut());
-        let backend = backend.context("the preset has no backend")?;
-        backend.remove("interface");
-        backend.extend(keys);
+        leave_bridge(&mut config, keys);
         config.extend(toml::toml! { terminals = { interface = TO_TERMINALS, from = ["any"] } });
         Self::run(testbed, &config, None)
     }
@@ -66,9 +64,11 @@ impl Floodway {
     }
 
     /// Its one backend has these `keys`. Returns once that is up, with all threads on the forwarder's core.
-    pub fn with_servers(testbed: &Testbed, forwarder_config: &ForwarderConfig, mut keys: Table) -> Result<Self> {
-        keys.extend(toml::toml! { name = "backend" udp_ports = (forwarder_config.ports.clone()) });
-        let floodway = Self::start_with(testbed, forwarder_config, toml::toml! { backend = [keys] })?;
+    pub fn with_servers(testbed: &Testbed, forwarder_config: &ForwarderConfig, keys: Table) -> Result<Self> {
+        let (mut config, spool) = config(&binary()?, forwarder_config)?;
+        config["backend"][0].as_table_mut().expect("it is a table").remove("rate");
+        leave_bridge(&mut config, keys);
+        let floodway = Self::run(testbed, &config, spool)?;
         let [cpu, process] = [forwarder_config.cpu.to_string(), floodway.gateway.process.id().to_string()];
         output_of(Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", &cpu, &process]))?;
         floodway.gateway.account_when(|account| account.0["backends"][0]["up"] == true)?;
@@ -114,6 +114,13 @@ fn preset(binary: &Path, name: &str) -> Result<String> {
     output_of(Command::new(binary).args(["init", name]))
 }
 
+/// Puts `keys` in place of the only backend's interface.
+fn leave_bridge(config: &mut Table, keys: Table) {
+    let backend = config["backend"][0].as_table_mut().expect("it is a table");
+    backend.remove("interface");
+    backend.extend(keys);
+}
+
 /// The config, and a fresh folder for its spool if it sweeps.
 fn config(
     binary: &Path,
@@ -124,24 +131,29 @@ fn config(
         RuleSource::Config(text) => text,
     };
     let mut config: Table = rules.parse().context("the config is not valid TOML")?;
-    let mut priorities = config.get("priority").and_then(Value::as_array).into_iter().flatten();
-    let sweeps = priorities.any(|priority| priority.get("sweep") == Some(&Value::Boolean(true)));
-    let spool = sweeps.then(|| disk.folder()).transpose()?;
+    let first = config.get("backend").and_then(|backends| backends.get(0)?.as_table());
+    let mut backend = first.cloned().unwrap_or_default();
+    backend.retain(|key, _| ["preset", "priority", "rule", "default_priority"].contains(&key));
+    let rate = format!("{}/s", pace.unwrap_or(OUT_OF_REACH));
+    backend.extend(toml::toml! { name = "backend" interface = TO_BACKEND udp_ports = (ports.clone()) rate = rate });
+    let cpu = u32::try_from(cpu)?;
+    config.remove("control");
+    config.extend(toml::toml! {
+        terminals = { interface = TO_TERMINALS, from = ["any"] }
+        backend = [backend]
+        workers = { cpus = [cpu] }
+    });
+    let spool = Config::parse(&config.to_string())?.sweeps().then(|| disk.folder()).transpose()?;
     if let Some(spool) = &spool {
         let sweep = config.entry("sweep").or_insert(Table::new().into());
         let sweep = sweep.as_table_mut().context("`sweep` in the config is not a table")?;
         sweep.insert("directory".into(), Value::try_from(spool.path().join("spool"))?);
     } else {
         config.remove("sweep");
+        if pace.is_none() {
+            config["backend"][0]["rate"] = "unlimited".into();
+        }
     }
-    let rate = pace.or(sweeps.then_some(OUT_OF_REACH)).map_or("unlimited".into(), |pace| format!("{pace}/s"));
-    let cpu = u32::try_from(cpu)?;
-    config.remove("control");
-    config.extend(toml::toml! {
-        terminals = { interface = TO_TERMINALS, from = ["any"] }
-        backend = [{ name = "backend", interface = TO_BACKEND, udp_ports = (ports.clone()), rate = rate }]
-        workers = { cpus = [cpu] }
-    });
     Ok((config, spool))
 }
 

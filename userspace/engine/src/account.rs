@@ -28,10 +28,12 @@ pub enum Reason {
     BadChecksum,
     /// Its fragments never made a whole datagram.
     Incomplete,
+    /// A rule drops it.
+    Blocked,
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Inhibited,
         Self::Displaced,
         Self::Shed,
@@ -43,6 +45,7 @@ impl Reason {
         Self::Shutdown,
         Self::BadChecksum,
         Self::Incomplete,
+        Self::Blocked,
     ];
 
     pub fn name(self) -> &'static str {
@@ -58,6 +61,7 @@ impl Reason {
             Self::Shutdown => "shutdown",
             Self::BadChecksum => "bad_checksum",
             Self::Incomplete => "incomplete",
+            Self::Blocked => "blocked",
         }
     }
 }

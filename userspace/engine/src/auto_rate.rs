@@ -24,7 +24,7 @@ use sampler::{PRIORITIES, Sampler};
 use window::Window;
 
 /// The rate for a server that does not answer, where there is no ceiling.
-pub const UNANSWERED_RATE: f64 = 100_000.0;
+const UNANSWERED_RATE: f64 = 100_000.0;
 /// One that falls silent while it is limited gets there by degrees: from its learned rate or this, doubling so often.
 const LEAST_UNANSWERED_RATE: f64 = 1000.0;
 const UNANSWERED_DOUBLING: f64 = 1.0;
@@ -112,7 +112,7 @@ impl AutoRate {
         let rate = match self.phase {
             Phase::Watching(_) | Phase::Windowed(_) => self.loss.cap().or(self.range.max),
             Phase::Unanswered { growing_rate } => {
-                Some(self.range.max.unwrap_or(UNANSWERED_RATE).min(growing_rate.unwrap_or(f64::INFINITY)))
+                Some(self.range.without_replies().min(growing_rate.unwrap_or(f64::INFINITY)))
             }
         };
         rate.map(|rate| self.within_range(rate))
@@ -290,5 +290,12 @@ impl AutoRate {
                 }
             }
         }
+    }
+}
+
+impl RateRange {
+    /// The rate for a server of which nothing can be learned.
+    pub fn without_replies(self) -> f64 {
+        self.max.unwrap_or(UNANSWERED_RATE).max(self.min.unwrap_or(0.0))
     }
 }

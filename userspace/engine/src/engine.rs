@@ -105,13 +105,13 @@ impl Engine {
         router: Arc<Router>,
     ) -> Self {
         let frames = Self::share(settings, backend, engines);
-        let priorities = settings.priorities.len();
+        let priorities = settings.backends[backend].priorities.len();
         let features = settings.backends[backend].features;
         let most_held = Self::most_held(settings, backend, engines);
         let lanes = PerDirection { receive: LANES, transmit: 1 };
         let directions = PerDirection::from_fn(|direction| DirectionState {
             chains: Chains::new(settings, backend, lanes[direction], most_held, metadata.clone()),
-            arbiter: Arbiter::new(Pace::new(paid_until[direction].clone()), &settings.priorities),
+            arbiter: Arbiter::new(Pace::new(paid_until[direction].clone()), &settings.backends[backend].priorities),
             counts: [HotCounters::default(); MAX_PRIORITIES],
             accounts: vec![Account::default(); priorities],
         });
@@ -155,8 +155,8 @@ impl Engine {
     /// arriving, and one that returns at each priority, may go beyond that.
     pub(crate) fn most_held(settings: &Settings, backend: usize, engines: u32) -> u32 {
         let frames = Self::share(settings, backend, engines);
-        let priorities = settings.priorities.len();
-        let sweeping = settings.priorities.iter().filter(|priority| priority.sweep).count() as u32;
+        let priorities = settings.backends[backend].priorities.len();
+        let sweeping = settings.backends[backend].priorities.iter().filter(|priority| priority.sweep).count() as u32;
         frames + 3 * priorities as u32 * floor(frames, priorities) + (1 + sweeping) * MAX_PARTS
     }
 
@@ -165,7 +165,7 @@ impl Engine {
         let backend = &settings.backends[self.backend];
         let divided = |pair: &PerDirection<Inhibit>| pair.map(|inhibit| inhibit.divided(self.engines, self.frames));
         self.thresholds.replace(backend.inhibit.iter().map(divided).collect());
-        self.max_age = settings.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
+        self.max_age = backend.priorities.iter().map(|priority| priority.max_age.map_or(u64::MAX, nanos)).collect();
         self.spool.policy = settings.sweep;
         self.rate = backend.rate;
         // One server's rate can be set without the engine hearing of it.
@@ -178,7 +178,7 @@ impl Engine {
         let rates = PerDirection { receive, transmit: settings.terminals_rate };
         for (state, &rate) in self.directions.iter_mut().zip(rates.iter()) {
             state.arbiter.pace.set_rate(rate);
-            state.arbiter.set_shares(&settings.priorities);
+            state.arbiter.set_shares(&backend.priorities);
             state.chains.set_weights(settings);
         }
     }

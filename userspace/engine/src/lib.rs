@@ -39,7 +39,7 @@ pub mod settings;
 mod sweep;
 
 pub use account::{Account, Reason, Snapshot, SourceAccount, TopTerminal};
-pub use auto_rate::{Outcome, PaceReport, PaceState, Ticket, UNANSWERED_RATE};
+pub use auto_rate::{Outcome, PaceReport, PaceState, Ticket};
 pub use direction::{Direction, PerDirection};
 pub use engine::{Engine, Loss};
 pub use limits::{
@@ -51,7 +51,7 @@ pub use packet::{
     DatagramKey, Envelope, Fragment, LinkHeader, NO_LINK, NotADatagram, Packet, Transaction, ethernet_frames,
     finish_checksum, join_fragments,
 };
-pub use pipeline::{FirstFragmentFate, Layout, Pipeline, UnsteeredDatagrams};
+pub use pipeline::{EarlyDrops, FirstFragmentFate, Layout, Pipeline, UnsteeredDatagrams};
 pub use pool::{Frame, FrameCache, IdleFrames, Memory, Message, MessagePart, PartList};
 pub use queue::{Gate, GateCandidate, GateVerdict, LANES, MAIN_LANE, Origin, PaidUntil, QUANTUM, UnrankedPace, floor};
 pub use reassembly::{REASSEMBLY_FRAMES, REASSEMBLY_TIMEOUT};

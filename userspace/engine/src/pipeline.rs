@@ -1,5 +1,6 @@
 //! All that one worker does between its rings: classify, hand off, admit, dequeue and complete.
 
+mod blocked;
 mod classify;
 mod fragment_exchange;
 mod fragments;
@@ -12,6 +13,7 @@ mod replies;
 
 pub use fragments::{FirstFragmentFate, UnsteeredDatagrams};
 pub use layout::Layout;
+pub use outbox::EarlyDrops;
 
 use crate::account::{Reason, Snapshot};
 use crate::class::Class;
@@ -21,11 +23,11 @@ use crate::limits::{BATCH, MAX_WORKERS};
 use crate::pool::{Frame, FrameCache, FrameMetaTable, Memory, Message, Pool};
 use crate::queue::{Gate, PaidUntil, new_paid_until};
 use crate::route::Router;
-use crate::rules::Table;
+use crate::rules::Tables;
 use crate::set::IndexSet;
 use crate::settings::Settings;
 use crate::sweep::batch::MAX_RECORD;
-use classify::Classifier;
+use classify::{ClassifiedBatch, Classifier};
 use fragment_exchange::FragmentExchange;
 use fragments::FragmentState;
 use handoff::Inboxes;
@@ -52,6 +54,8 @@ pub struct Pipeline<M> {
     classifier: Classifier,
     /// By backend.
     engines: Vec<EngineLocation>,
+    /// By backend, how many it has.
+    priorities: Vec<usize>,
     inboxes: Arc<Inboxes>,
     /// By channel: a backend and a direction.
     outboxes: Vec<Outbox>,
@@ -71,13 +75,13 @@ pub struct Pipeline<M> {
 
 impl<M: Memory> Pipeline<M> {
     /// Makes every worker's pipeline. `memory` gives each its view of the same [`Layout::frames`] frames.
-    pub fn all(settings: &Settings, layout: &Layout, table: &Arc<Table>, mut memory: impl FnMut() -> M) -> Vec<Self> {
+    pub fn all(settings: &Settings, layout: &Layout, tables: &Arc<Tables>, mut memory: impl FnMut() -> M) -> Vec<Self> {
         let workers = layout.reserves.len();
-        let priorities = settings.priorities.len();
+        let priorities: Vec<usize> = settings.backends.iter().map(|backend| backend.priorities.len()).collect();
         assert!(workers <= MAX_WORKERS);
         let pool = Arc::new(Pool::new(layout.frames(settings)));
         let router = Arc::new(Router::new(settings));
-        let inboxes = Arc::new(Inboxes::new(workers, priorities));
+        let inboxes = Arc::new(Inboxes::new(workers, priorities.iter().copied().max().unwrap_or(0)));
         let exchange = Arc::new(FragmentExchange::new(workers, settings.backends.len()));
         let backend_paces: Vec<PaidUntil> = settings.backends.iter().map(|_| new_paid_until()).collect();
         let terminals_pace = new_paid_until();
@@ -101,15 +105,16 @@ impl<M: Memory> Pipeline<M> {
             frames: FrameCache::new(pool.clone(), memory()),
             metadata: pool.metadata.clone(),
             index,
-            classifier: Classifier::new(router.clone(), table.clone()),
+            classifier: Classifier::new(router.clone(), tables.clone()),
             engines: (0..settings.backends.len()).map(|backend| locate(backend, index)).collect(),
             inboxes: inboxes.clone(),
-            outboxes: (0..2 * settings.backends.len()).map(|_| Outbox::new(priorities)).collect(),
+            outboxes: priorities.iter().flat_map(|&count| Direction::BOTH.map(|_| Outbox::new(count))).collect(),
+            priorities: priorities.clone(),
             pending: IndexSet::EMPTY,
             hand_off_limit: layout.hand_off,
             hand_off_spare: layout.spare(index),
             workers,
-            fragments: FragmentState::new(exchange.clone(), priorities),
+            fragments: FragmentState::new(exchange.clone()),
             replies: ReplyState::new(),
             scratch: Vec::with_capacity(MAX_RECORD),
             strays: 0,
@@ -122,9 +127,13 @@ impl<M: Memory> Pipeline<M> {
         &self.classifier.router
     }
 
-    /// Ranks by another table from the next batch on. Gives back the old one's hits.
-    pub fn set_table(&mut self, table: Arc<Table>) -> Vec<u64> {
-        let classifier = Classifier::new(self.router().clone(), table);
+    fn least_urgent(&self, backend: usize) -> usize {
+        self.priorities[backend] - 1
+    }
+
+    /// Ranks by other tables from the next batch on. Gives back the old ones' hits.
+    pub fn set_tables(&mut self, tables: Arc<Tables>) -> Vec<u64> {
+        let classifier = Classifier::new(self.router().clone(), tables);
         std::mem::replace(&mut self.classifier, classifier).hits
     }
 
@@ -154,20 +163,31 @@ impl<M: Memory> Pipeline<M> {
         let mut classes = [Class::default(); BATCH];
         let mut rest = batch.drain(..);
         while rest.len() > 0 {
-            let count = self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);
+            let ClassifiedBatch { count, blocked } =
+                self.classifier.classify(&self.frames.memory, direction, rest.as_slice(), &mut classes);
             if count == 0 {
                 self.receive_unusual_run(direction, &mut rest, now);
-            } else if self.last_arrival.is_some() {
-                for class in classes[..count].chunks(1) {
-                    let now = self.arrival_time(now);
-                    self.dispatch(direction, &mut rest, class, now);
-                }
-            } else if self.engines.len() == 1 {
-                self.dispatch(direction, &mut rest, &classes[..count], now);
+            } else if blocked.is_empty() {
+                self.dispatch_all(direction, &mut rest, &classes[..count], now);
             } else {
-                for run in classes[..count].chunk_by(|a, b| a.backend() == b.backend()) {
-                    self.dispatch(direction, &mut rest, run, now);
-                }
+                self.dispatch_unblocked(direction, &mut rest, &classes[..count], blocked, now);
+            }
+        }
+    }
+
+    /// Takes the next messages, of which there is at least one.
+    #[inline(always)]
+    fn dispatch_all(&mut self, direction: Direction, messages: &mut Drain<'_, Message>, classes: &[Class], now: u64) {
+        if self.last_arrival.is_some() {
+            for class in classes.chunks(1) {
+                let now = self.arrival_time(now);
+                self.dispatch(direction, messages, class, now);
+            }
+        } else if self.engines.len() == 1 {
+            self.dispatch(direction, messages, classes, now);
+        } else {
+            for run in classes.chunk_by(|a, b| a.backend() == b.backend()) {
+                self.dispatch(direction, messages, run, now);
             }
         }
     }

@@ -1,7 +1,8 @@
-//! Rules, and the one flat table that XDP and the workers both look messages up in.
+//! Rules, and the flat tables that XDP and the workers both look messages up in.
 //!
-//! `lower` turns each [`Condition`] into checks of a message's `fields`. `keys` chooses a rule's look-up keys, and
-//! `compile` builds the `table` from them, in the records of `layout`. `cells` serialises it for XDP.
+//! `lower` turns each [`Condition`] into checks of a message's `fields`, some of which take parsing a `protocol`.
+//! `keys` chooses a rule's look-up keys, and `compile` builds the `table` from them, in the records of `layout`.
+//! `tables` gives each backend its table, and `cells` serialises them all for XDP.
 
 mod cells;
 mod compile;
@@ -10,15 +11,19 @@ mod keys;
 mod layout;
 mod lower;
 mod perfect_hash;
+mod protocol;
 mod required_bits;
 mod search;
 mod shadowed;
 mod table;
+mod tables;
+mod words;
 
 pub use cells::Cell;
-pub use layout::{HASH_MULTIPLIER, MAX_KEY};
+pub use layout::{HASH_MULTIPLIER, MAX_DNS_LABEL, MAX_DNS_NAME, MAX_KEY};
 pub use shadowed::hidden_rules;
 pub use table::Table;
+pub use tables::Tables;
 
 use crate::direction::Direction;
 use ipnet::IpNet;
@@ -27,12 +32,20 @@ use std::ops::RangeInclusive;
 pub const MAX_RULES: usize = 8192;
 pub const MAX_CONDITIONS: usize = 8;
 
-/// Gives a message its priority if all its conditions hold and no earlier rule's do.
+/// Decides a message's fate if all its conditions hold and no earlier rule's do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub name: String,
-    pub priority: usize,
+    pub action: Action,
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// The message gets this priority.
+    Rank(usize),
+    /// It is counted as blocked, at its backend's least urgent priority.
+    Drop,
 }
 
 /// Holds if a message has the key or, with `not`, if it does not.
@@ -83,4 +96,39 @@ pub enum Key {
     /// The id in the outer tag.
     Vlan(RangeInclusive<u64>),
     Direction(Direction),
+    /// A message without a valid PRI has 5, notice.
+    SyslogSeverity(RangeInclusive<u64>),
+    /// The type of the first question.
+    DnsType(RangeInclusive<u64>),
+    /// The first question's name ends with these labels, in either case.
+    DnsZone(Vec<Vec<u8>>),
+    /// Some attribute of this type has the text in its value. An empty text is in every value.
+    RadiusText {
+        attribute: u8,
+        text: Vec<u8>,
+        ignore_case: bool,
+    },
+    /// Some attribute of this type is a 32-bit number in the range.
+    RadiusNumber {
+        attribute: u8,
+        range: RangeInclusive<u64>,
+    },
+    /// Some header with this name, or its other form, has the text in a line of its value.
+    SipHeader {
+        name: Vec<u8>,
+        text: Vec<u8>,
+        ignore_case: bool,
+    },
+    /// The user or the number in the Request-URI.
+    SipUser(Vec<u8>),
+    /// The number in the PDU's tag.
+    SnmpPdu(RangeInclusive<u64>),
+    /// A trap's or an inform's `generic-trap`, as SNMPv1 numbers it.
+    SnmpTrap(RangeInclusive<u64>),
+    /// The message type in option 53.
+    DhcpType(RangeInclusive<u64>),
+    /// The type of the message that is inside any relay messages.
+    Dhcpv6Type(RangeInclusive<u64>),
+    /// Whether it is NetFlow v9 or IPFIX with a template.
+    FlowTemplate(bool),
 }

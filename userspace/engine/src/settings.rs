@@ -15,8 +15,6 @@ pub struct Settings {
     /// The pace toward terminals, for all backends together.
     pub terminals_rate: Rate,
     pub backends: Vec<Backend>,
-    /// Most urgent first.
-    pub priorities: Vec<Priority>,
     pub sources: Vec<Source>,
     pub tie_break: TieBreak,
     /// Keys the hash of terminal addresses, and seeds random ties.
@@ -36,9 +34,17 @@ pub struct Backend {
     pub spread: bool,
     /// Its share of the pool.
     pub frames: u32,
-    /// By priority, in frames of that share.
+    /// Most urgent first.
+    pub priorities: Vec<Priority>,
+    /// By priority, in frames of its share.
     pub inhibit: Vec<PerDirection<Inhibit>>,
     pub features: EngineFeatures,
+}
+
+impl Backend {
+    pub fn sweeps(&self) -> bool {
+        self.priorities.iter().any(|priority| priority.sweep)
+    }
 }
 
 /// What only some kinds of backend need. It is fixed when the engines are made.

@@ -53,7 +53,8 @@ pub(crate) struct SpoolClient {
 
 impl SpoolClient {
     pub(crate) fn new(settings: &Settings, backend: usize) -> Self {
-        let sweeping = PrioritySet::from_flags(settings.priorities.iter().map(|priority| priority.sweep));
+        let sweeping =
+            PrioritySet::from_flags(settings.backends[backend].priorities.iter().map(|priority| priority.sweep));
         let backlog =
             |priority| if sweeping.contains(priority) { SweptBacklog::new() } else { SweptBacklog::default() };
         let shared_buffers = if sweeping.is_empty() { 0 } else { SHARED_BUFFERS / settings.backends.len() };
@@ -64,7 +65,7 @@ impl SpoolClient {
             next_check: 0,
             max_message_len: MAX_MESSAGE,
             requests: VecDeque::with_capacity(2 * buffers),
-            backlogs: (0..settings.priorities.len()).map(backlog).collect(),
+            backlogs: (0..settings.backends[backend].priorities.len()).map(backlog).collect(),
             free_buffers: (0..buffers).map(|_| Batch::with_room()).collect(),
             shared_buffers,
             sweeping,

@@ -104,11 +104,11 @@ pub(crate) trait BackendKind: DynEq + Debug + Send + Sync {
     fn diagnose(&self, _backend: usize, _settings: &Settings, _findings: &mut Findings) {}
 }
 
-/// Why a kind cannot have a rate, if it cannot. `sweeps` says whether any priority does.
+/// Why a kind cannot have a rate, if it cannot. `sweeps` says whether any of its priorities does.
 pub(crate) fn refuse_rate(kind: &dyn BackendKind, rate: Rate, sweeps: bool) -> Option<&'static str> {
     match rate {
         Rate::Unlimited if sweeps && kind.needs_rate() => {
-            Some("a backlog from disk would swamp an unlimited backend; set a rate, or remove `sweep`")
+            Some("a backlog from disk would swamp an unlimited backend; set a rate, or use priorities without `sweep`")
         }
         Rate::Auto(_) if !kind.can_learn_rate() => {
             Some("\"auto\" learns from UDP replies, and this backend sets its own pace; give it no rate, or a figure")

@@ -6,6 +6,7 @@ mod condition;
 mod edit;
 mod file;
 mod ingress;
+mod priorities;
 mod reload;
 mod resolve;
 mod rules;
@@ -15,13 +16,14 @@ mod thresholds;
 pub use crate::backend::BackendKinds;
 #[cfg(feature = "nats")]
 pub use crate::backend::nats::NatsConfig;
-pub use crate::parse::text::plain;
+pub use crate::parse::text::{plain, quoted};
 pub use crate::parse::units::{parse_rate, show_rate};
 pub use crate::plan::XdpMode;
+pub use crate::preset::{PRESETS, Preset};
 pub use builder::Builder;
 pub use edit::RuleEdit;
 pub use ingress::Ingress;
-pub use rules::Rules;
+pub use rules::{RuleSet, Rules, WrittenRule};
 pub(crate) use save::EditedFile;
 
 use crate::host::Interfaces;
@@ -29,7 +31,7 @@ use crate::plan::{PlanRequest, WorkerPlan, XdpOptions};
 use crate::transport::UdpTransport;
 use crate::{Error, Result};
 use floodway_engine::BackendSet;
-use floodway_engine::settings::Settings;
+use floodway_engine::settings::{Backend, Settings};
 use floodway_spool::Queue;
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
@@ -106,9 +108,21 @@ impl Config {
         config.map_err(|error| error.explain(origin, text))
     }
 
-    pub fn priority_named(&self, name: &str) -> Result<usize> {
-        position("priority", self.settings.priorities.iter().map(|priority| &priority.name), name)
-            .map_err(Error::Failure)
+    pub fn priority_named(&self, backend: usize, name: &str) -> Result<usize> {
+        let priorities = &self.settings.backends[backend].priorities;
+        position("priority", priorities.iter().map(|priority| &priority.name), name).map_err(Error::Failure)
+    }
+
+    /// The backend that a command is for. It need not name the only one.
+    pub(crate) fn chosen_backend(&self, name: Option<&str>) -> Result<usize> {
+        match (name, &self.settings.backends[..]) {
+            (Some(name), _) => self.backend_named(name),
+            (None, [_]) => Ok(0),
+            (None, all) => {
+                let names: Vec<_> = all.iter().map(|backend| &backend.name).collect();
+                Err(Error::Failure(format!("there are several backends; choose one of {names:?} with --backend")))
+            }
+        }
     }
 
     pub fn backend_named(&self, name: &str) -> Result<usize> {
@@ -175,15 +189,14 @@ impl Config {
     }
 
     pub fn sweeps(&self) -> bool {
-        self.settings.priorities.iter().any(|priority| priority.sweep)
+        self.settings.backends.iter().any(Backend::sweeps)
     }
 
     /// The backend and priority of each of the spool's queues, in order, and the names that they have on disk.
     pub fn spool_queues(&self) -> (Vec<(usize, usize)>, Vec<Queue>) {
-        let Settings { backends, priorities, .. } = &self.settings;
-        let sweeping = || priorities.iter().enumerate().filter(|(_, priority)| priority.sweep);
-        let queues = backends.iter().enumerate().flat_map(|(at, backend)| {
-            sweeping().map(move |(rank, priority)| {
+        let queues = self.settings.backends.iter().enumerate().flat_map(|(at, backend)| {
+            let sweeping = backend.priorities.iter().enumerate().filter(|(_, priority)| priority.sweep);
+            sweeping.map(move |(rank, priority)| {
                 ((at, rank), Queue { backend: backend.name.clone(), priority: priority.name.clone(), rank })
             })
         });

@@ -57,7 +57,7 @@ struct ControlState {
     plan: WorkerPlan,
     backends: BackendStates,
     handles: BackendHandles,
-    /// For each rule and then for no rule, its hits under earlier tables.
+    /// The rules' hits under earlier tables, in the order of the present ones.
     earlier_hits: Vec<u64>,
 }
 
@@ -71,7 +71,7 @@ impl Control {
         clock: Clock,
         shutdown: Shutdown,
     ) -> Self {
-        let earlier_hits = vec![0; config.rules.list().len() + 1];
+        let earlier_hits = vec![0; config.rules.hit_order().count()];
         let backends = BackendStates::new(config.settings.backends.len());
         Self {
             edits: Arc::default(),
@@ -144,7 +144,7 @@ impl Control {
         servers.iter().flatten().for_each(|list| list.reset_rates());
         state.config.kinds = new.kinds;
         self.retune(state, new.settings)?;
-        tracing::info!("reloaded; {} rules are in force", state.config.rules.list().len());
+        tracing::info!("reloaded; {} rules are in force", state.config.rules.count());
         Ok(())
     }
 
@@ -162,7 +162,7 @@ impl Control {
     /// Sets a backend's pace. `backend` may be left out where there is only one.
     pub fn set_rate(&self, backend: Option<&str>, rate: Rate) -> Result<()> {
         let state = &mut *self.state();
-        let backend = chosen(&state.config, backend)?;
+        let backend = state.config.chosen_backend(backend)?;
         let mut settings = state.config.settings.clone();
         settings.backends[backend].rate = rate;
         check_rates(state, &settings)?;
@@ -174,7 +174,7 @@ impl Control {
     /// Sets the pace of one of a backend's servers, which is named by its URL or its host.
     pub fn set_server_rate(&self, backend: Option<&str>, server: &str, rate: Rate) -> Result<()> {
         let state = &*self.state();
-        let backend = chosen(&state.config, backend)?;
+        let backend = state.config.chosen_backend(backend)?;
         check_rate(&state.config, backend, rate)?;
         let server = state.servers_of(backend)?.set_rate(server, rate)?;
         tracing::info!(
@@ -188,7 +188,7 @@ impl Control {
     /// Takes one of a backend's servers out of use, or back. The others get its terminals meanwhile.
     pub fn set_server_paused(&self, backend: Option<&str>, server: &str, paused: bool) -> Result<()> {
         let state = &*self.state();
-        let backend = chosen(&state.config, backend)?;
+        let backend = state.config.chosen_backend(backend)?;
         let server = state.servers_of(backend)?.set_paused(server, paused)?;
         let name = &state.config.settings.backends[backend].name;
         tracing::info!("{name:?}: {server} is {}", if paused { "paused" } else { "resumed" });
@@ -198,7 +198,7 @@ impl Control {
     /// Holds back, or lets go, what is for a backend. Replies pass either way.
     pub fn set_paused(&self, backend: Option<&str>, paused: bool) -> Result<()> {
         let config = &self.state().config;
-        let backend = chosen(config, backend)?;
+        let backend = config.chosen_backend(backend)?;
         self.workers
             .ask_all(move |worker| worker.pipeline.engine(backend).map(|(engine, _)| engine.set_paused(paused)))?;
         tracing::info!("{:?} is {}", config.settings.backends[backend].name, if paused { "paused" } else { "resumed" });
@@ -208,8 +208,8 @@ impl Control {
     /// Drops what waits at a priority and below, in memory and on disk, and says how many messages that was.
     pub fn discard(&self, backend: Option<&str>, priority: &str) -> Result<u64> {
         let config = &self.state().config;
-        let backend = chosen(config, backend)?;
-        let first = config.priority_named(priority)?;
+        let backend = config.chosen_backend(backend)?;
+        let first = config.priority_named(backend, priority)?;
         let counts = self.workers.ask_all(move |worker| {
             worker.pipeline.engine(backend).map(|(engine, frames)| engine.discard(first, frames))
         })?;
@@ -229,17 +229,6 @@ impl ControlState {
     }
 }
 
-fn chosen(config: &Config, name: Option<&str>) -> Result<usize> {
-    match (name, &config.settings.backends[..]) {
-        (Some(name), _) => config.backend_named(name),
-        (None, [_]) => Ok(0),
-        (None, all) => {
-            let names: Vec<_> = all.iter().map(|backend| &backend.name).collect();
-            Err(Error::Failure(format!("there are several backends; choose one of {names:?} with --backend")))
-        }
-    }
-}
-
 fn check_rates(state: &ControlState, settings: &Settings) -> Result<()> {
     for (index, (backend, owners)) in settings.backends.iter().zip(&state.plan.layout.owners).enumerate() {
         let name = &backend.name;
@@ -255,6 +244,6 @@ fn check_rates(state: &ControlState, settings: &Settings) -> Result<()> {
 
 fn check_rate(config: &Config, backend: usize, rate: Rate) -> Result<()> {
     let name = &config.settings.backends[backend].name;
-    let refusal = refuse_rate(&*config.kinds.0[backend], rate, config.sweeps());
+    let refusal = refuse_rate(&*config.kinds.0[backend], rate, config.settings.backends[backend].sweeps());
     refusal.map_or(Ok(()), |advice| Err(Error::Failure(format!("{name:?}: {advice}"))))
 }

@@ -38,6 +38,7 @@ mod error;
 mod host;
 pub mod memory;
 mod parse;
+mod preset;
 pub mod stats;
 mod thread;
 

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use af_xdp::{ChunkSize, Descriptor, Umem};
-use floodway_engine::rules::Table;
+use floodway_engine::rules::Tables;
 use floodway_engine::settings::Settings;
 use floodway_engine::{FRAME_SIZE, Frame, Layout, Memory, Message};
 use std::sync::Arc;
@@ -82,10 +82,10 @@ impl UmemView {
 pub unsafe fn pipelines(
     settings: &Settings,
     layout: &Layout,
-    table: &Arc<Table>,
+    tables: &Arc<Tables>,
 ) -> crate::Result<(Arc<Umem>, Vec<Pipeline>)> {
     // SAFETY: the caller vouches for it.
-    unsafe { pipelines_in_chunks(settings, layout, table, ChunkSize::Small) }
+    unsafe { pipelines_in_chunks(settings, layout, tables, ChunkSize::Small) }
 }
 
 /// # Safety
@@ -93,12 +93,12 @@ pub unsafe fn pipelines(
 pub(crate) unsafe fn pipelines_in_chunks(
     settings: &Settings,
     layout: &Layout,
-    table: &Arc<Table>,
+    tables: &Arc<Tables>,
     chunk_size: ChunkSize,
 ) -> crate::Result<(Arc<Umem>, Vec<Pipeline>)> {
     let frames = layout.frames(settings);
     let umem = Umem::new(frames, chunk_size)
         .map_err(crate::Error::cannot(format!("get memory for {frames} frames (lower `pool.frames`)")))?;
     let umem = Arc::new(umem);
-    Ok((umem.clone(), Pipeline::all(settings, layout, table, || UmemView(umem.clone()))))
+    Ok((umem.clone(), Pipeline::all(settings, layout, tables, || UmemView(umem.clone()))))
 }

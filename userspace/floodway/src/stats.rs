@@ -308,7 +308,7 @@ impl Backend {
 
     fn new(settings: &Settings, index: usize, engines: &[&Snapshot], now: u64) -> Self {
         let backend = &settings.backends[index];
-        let name_of = |priority: usize| settings.priorities[priority].name.clone();
+        let name_of = |priority: usize| backend.priorities[priority].name.clone();
         let priority = |at: usize| {
             let PerDirection { receive, transmit } = PerDirection::from_fn(|direction| {
                 let mut account = Account::default();
@@ -340,7 +340,7 @@ impl Backend {
         let mut top_terminals: Vec<_> = engines.iter().flat_map(|engine| &engine.top_terminals).collect();
         top_terminals.sort_by_key(|terminal_queue| std::cmp::Reverse(terminal_queue.waiting));
         let top_terminals = top_terminals.into_iter().take(TOP_TERMINALS);
-        let priorities: Vec<Priority> = (0..settings.priorities.len()).map(priority).collect();
+        let priorities: Vec<Priority> = (0..backend.priorities.len()).map(priority).collect();
         let backlog = backlog(&priorities);
         Self {
             name: backend.name.clone(),

@@ -16,7 +16,7 @@ use crate::worker::Workers;
 use crate::{Error, Result};
 use af_xdp::Umem;
 use bind::UmemRegistrations;
-use floodway_engine::rules::Table;
+use floodway_engine::rules::Tables;
 use floodway_engine::settings::Settings;
 use floodway_engine::{Direction, Layout, Router};
 use floodway_xdp::{Program, SharedState};
@@ -51,7 +51,7 @@ impl Steering {
         options: XdpOptions,
         plan: &WorkerPlan,
         router: &Router,
-        table: &Table,
+        tables: &Tables,
         umem: Arc<Umem>,
         interfaces: Interfaces,
     ) -> Result<Self> {
@@ -65,7 +65,7 @@ impl Steering {
             let mut program = Program::load(settings, router, ports.len() * MAX_QUEUES as usize, plan.cpus.len())?;
             program.set_terminal_ports(plan.ports[TERMINALS_PORT].devices);
             options.fail_closed.iter().for_each(|backend| program.set_fail_closed(backend));
-            program.set_table(table).map(|_| program)
+            program.set_tables(tables).map(|_| program)
         };
         Ok(Self {
             program: load().map_err(Error::cannot("load the XDP program, which needs Linux 6.1 or later"))?,
@@ -147,9 +147,17 @@ impl Steering {
 
     /// What XDP has shed of a backend's messages.
     pub(crate) fn shed(&self, backend: usize, direction: Direction, priority: usize) -> u64 {
-        let ports = self.ports.iter().filter(|port| port.arriving() == direction);
-        let queues = ports.flat_map(|port| (0..port.most_sockets).map(|queue| port.queue_number(queue)));
-        queues.map(|queue| self.shared_state().shed(queue, backend, priority)).sum()
+        self.queues(direction).map(|queue| self.shared_state().shed(queue, backend, priority)).sum()
+    }
+
+    /// How many messages a backend's rules have had dropped in XDP.
+    pub(crate) fn blocked(&self, backend: usize, direction: Direction) -> u64 {
+        self.queues(direction).map(|queue| self.shared_state().blocked(queue, backend)).sum()
+    }
+
+    fn queues(&self, arriving: Direction) -> impl Iterator<Item = usize> {
+        let ports = self.ports.iter().filter(move |port| port.arriving() == arriving);
+        ports.flat_map(|port| (0..port.most_sockets).map(|queue| port.queue_number(queue)))
     }
 
     /// By interface, its name and the set of its ports.

@@ -64,7 +64,7 @@ fn spellings_of_one_value_mean_the_same() {
     }
     let same = |spellings: &[&str]| {
         let rules: Vec<_> =
-            spellings.iter().map(|condition| with(&rule("r", condition)).rules.list().to_vec()).collect();
+            spellings.iter().map(|condition| with(&rule("r", condition)).rules.of(0).list().to_vec()).collect();
         assert!(rules.iter().all(|rule| *rule == rules[0]), "{rules:?}");
     };
     same(
@@ -85,7 +85,7 @@ fn spellings_of_one_value_mean_the_same() {
 #[test]
 fn mistakes_are_named_with_their_line_and_remedy() {
     for (good, bad, line, cause) in [
-        ("udp_ports", "ports", 7, "unknown field `ports`, expected one of `name`, `udp_ports`"),
+        ("udp_ports", "ports", 7, "unknown field `ports`, expected one of `name`, `preset`, `udp_ports`"),
         ("\"50000/s\"", "50000", 9, "has no unit"),
         ("50000/s", "50,000/s", 9, "comma"),
         ("50000/s", "50.000/s", 9, "point"),
@@ -225,10 +225,10 @@ fn an_escape_that_looks_like_one_byte_is_refused() {
             ("'\u{80}\u{a0}\u{ad}'", r#""\U00000080\U000000A0\U000000AD""#),
         ] {
             let condition = format!("{{ {key} = {string} }}");
-            let rules = with(&rule("r", &condition)).rules;
-            assert_eq!(rules.written(0), [format!("{{ {key} = {shown} }}")]);
-            assert_eq!(with(&rule("r", &rules.written(0)[0])).rules.list(), rules.list());
-            assert_eq!(built(&condition).unwrap().rules.list(), rules.list());
+            let rules = with(&rule("r", &condition)).rules.of(0).clone();
+            assert_eq!(rules.written(0).conditions, [format!("{{ {key} = {shown} }}")]);
+            assert_eq!(with(&rule("r", &rules.written(0).conditions[0])).rules.of(0).list(), rules.list());
+            assert_eq!(built(&condition).unwrap().rules.of(0).list(), rules.list());
         }
     }
 }
@@ -259,7 +259,7 @@ fn edited_rules_are_listed_and_saved_as_they_can_be_read() -> anyhow::Result<()>
     }
     let listed = gateway.run(&["rule", "list"])?;
     assert!(listed.contains(&conditions.join(" ")), "{listed}");
-    assert_eq!(Config::load(gateway.config_path())?.rules.written(0), conditions);
+    assert_eq!(Config::load(gateway.config_path())?.rules.of(0).written(0).conditions, conditions);
     Ok(())
 }
 
@@ -301,7 +301,7 @@ fn each_limit_is_reached_and_not_passed() {
         refused(&(fitting.clone() + &table(most)), fitting.lines().count() + 1, cause);
     }
     let key = |len| format!("{{ offset = 0, text = '{}' }},", "k".repeat(len));
-    assert_eq!(with(&rule("r", &key(64).repeat(8))).rules.list()[0].conditions.len(), 8);
+    assert_eq!(with(&rule("r", &key(64).repeat(8))).rules.of(0).list()[0].conditions.len(), 8);
     refused(&format!("{GOOD}{}", rule("r", &key(65))), 22, "1 to 64 bytes");
     refused(&format!("{GOOD}{}", rule("r", &key(1).repeat(9))), 22, "1 to 8 conditions");
     assert!(matches!(check(&vec![b'#'; (4 << 20) + 1]), (78, message) if message.contains("4 MiB")));

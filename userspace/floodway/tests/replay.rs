@@ -6,7 +6,7 @@ use anyhow::Result;
 use etherparse::PacketBuilder;
 use floodway_testbed::{Fragmenter, Process, output_of, wait_until};
 use nix::sys::signal::Signal;
-use offline::{BACKEND, Frames, START, pcap, pcap_with, prepare, replay, request, spaced, udp};
+use offline::{BACKEND, Frames, START, pcap, pcap_with, prepare, replay, request, spaced, tshark_counts, udp};
 use pcap_file::pcap::{PcapHeader, PcapTsResolution};
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
@@ -104,12 +104,21 @@ fn every_link_gives_the_same_frames() -> Result<()> {
     let mut v6 = Vec::new();
     ethernet.ipv6(host(1), host(200), 64).udp(40_000, 514).write(&mut v6, b"ALARM")?;
     for (frame, family, own_link) in [(request(514, "ALARM"), 2, DataLink::IPV4), (v6, 30, DataLink::IPV6)] {
+        let attribute_len = frame.len() as u16 - 10;
         let links = [
             (DataLink::LINUX_SLL, [&[0, 0, 0, 1, 0, 6][..], &[2; 8], &frame[12..14]].concat()),
             (DataLink::LINUX_SLL2, [&frame[12..14], &[0, 0, 0, 0, 0, 2, 0, 1, 0, 6], &[2; 8]].concat()),
             (DataLink::NULL, vec![family, 0, 0, 0]),
             (DataLink::LOOP, vec![0, 0, 0, family]),
             (DataLink::RAW, vec![]),
+            (
+                DataLink::NFLOG,
+                [&[2, 0, 0, 1, 5, 0, 10, 0, 0, 0, 0, 0][..], &attribute_len.to_le_bytes(), &[9, 0]].concat(),
+            ),
+            (
+                DataLink::NFLOG,
+                [&[2, 0, 0, 1, 0, 5, 0, 10, 0, 0, 0, 0][..], &attribute_len.to_be_bytes(), &[0, 9]].concat(),
+            ),
             (own_link, vec![]),
         ];
         for (datalink, header) in links {
@@ -118,6 +127,46 @@ fn every_link_gives_the_same_frames() -> Result<()> {
             assert_eq!(replayed.delivered, [(START, frame.clone())], "{datalink:?}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn every_mirror_gives_the_frame_inside_as_tshark_finds_it() -> Result<()> {
+    let frame = request(514, "ALARM");
+    let outer = || PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let gre = |header: &[u8], inner: &[u8]| -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        outer().ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).write(&mut bytes, 47.into(), &[header, inner].concat())?;
+        Ok(bytes)
+    };
+    let vxlan = [&[8, 0, 0, 0, 0, 0, 7, 0], &frame[..]].concat();
+    let mut vxlan_v6 = Vec::new();
+    outer().single_vlan(7.try_into()?).ipv6([0x20; 16], [0x21; 16], 64).udp(9, 4789).write(&mut vxlan_v6, &vxlan)?;
+    let erspan_3 =
+        |last: &[u8]| [&[0x10, 0, 0x22, 0xeb, 0, 0, 0, 1, 0x20, 0, 0, 1, 0, 0, 0, 0, 0, 0][..], last].concat();
+    let mirrors = [
+        request(4789, &vxlan),
+        request(8472, &vxlan),
+        vxlan_v6,
+        gre(&[0, 0, 8, 0], &frame[14..])?,
+        gre(&[0x30, 0, 0x65, 0x58, 0, 0, 0, 7, 0, 0, 0, 1], &frame)?,
+        gre(&[0, 0, 0x88, 0xbe], &frame)?,
+        gre(&[0x10, 0, 0x88, 0xbe, 0, 0, 0, 1, 0x10, 0, 0, 1, 0, 0, 0, 0], &frame)?,
+        gre(&erspan_3(&[0, 0]), &frame)?,
+        gre(&erspan_3(&[0, 1, 0, 0, 0, 0, 0, 0, 0, 0]), &frame)?,
+    ];
+    let count = mirrors.len();
+    let cut = mirrors.iter().flat_map(|mirror| (0..mirror.len()).map(|len| mirror[..len].to_vec()));
+    let replayed = replay(&unlimited(), &pcap(&spaced(SECOND, mirrors.iter().cloned().chain(cut))))?;
+    assert_eq!(replayed.delivered, spaced(SECOND, vec![frame; count]));
+
+    let capture = pcap(&spaced(SECOND, mirrors));
+    let (folder, _) = prepare("", &capture)?;
+    // tshark takes port 8472 for another protocol.
+    assert_eq!(tshark_counts(&folder.path().join("capture"), &["udp.dstport == 514".into()])?, [count as u64 - 1]);
+    // A backend that has the tunnel's port gets the tunnel's datagrams.
+    let replayed = replay(&unlimited().replace("[514]", "[514, 8472]"), &capture)?;
+    assert_eq!((replayed.count("mirrored"), replayed.account.receive("bulk").delivered), (count as u64 - 1, 1));
     Ok(())
 }
 

@@ -4,6 +4,8 @@
 // It lives in a map and the loops are bpf_loop calls, so the verifier checks each body once, whatever the table holds.
 #pragma once
 
+#include <bpf/bpf_endian.h>
+
 #include "generated.h"
 #include "maps.h"
 
@@ -15,6 +17,18 @@ _Static_assert(PACKET_FIELD_PAYLOAD <= HEADER_FIELD_SLOTS, "every header field n
 #define PAYLOAD_OFFSET_MASK (FRAME_SIZE - 1)
 #define PAYLOAD_BUFFER_LEN (FRAME_SIZE + 128)
 _Static_assert((FRAME_SIZE & PAYLOAD_OFFSET_MASK) == 0, "the mask needs a power of two");
+
+// The lines before a SIP message's body. They are found once, for all the checks of it.
+struct sip_lines {
+	__u32 are_known;
+	// More may lie in the part of the payload that is not here.
+	__u32 may_go_on;
+	__u32 count;
+	// Where each one's line feed is.
+	__u16 ends[MAX_ELEMENTS];
+	// The name of the header that is wanted.
+	struct SearchPattern name __attribute__((aligned(8)));
+};
 
 struct classifier_state {
 	// The message. Its header fields are indexed by PacketField, and so are the bits that say which it has.
@@ -44,9 +58,23 @@ struct classifier_state {
 	__u32 checks_end;
 
 	// The text search that is under way.
-	__u32 search_positions;
+	__u32 search_start;
+	// Beyond the last position at which the text may start.
+	__u32 search_end;
 	__u32 search_found;
 	struct SearchPattern pattern __attribute__((aligned(8)));
+
+	// The walk through a protocol's elements that is under way: where the next one is, and where they end.
+	__u32 at;
+	__u32 end;
+	__u32 found;
+	// What else the walk must remember. Each protocol says what.
+	__u32 kind;
+	__u32 count;
+	// The check that a search through headers or attributes is for.
+	struct FieldCheck check;
+
+	struct sip_lines sip;
 
 	__u8 payload[PAYLOAD_BUFFER_LEN];
 };
@@ -72,3 +100,35 @@ static __always_inline __u64 payload_u64(struct classifier_state *state, __u32 o
 {
 	return *(__u64 *)(state->payload + (offset & PAYLOAD_OFFSET_MASK));
 }
+
+static __always_inline __u8 payload_u8(struct classifier_state *state, __u32 offset)
+{
+	return state->payload[offset & PAYLOAD_OFFSET_MASK];
+}
+
+static __always_inline __u64 payload_be64(struct classifier_state *state, __u32 offset)
+{
+	return bpf_be64_to_cpu(payload_u64(state, offset));
+}
+
+static __always_inline __u64 payload_le64(struct classifier_state *state, __u32 offset)
+{
+	return __builtin_bswap64(payload_be64(state, offset));
+}
+
+static __always_inline __u32 payload_be16(struct classifier_state *state, __u32 offset)
+{
+	return payload_be64(state, offset) >> 48;
+}
+
+// Whether the bytes before `end` can be read. If the payload has them but they are not here, the check is undecided.
+static __always_inline int has_bytes(struct classifier_state *state, __u32 end)
+{
+	if (end <= state->loaded_len)
+		return 1;
+	state->needs_more |= end <= state->payload_len;
+	return 0;
+}
+
+// Runs a bpf_loop callback that needs no table.
+#define WALK(state, most_steps, step) bpf_loop(most_steps, step, &(struct loop_context){ .state = state }, 0)

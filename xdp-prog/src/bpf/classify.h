@@ -6,6 +6,8 @@
 #include "classifier_state.h"
 #include "fields.h"
 #include "parse.h"
+#include "protocol/radius.h"
+#include "protocol/sip.h"
 #include "search.h"
 
 // More than the steps that the rule compiler allows a frame.
@@ -20,14 +22,29 @@ static __always_inline void *table_item(void *table, __u32 first_cell, __u32 ind
 	return cell ? cell + index % per_cell * size : NULL;
 }
 
+// Runs `check`, whose patterns are loaded. It is global so that the verifier checks its loops once.
+__noinline int run_search(void)
+{
+	struct classifier_state *state = array_get(&scratches, 0);
+	if (!state)
+		return 0;
+	if (state->check.field.kind == PACKET_FIELD_CONTAINS)
+		return payload_contains(state, &state->check);
+	return state->check.field.kind == PACKET_FIELD_SIP_HEADER ? has_sip_header(state) : has_radius_attribute(state);
+}
+
 static __always_inline int check_passes(struct loop_context *context, struct classifier_state *state,
 					const struct FieldCheck *check)
 {
 	const struct MaskedField *field = &check->field;
-	if (field->kind == PACKET_FIELD_CONTAINS)
-		return payload_contains(context, check);
-	return read_field(field->kind, field->offset, field->min_payload_len) &&
-	       (state->field_value & field->mask) - check->low <= check->high - check->low;
+	if (field->kind < PACKET_FIELD_CONTAINS)
+		return read_field(field) && (state->field_value & field->mask) - check->low <= check->high - check->low;
+	state->check = *check;
+	if (field->kind != PACKET_FIELD_RADIUS_NUMBER && !load_pattern(context, &state->pattern, check->low))
+		return 0;
+	if (field->kind == PACKET_FIELD_SIP_HEADER && !load_pattern(context, &state->sip.name, check->high))
+		return 0;
+	return run_search();
 }
 
 // Notes that `rule` may or may not match, if the last check needed bytes that are not here.
@@ -77,7 +94,7 @@ static long key_step(__u32 step, struct loop_context *context)
 	struct classifier_state *state = context->state;
 	struct MaskedField *field =
 		table_item(context->table, state->offsets.key_fields, state->next_key_field++, sizeof *field);
-	if (!field || !read_field(field->kind, field->offset, field->min_payload_len)) {
+	if (!field || !read_field(field)) {
 		state->key_field_missing = 1;
 		return LOOP_BREAK;
 	}
@@ -97,7 +114,7 @@ static __always_inline __u32 hash_to_index(__u64 hash, __u32 count)
 static long subtable_step(__u32 step, struct loop_context *context)
 {
 	struct classifier_state *state = context->state;
-	struct Subtable *subtable = array_get(context->table, FIRST_SUBTABLE_CELL + step);
+	struct Subtable *subtable = array_get(context->table, state->offsets.subtables + step);
 	if (!subtable || subtable->first_rule >= state->best_rule)
 		return LOOP_BREAK;
 	struct loop_context inner = *context;
@@ -134,17 +151,26 @@ static long subtable_step(__u32 step, struct loop_context *context)
 	return LOOP_CONTINUE;
 }
 
-// The message's priority, or UNDECIDED. If it is `first_shed` or beyond, the rule's hit is counted in `worker`'s row.
+// Whose rules a message is ranked by, and what is done with its hit.
+struct ranking {
+	__u8 backend;
+	__u8 transmit;
+	// With this priority or a later one the message will be dropped, so its hit is counted in `worker`'s row.
+	__u8 first_shed;
+	__u8 worker;
+};
+
+// The message's priority, PRIORITY_DROP or UNDECIDED.
 // It is global so that the verifier checks it once, not on every path that leads here.
-__noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 transmit, __u32 first_shed, __u32 worker)
+__noinline int classify(struct xdp_md *ctx, const struct packet *packet, const struct ranking *ranking)
 {
 	// Looked up once, so that one table judges the whole message.
 	struct loop_context context = { .table = array_get(&tables, 0), .state = array_get(&scratches, 0) };
 	struct classifier_state *state = context.state;
-	if (!packet || !context.table || !state)
+	if (!packet || !ranking || !context.table || !state)
 		return UNDECIDED;
-	struct TableOffsets *offsets = array_get(context.table, OFFSETS_CELL);
-	struct TableCounts *counts = array_get(context.table, COUNTS_CELL);
+	struct TableOffsets *offsets = array_get(context.table, ranking->backend * CELLS_PER_BACKEND + OFFSETS_CELL);
+	struct TableCounts *counts = array_get(context.table, ranking->backend * CELLS_PER_BACKEND + COUNTS_CELL);
 	state->loaded_len = packet->present_len < MAX_MESSAGE ? packet->present_len : MAX_MESSAGE;
 	// Written so that the verifier sees the lower bound too.
 	__u64 last_byte = state->loaded_len - 1;
@@ -154,11 +180,12 @@ __noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 t
 	if (last_byte < MAX_MESSAGE && bpf_xdp_load_bytes(ctx, packet->payload_offset, state->payload, last_byte + 1))
 		return UNDECIDED;
 
-	store_header_fields(state, packet, transmit);
+	store_header_fields(state, packet, ranking->transmit);
 	state->payload_len = packet->payload_len;
 	state->offsets = *offsets;
 	state->best_rule = counts->xdp_rules;
 	state->undecided_rule = NO_RULE;
+	state->sip.are_known = 0;
 	bpf_loop(counts->subtables, subtable_step, &context, 0);
 
 	struct CompiledRule *rule = table_item(context.table, offsets->rules, state->best_rule, sizeof *rule);
@@ -168,10 +195,10 @@ __noinline int classify(struct xdp_md *ctx, const struct packet *packet, __u32 t
 	if (state->best_rule == counts->xdp_rules && state->best_rule < counts->rules)
 		return UNDECIDED;
 	// A reply that no rule matches goes first.
-	__u32 priority = transmit && state->best_rule == counts->rules ? 0 : rule->priority;
-	__u32 row_start = worker * (counts->rules + 1);
-	__u64 *hits = table_item(context.table, offsets->hits, row_start + state->best_rule, sizeof *hits);
-	if (hits && priority >= first_shed)
+	__u32 priority = ranking->transmit && state->best_rule == counts->rules ? 0 : rule->priority;
+	__u32 row_start = ranking->worker * counts->hits_per_row + counts->first_hit;
+	__u64 *hits = table_item(context.table, counts->hits_cell, row_start + state->best_rule, sizeof *hits);
+	if (hits && priority >= ranking->first_shed)
 		__sync_fetch_and_add(hits, 1);
 	return priority;
 }

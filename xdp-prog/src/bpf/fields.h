@@ -4,6 +4,12 @@
 
 #include "classifier_state.h"
 #include "parse.h"
+#include "protocol/dhcp.h"
+#include "protocol/dns.h"
+#include "protocol/flow.h"
+#include "protocol/sip.h"
+#include "protocol/snmp.h"
+#include "protocol/syslog.h"
 
 static __always_inline void store_header_fields(struct classifier_state *state, const struct packet *packet,
 						__u32 transmit)
@@ -25,8 +31,8 @@ static __always_inline void store_header_fields(struct classifier_state *state, 
 	state->present_fields = always | vlan | (terminal.is_v6 ? ipv6 : ipv4);
 }
 
-// Leaves a field of the message in `field_value`, and says whether the message has it.
-__noinline int read_field(__u32 field, __u32 offset, __u32 min_payload_len)
+// For a field that has a fixed place.
+__noinline int read_plain_field(__u32 field, __u32 offset, __u32 min_payload_len)
 {
 	struct classifier_state *state = array_get(&scratches, 0);
 	if (!state || state->payload_len < min_payload_len)
@@ -40,13 +46,13 @@ __noinline int read_field(__u32 field, __u32 offset, __u32 min_payload_len)
 		return state->present_fields >> field & 1;
 	}
 	if (field == PACKET_FIELD_PAYLOAD) {
-		state->field_value = bpf_be64_to_cpu(payload_u64(state, offset));
+		state->field_value = payload_be64(state, offset);
 		return 1;
 	}
 	// What is left is PACKET_FIELD_DECIMAL.
 	state->field_value = 0;
 	for (__u32 digits = 0; digits < MAX_DECIMAL_DIGITS + 1; digits++) {
-		__u8 digit = state->payload[(offset + digits) & PAYLOAD_OFFSET_MASK] - '0';
+		__u8 digit = payload_u8(state, offset + digits) - '0';
 		if (offset + digits >= state->loaded_len) {
 			state->needs_more = state->loaded_len < state->payload_len;
 			return digits > 0;
@@ -56,4 +62,26 @@ __noinline int read_field(__u32 field, __u32 offset, __u32 min_payload_len)
 		state->field_value = state->field_value * 10 + digit;
 	}
 	return 0;
+}
+
+// Leaves a field of the message in `field_value`, and says whether the message has it.
+static __always_inline int read_field(const struct MaskedField *field)
+{
+	__u32 kind = field->kind;
+	if (kind <= PACKET_FIELD_DECIMAL)
+		return read_plain_field(kind, field->offset, field->min_payload_len);
+	switch (kind) {
+	case PACKET_FIELD_SYSLOG_SEVERITY:
+		return read_syslog_severity();
+	case PACKET_FIELD_SIP_USER:
+		return read_sip_user();
+	case PACKET_FIELD_SNMP:
+		return read_snmp();
+	case PACKET_FIELD_DHCP:
+		return read_dhcp_type();
+	case PACKET_FIELD_FLOW_TEMPLATE:
+		return read_flow_template();
+	default:
+		return read_dns_question(kind, field->offset);
+	}
 }

@@ -64,10 +64,9 @@ static __always_inline int has_hung(const struct GlobalState *global, __u32 work
 
 // The most urgent priority that is shed with so little room. The least urgent goes at `shed_below`, the most
 // urgent when there is none, and the others at even steps between.
-static __always_inline __u32 first_shed_priority(const struct GlobalState *global, const struct QueueState *queue,
-						 __s32 room)
+static __always_inline __u32 first_shed_priority(__u32 priorities, const struct QueueState *queue, __s32 room)
 {
-	return room <= 0 ? 0 : ((__u32)room - 1) * (global->priority_count - 1) / queue->shed_below + 1;
+	return room <= 0 ? 0 : ((__u32)room - 1) * (priorities - 1) / queue->shed_below + 1;
 }
 
 // A frame, and where it has come in.
@@ -201,19 +200,23 @@ static __always_inline int judge(const struct arrival *arrival, const struct pac
 	if (!arrival->has_socket || (hung && !fail_closed))
 		return count_and_pass(&queue->passed.no_worker);
 
-	// Shed it if room is short and it is not urgent enough.
+	// If room is short, drop what a rule would, and shed what is not urgent enough.
 	__s32 room = room_of(queue);
 	if (room <= (__s32)queue->shed_below) {
-		__u32 first_shed = first_shed_priority(global, queue, room);
-		int priority = UNDECIDED;
-		if (first_shed < global->priority_count)
-			priority = classify(arrival->ctx, packet, arrival->transmit, first_shed, queue->worker);
+		__u32 priorities = global->priority_counts[backend];
+		__u32 first_shed = first_shed_priority(priorities, queue, room);
+		struct ranking ranking = { backend, arrival->transmit, first_shed, queue->worker };
+		int priority = classify(arrival->ctx, packet, &ranking);
+		if (priority == PRIORITY_DROP) {
+			__sync_fetch_and_add(&queue->blocked[backend], 1);
+			return XDP_DROP;
+		}
 		if (priority != UNDECIDED && priority >= first_shed) {
 			__sync_fetch_and_add(&queue->shed[backend][priority & (MAX_PRIORITIES - 1)], 1);
 			return XDP_DROP;
 		}
 		__u32 is_long = packet->fragment_data || arrival->len > MAX_MESSAGE;
-		if (priority == UNDECIDED && first_shed < global->priority_count && is_long && is_nearly_full(queue))
+		if (priority == UNDECIDED && first_shed < priorities && is_long && is_nearly_full(queue))
 			return drop_for_lack_of_room(queue);
 	}
 	return redirect(arrival);

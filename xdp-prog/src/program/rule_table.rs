@@ -1,8 +1,8 @@
-//! Gives XDP a rule table, and reads the hits that it counts there.
+//! Gives XDP the rule tables, and reads the hits that it counts there.
 
 use super::Program;
 use crate::mapped_array::MappedArray;
-use floodway_engine::rules::{Cell, Table};
+use floodway_engine::rules::{Cell, Tables};
 use libbpf_rs::{Error, MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicU64;
@@ -14,14 +14,13 @@ pub(super) struct RuleHitCounters {
     /// The whole table.
     words: MappedArray<AtomicU64>,
     first_counter: usize,
-    /// One for each rule, and one for no rule.
     row_len: usize,
 }
 
 impl Program {
-    /// Swaps the table whole. When this returns no frame is being judged by the old one, whose hits it gives back.
-    pub fn set_table(&mut self, table: &Table) -> Result<Vec<u64>, Error> {
-        let (cells, first_counter_cell) = table.cells(self.workers);
+    /// Swaps all tables at once. When this returns no frame is being judged by the old ones, whose hits it gives back.
+    pub fn set_tables(&mut self, tables: &Tables) -> Result<Vec<u64>, Error> {
+        let (cells, first_counter_cell) = tables.cells(self.workers);
         let map = create_table_map(cells.len())?;
         let (contents, _) = cells.as_flattened().as_chunks();
         let words = MappedArray::<AtomicU64>::new(&map, contents.len())?;
@@ -32,11 +31,11 @@ impl Program {
         self.tables.update(0u32.as_bytes(), map.as_fd().as_raw_fd().as_bytes(), MapFlags::ANY)?;
         let old_hits = self.hits();
         let first_counter = first_counter_cell * size_of::<Cell>() / size_of::<u64>();
-        self.hit_counters = Some(RuleHitCounters { words, first_counter, row_len: table.rules() + 1 });
+        self.hit_counters = Some(RuleHitCounters { words, first_counter, row_len: tables.hit_counts() });
         Ok(old_hits)
     }
 
-    /// For each rule and then for no rule, the messages that were shed by its ranking.
+    /// The messages that each rule has had dropped or shed here, in the order that [`Tables`] describes.
     pub fn hits(&self) -> Vec<u64> {
         let Some(RuleHitCounters { words, first_counter, row_len }) = &self.hit_counters else { return Vec::new() };
         let rows = || words[*first_counter..].chunks(*row_len).take(self.workers);

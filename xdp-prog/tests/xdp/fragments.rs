@@ -7,7 +7,7 @@ use crate::steering::ranking_by_key;
 use crate::wire::{Datagram, pick};
 use fastrand::Rng;
 use floodway_engine::Direction::Receive;
-use floodway_engine::rules::Table;
+use floodway_engine::rules::{Action, Table};
 use floodway_engine::{FirstFragmentFate, Fragment, Packet, PassReason};
 
 /// Three fragments whose payload starts with `key`.
@@ -104,17 +104,18 @@ fn a_first_fragment_is_shed_only_at_the_priority_of_its_whole_datagram() {
         let datagrams = Vec::from_iter((0..3).map(|_| Datagram::random(random, &PORTS)));
         let count = pick(random, &[1, 3, 10]);
         let rules = rules_near(random, &datagrams, count, 1);
-        rig.program.set_table(&Table::new(&rules, 40)).unwrap();
+        rig.program.set_tables(&Table::new(&rules, 40).into()).unwrap();
         for datagram in datagrams.iter().cycle().take(150) {
             let whole = datagram.frame(random).0;
             let fragmenter = Fragmenter::new(&whole, 0);
             let first = fragmenter.fragment(0..random.usize(..=fragmenter.data_len()), false);
-            let priority = rules.iter().find(|rule| holds(rule, datagram, Receive)).map_or(40, |rule| rule.priority);
+            let action =
+                rules.iter().find(|rule| holds(rule, datagram, Receive)).map_or(Action::Rank(40), |it| it.action);
             match rig.run(&first, Receive) {
                 Fate::Ignored => assert!(Packet::parse_start(&first).is_err()),
                 Fate::NoRoom => undecided += 1,
                 fate => {
-                    assert_eq!(fate, Fate::Shed { backend: 0, priority }, "{rules:?} {first:02x?}");
+                    assert_eq!(fate, Fate::of(0, action), "{rules:?} {first:02x?}");
                     shed += 1;
                 }
             }

@@ -3,8 +3,12 @@
 #[path = "../../../bench/testbed/src/packet/fragments.rs"]
 mod fragmenter;
 mod fragments;
+#[path = "../../../bench/src/messages.rs"]
+mod messages;
 mod naive;
 mod policing;
+mod protocol_cases;
+mod protocols;
 #[path = "../../../userspace/engine/tests/engine/ram.rs"]
 mod ram;
 mod rig;

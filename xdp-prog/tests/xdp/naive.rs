@@ -2,8 +2,8 @@
 
 use crate::wire::{Datagram, address, byte, pick};
 use fastrand::Rng;
-use floodway_engine::Direction;
-use floodway_engine::rules::{Condition, Key, MAX_CONDITIONS, MAX_KEY, Rule};
+use floodway_engine::rules::{Action, Condition, Key, MAX_CONDITIONS, MAX_KEY, Rule, Table};
+use floodway_engine::{Direction, Packet};
 use ipnet::IpNet;
 use std::ops::RangeInclusive;
 
@@ -41,7 +41,18 @@ fn has(key: &Key, datagram: &Datagram, direction: Direction) -> bool {
         Key::Dscp(range) => range.contains(&u64::from(*dscp)),
         Key::Vlan(range) => vlan.is_some_and(|id| range.contains(&id.into())),
         Key::Direction(only) => *only == direction,
+        // What these mean is held to a list of cases, and to tshark. Alone, each shares nothing with another.
+        protocol_key => {
+            let conditions = vec![Condition { key: protocol_key.clone(), not: false }];
+            let alone = Table::new(&[Rule { name: String::new(), action: Action::Drop, conditions }], 0);
+            let (frame, _) = datagram.frame(&mut Rng::with_seed(0));
+            alone.first_match(&Packet::parse(&frame).unwrap(), direction) == 0
+        }
     }
+}
+
+pub fn action(random: &mut Rng) -> Action {
+    if random.u8(..10) == 0 { Action::Drop } else { Action::Rank(random.usize(..64)) }
 }
 
 pub fn holds(rule: &Rule, datagram: &Datagram, direction: Direction) -> bool {
@@ -115,7 +126,7 @@ pub fn rules_near(random: &mut Rng, datagrams: &[Datagram], count: usize, least:
             };
             conditions.push(Condition { key, not: random.u8(..8) == 0 });
         }
-        rules.push(Rule { name: number.to_string(), priority: random.usize(..64), conditions });
+        rules.push(Rule { name: number.to_string(), action: action(random), conditions });
     }
     rules
 }

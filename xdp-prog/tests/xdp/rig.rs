@@ -1,6 +1,7 @@
 //! The loaded program, and what its counters say of each frame.
 
 use floodway::Config;
+use floodway_engine::rules::Action;
 use floodway_engine::settings::Settings;
 use floodway_engine::{BackendSet, Direction, MAX_BACKENDS, PassReason, Router};
 use floodway_xdp::{Program, XdpVerdict};
@@ -18,12 +19,22 @@ pub enum Fate {
         backend: usize,
         priority: usize,
     },
+    Blocked {
+        backend: usize,
+    },
     Passed(PassReason),
     Policed(PassReason),
     NoRoom,
     /// Dropped, after a first fragment that was counted.
     Followed,
     Ignored,
+}
+
+impl Fate {
+    /// In a queue without room.
+    pub fn of(backend: usize, action: Action) -> Self {
+        if let Action::Rank(priority) = action { Self::Shed { backend, priority } } else { Self::Blocked { backend } }
+    }
 }
 
 /// No socket is there to take it.
@@ -54,9 +65,12 @@ impl Rig {
         let program = Program::load(settings, &Router::new(settings), 1, 3).expect("loading XDP needs root");
         program.set_queue(0, RING, WORKERS[0], [WORKERS[1]; MAX_BACKENDS].into_iter());
         program.set_takes_jumbo(0, true);
-        let shed = |backend| (0..settings.priorities.len()).map(move |priority| Fate::Shed { backend, priority });
+        let shed = |backend: usize| {
+            (0..settings.backends[backend].priorities.len()).map(move |priority| Fate::Shed { backend, priority })
+        };
         let fates = (0..settings.backends.len()).flat_map(shed).chain(PassReason::ALL.map(Fate::Passed));
         let fates = fates.chain(PassReason::ALL.map(Fate::Policed)).chain([Fate::NoRoom]);
+        let fates = fates.chain((0..settings.backends.len()).map(|backend| Fate::Blocked { backend }));
         let rig = Self { program, counts: fates.map(|fate| (fate, 0)).collect() };
         WORKERS.into_iter().for_each(|worker| rig.revive(worker));
         rig
@@ -81,6 +95,7 @@ impl Rig {
         for (fate, before) in &mut self.counts {
             let count = match *fate {
                 Fate::Shed { backend, priority } => shared_state.shed(0, backend, priority),
+                Fate::Blocked { backend } => shared_state.blocked(0, backend),
                 Fate::Passed(why) => shared_state.passed(why),
                 Fate::Policed(why) => shared_state.policed(why),
                 Fate::NoRoom => shared_state.dropped_for_lack_of_room(),

@@ -5,7 +5,7 @@ use crate::rig::{Fate, LET_IN, PORTS, RING, Rig, WORKERS, monotonic, settings};
 use crate::wire::{Datagram, address, pick};
 use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive, Transmit};
-use floodway_engine::rules::{Condition, Key, Rule, Table};
+use floodway_engine::rules::{Action, Condition, Key, Rule, Table};
 use floodway_engine::settings::{Backend, any_address};
 use floodway_engine::{BackendSet, Fragment, MAX_BACKENDS, MAX_JUMBO, MAX_MESSAGE, PassReason, Router, SteerDecision};
 use floodway_xdp::Station;
@@ -39,7 +39,7 @@ fn xdp_and_the_router_steer_any_frame_alike() {
         settings.from = networks(random);
         let mut rig = Rig::new(&settings);
         let router = Router::new(&settings);
-        rig.program.set_table(&Table::new(&[], 0)).unwrap();
+        rig.program.set_tables(&Table::new(&[], 0).into()).unwrap();
         for _ in 0..15_000 {
             let mut datagram = Datagram::random(random, &ports);
             let direction = pick(random, &Direction::BOTH);
@@ -105,10 +105,14 @@ pub fn frame(key: u8) -> Vec<u8> {
 pub fn ranking_by_key(priorities: usize) -> Rig {
     let rule = |priority: usize| {
         let key = Key::Text { offset: 0, text: vec![priority as u8], ignore_case: false };
-        Rule { name: priority.to_string(), priority, conditions: vec![Condition { key, not: false }] }
+        Rule {
+            name: priority.to_string(),
+            action: Action::Rank(priority),
+            conditions: vec![Condition { key, not: false }],
+        }
     };
     let mut rig = Rig::new(&settings(priorities));
-    rig.program.set_table(&Table::new(&Vec::from_iter((0..priorities).map(rule)), 0)).unwrap();
+    rig.program.set_tables(&Table::new(&Vec::from_iter((0..priorities).map(rule)), 0).into()).unwrap();
     rig
 }
 

@@ -94,6 +94,14 @@ impl StatsSnapshot {
         self.0["policed"][reason].as_u64().unwrap_or(0)
     }
 
+    /// For each backend, its name and then each of its priorities with the requests delivered: `sip urgent=2 call=0`.
+    pub fn delivered_by_name(&self) -> Vec<String> {
+        let name = |item: &Value| item["name"].as_str().expect("it has a name").to_owned();
+        let priority = |priority: &Value| format!(" {}={}", name(priority), priority["receive"]["delivered"]);
+        let backend = |it: &Value| name(it) + &items(&it["priorities"]).iter().map(priority).collect::<String>();
+        items(&self.0["backends"]).iter().map(backend).collect()
+    }
+
     pub fn kernel_dropped(&self) -> u64 {
         count(&self.0["kernel_dropped"])
     }

@@ -1,7 +1,7 @@
 //! Timing requests and their replies, for a rate that is learned.
 
 use super::Engine;
-use crate::auto_rate::{Outcome, PaceReport, Ticket};
+use crate::auto_rate::{Outcome, PaceReport, ReplyMatcher, Ticket};
 use crate::class::Class;
 use crate::packet::Packet;
 use crate::pool::{Frame, Memory, Message};
@@ -41,8 +41,12 @@ impl Engine {
     /// For a gate that keeps its servers' paces: the outcome of this request will come with the number `server`.
     pub fn expect_reply(&mut self, frame: &[u8], server: u32, ticket: Ticket) {
         let request = Packet::parse_start(frame).expect("it has been ranked");
-        let matcher = self.matcher.as_mut().expect("a ticket comes only of a rate that is learned");
-        matcher.expect(&request, self.router.bucket(request.source()), server, ticket);
+        let bucket = self.router.bucket(request.source());
+        self.matcher().expect(&request, bucket, server, ticket);
+    }
+
+    fn matcher(&mut self) -> &mut ReplyMatcher {
+        self.matcher.as_mut().expect("a ticket comes only of a rate that is learned")
     }
 
     /// Those that have come since the last call.
@@ -77,11 +81,11 @@ impl Engine {
 
     #[inline(never)]
     fn time_request(&mut self, request: &Message, memory: &impl Memory, now: u64) {
-        let frame = memory.message(request);
+        let packet = Packet::parse_start(memory.message(request)).expect("it has been ranked");
         let meta = self.metadata.view().of(&request.frame);
         // The class of one that has returned from the disk does not say.
-        let bucket = self.router.bucket(Packet::parse_start(frame).expect("it has been ranked").source());
+        let bucket = self.router.bucket(packet.source());
         let ticket = self.directions.receive.arbiter.pace.sample(meta.class().priority(), bucket, meta.arrived(), now);
-        self.expect_reply(frame, 0, ticket);
+        self.matcher().expect(&packet, bucket, 0, ticket);
     }
 }

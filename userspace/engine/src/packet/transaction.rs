@@ -6,6 +6,8 @@ use memchr::memmem;
 use std::net::IpAddr;
 
 const COAP_PORT: u16 = 5683;
+const DHCP_PORT: u16 = 67;
+const DHCP6_PORT: u16 = 547;
 /// How far into a SIP message its first `branch` is looked for.
 const SIP_REACH: usize = 768;
 /// The message types that end an exchange. Some others, like a Context Response, may be acknowledged in turn.
@@ -19,7 +21,7 @@ const PFCP_RESPONSES: &[u8] = &[2, 4, 6, 8, 10, 11, 13, 15, 17, 51, 53, 55, 57];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transaction {
     pub terminal: IpAddr,
-    /// None in SIP, whose response may go to another.
+    /// None in SIP and DHCP, whose responses may go to another.
     pub terminal_port: Option<u16>,
     pub backend_port: u16,
     /// None in an unknown protocol. Any reply to the terminal's socket may then be the one.
@@ -40,10 +42,14 @@ impl Packet<'_> {
         let payload = self.payload();
         let len = self.declared_len();
         let backend_port = self.backend_port(direction);
-        // The surest signs first. CoAP has none but its port.
-        let sip = sip(payload);
-        let terminal_port = sip.is_none().then(|| self.backend_port(direction.opposite()));
-        let header = sip
+        // The surest signs first. DHCP and CoAP have none but their ports.
+        let portless = match backend_port {
+            DHCP_PORT => dhcp(payload),
+            DHCP6_PORT => dhcp6(payload),
+            _ => sip(payload),
+        };
+        let terminal_port = portless.is_none().then(|| self.backend_port(direction.opposite()));
+        let header = portless
             .or_else(|| radius(payload, len))
             .or_else(|| gtpv2_or_pfcp(payload, len))
             .or_else(|| coap(payload).filter(|_| backend_port == COAP_PORT))
@@ -75,6 +81,23 @@ fn sip(payload: &[u8]) -> Option<Header> {
     let rest = &start[memmem::find(start, COOKIE)? + COOKIE.len()..];
     let id = rest.split(|byte| b";, \t\r\n".contains(byte)).next()?;
     Some(Header { id: number(id), is_final: payload.starts_with(b"SIP/") || payload.starts_with(b"ACK ") })
+}
+
+/// The transaction id (RFC 2131, 2).
+#[inline]
+fn dhcp(payload: &[u8]) -> Option<Header> {
+    const BOOT_REPLY: u8 = 2;
+    Some(Header { id: number(payload.get(4..8)?), is_final: payload[0] == BOOT_REPLY })
+}
+
+/// The client's address in a relay's message, and else the transaction id (RFC 8415, 8 and 9).
+#[inline]
+fn dhcp6(payload: &[u8]) -> Option<Header> {
+    const RELAY_FORWARD: u8 = 12;
+    const RELAY_REPLY: u8 = 13;
+    let kind = *payload.first()?;
+    let id = payload.get(if matches!(kind, RELAY_FORWARD | RELAY_REPLY) { 18..34 } else { 1..4 })?;
+    Some(Header { id: number(id), is_final: kind == RELAY_REPLY })
 }
 
 #[inline]

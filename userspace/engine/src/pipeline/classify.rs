@@ -5,27 +5,34 @@
 
 use crate::class::Class;
 use crate::direction::Direction;
-use crate::limits::BATCH;
+use crate::limits::{BATCH, MAX_BACKENDS};
 use crate::packet::Packet;
 use crate::pool::{Memory, Message};
 use crate::route::Router;
-use crate::rules::Table;
+use crate::rules::{Action, Tables};
+use crate::set::IndexSet;
 use std::sync::Arc;
 
 pub(super) struct Classifier {
     pub(super) router: Arc<Router>,
-    table: Arc<Table>,
-    /// For each rule and then for no rule, the messages that it ranked.
+    tables: Arc<Tables>,
+    /// The messages that each rule has matched, in the order that [`Tables`] describes.
     pub(super) hits: Vec<u64>,
 }
 
+/// How far a batch has been classified.
+pub(super) struct ClassifiedBatch {
+    pub count: usize,
+    /// The messages that a rule drops. Their classes have no priority.
+    pub blocked: IndexSet,
+}
+
 impl Classifier {
-    pub(super) fn new(router: Arc<Router>, table: Arc<Table>) -> Self {
-        Self { router, hits: vec![0; table.rules() + 1], table }
+    pub(super) fn new(router: Arc<Router>, tables: Arc<Tables>) -> Self {
+        Self { router, hits: vec![0; tables.hit_counts()], tables }
     }
 
-    /// Classifies the first messages of `batch` and says how many: up to a [`BATCH`], or to the first that is no
-    /// message for any backend.
+    /// Classifies the first messages of `batch`: up to a [`BATCH`], or to the first that is no message for any backend.
     #[inline]
     pub(super) fn classify(
         &mut self,
@@ -33,29 +40,68 @@ impl Classifier {
         direction: Direction,
         batch: &[Message],
         classes: &mut [Class; BATCH],
-    ) -> usize {
+    ) -> ClassifiedBatch {
         let mut packets = [Packet::EMPTY; BATCH];
-        let mut rules = [0; BATCH];
         let count = match direction {
             Direction::Receive => parse::<true>(&self.router, memory, batch, &mut packets, classes),
             Direction::Transmit => parse::<false>(&self.router, memory, batch, &mut packets, classes),
         };
-        self.table.first_matches(&packets[..count], direction, &mut rules[..count]);
-        rank(&self.table, direction, &rules[..count], &mut self.hits, classes);
-        count
+        let blocked = if self.tables.tables.len() == 1 {
+            self.rank(0, direction, &packets[..count], classes)
+        } else {
+            self.rank_by_each_table(direction, &packets[..count], classes)
+        };
+        ClassifiedBatch { count, blocked }
     }
 
-    /// How many bytes of a payload its rules can depend on.
-    pub(super) fn reach(&self) -> usize {
-        self.table.reach()
+    /// Gives the classes their priorities by one table, and says which messages it drops.
+    #[inline(never)]
+    fn rank(&mut self, index: usize, direction: Direction, packets: &[Packet<'_>], classes: &mut [Class]) -> IndexSet {
+        let table = &self.tables.tables[index];
+        let hits = &mut self.hits[self.tables.first_hits[index]..];
+        let rules = &mut [0; BATCH][..packets.len()];
+        table.first_matches(packets, direction, rules);
+        let mut blocked = IndexSet::EMPTY;
+        for (at, (&rule, class)) in rules.iter().zip(classes).enumerate() {
+            hits[rule as usize] += 1;
+            match table.action(rule as usize, direction) {
+                Action::Rank(priority) => *class = class.with_priority(priority),
+                Action::Drop => blocked.insert(at),
+            }
+        }
+        blocked
     }
 
-    /// Like [`classify_one`](Self::classify_one), for a message that was steered.
-    pub(super) fn classify_steered(&mut self, direction: Direction, packet: &Packet<'_>) -> Option<Class> {
-        let backend = self.router.class(packet, direction)?.backend();
-        Some(self.classify_one(backend, direction, packet, None))
+    /// Gathers each table's messages, so that they are ranked together however they are mixed with others.
+    #[inline(never)]
+    fn rank_by_each_table(&mut self, direction: Direction, packets: &[Packet<'_>], classes: &mut [Class]) -> IndexSet {
+        let mut by_table = [IndexSet::EMPTY; MAX_BACKENDS];
+        for (at, class) in classes[..packets.len()].iter().enumerate() {
+            by_table[self.tables.index_of(class.backend())].insert(at);
+        }
+        let mut own_packets = [Packet::EMPTY; BATCH];
+        let mut own_classes = [Class::default(); BATCH];
+        let mut blocked = IndexSet::EMPTY;
+        for (index, positions) in by_table.into_iter().enumerate().filter(|(_, positions)| !positions.is_empty()) {
+            for (own, at) in positions.iter().enumerate() {
+                own_packets[own] = packets[at];
+                own_classes[own] = classes[at];
+            }
+            let own_blocked = self.rank(index, direction, &own_packets[..positions.len()], &mut own_classes);
+            for (own, at) in positions.iter().enumerate() {
+                classes[at] = own_classes[own];
+                blocked.insert_if(at, own_blocked.contains(own));
+            }
+        }
+        blocked
     }
 
+    /// How many bytes of a payload a backend's rules can depend on.
+    pub(super) fn reach(&self, backend: usize) -> usize {
+        self.tables.of(backend).reach()
+    }
+
+    /// Gives a message its class, less the priority, and says what becomes of it.
     /// `unmatched` is the priority if no rule matches, in place of the usual one.
     #[inline]
     pub(super) fn classify_one(
@@ -64,14 +110,15 @@ impl Classifier {
         direction: Direction,
         packet: &Packet<'_>,
         unmatched: Option<usize>,
-    ) -> Class {
-        let rule = self.table.first_match(packet, direction);
-        self.hits[rule] += 1;
-        let priority = match unmatched {
-            Some(priority) if rule == self.table.rules() => priority,
-            _ => self.table.priority(rule, direction),
+    ) -> (Class, Action) {
+        let table = self.tables.of(backend);
+        let rule = table.first_match(packet, direction);
+        self.hits[self.tables.first_hits[self.tables.index_of(backend)] + rule] += 1;
+        let action = match unmatched {
+            Some(priority) if rule == table.rules() => Action::Rank(priority),
+            _ => table.action(rule, direction),
         };
-        self.router.class_at(backend, direction, packet.terminal(direction)).with_priority(priority)
+        (self.router.class_at(backend, direction, packet.terminal(direction)), action)
     }
 }
 
@@ -113,12 +160,4 @@ fn parse_unusual<'a>(
 ) -> Option<Class> {
     *packet = Packet::parse_within(bytes, len).ok()?;
     router.class(packet, direction)
-}
-
-#[inline(never)]
-fn rank(table: &Table, direction: Direction, rules: &[u32], hits: &mut [u64], classes: &mut [Class]) {
-    for (&rule, class) in rules.iter().zip(classes) {
-        hits[rule as usize] += 1;
-        *class = class.with_priority(table.priority(rule as usize, direction));
-    }
 }

@@ -12,6 +12,7 @@ use crate::pool::{Memory, Message};
 use crate::reassembly::{
     ArrivingFragment, FragmentFacts, FragmentSet, IncompleteDatagram, Progress, REASSEMBLY_TIMEOUT, Reassembler,
 };
+use crate::rules::Action;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -52,15 +53,14 @@ pub(super) struct FragmentState {
     /// Since the last tick.
     passed: u32,
     ignored: u64,
-    priorities: usize,
     is_closed: bool,
 }
 
 impl FragmentState {
-    pub(super) fn new(exchange: Arc<FragmentExchange>, priorities: usize) -> Self {
+    pub(super) fn new(exchange: Arc<FragmentExchange>) -> Self {
         let reassembler = Reassembler::new();
         let early = VecDeque::with_capacity(MAX_EARLY);
-        Self { reassembler, exchange, unsteered: None, early, passed: 0, ignored: 0, priorities, is_closed: false }
+        Self { reassembler, exchange, unsteered: None, early, passed: 0, ignored: 0, is_closed: false }
     }
 
     fn can_follow_first(&self, datagram: &IncompleteDatagram) -> bool {
@@ -242,22 +242,21 @@ impl<M: Memory> Pipeline<M> {
         let frame = self.frames.memory.message(fragment);
         let packet = Packet::parse_start(frame).ok()?;
         if self.replies.is_reply(frame) {
-            return Some((
-                self.replies.source_of(&packet)?.backend,
-                Direction::Transmit,
-                self.fragments.priorities - 1,
-            ));
+            let backend = self.replies.source_of(&packet)?.backend;
+            return Some((backend, Direction::Transmit, self.least_urgent(backend)));
         }
-        let class = self.classifier.classify_steered(direction, &packet)?;
-        Some((class.backend(), direction, class.priority()))
+        let backend = self.router().class(&packet, direction)?.backend();
+        let priority = match self.classifier.classify_one(backend, direction, &packet, None) {
+            (_, Action::Rank(priority)) => priority,
+            (_, Action::Drop) => self.least_urgent(backend),
+        };
+        Some((backend, direction, priority))
     }
 
     /// Without a first fragment, the best guess is the least urgent priority of a backend at that address.
     fn count_portless(&mut self, key: &DatagramKey, direction: Direction) {
         match self.router().first_backend_at(key.backend(direction)) {
-            Some(backend) => {
-                self.fragments.exchange.count_incomplete(backend, direction, self.fragments.priorities - 1)
-            }
+            Some(backend) => self.fragments.exchange.count_incomplete(backend, direction, self.least_urgent(backend)),
             None => self.strays += 1,
         }
     }

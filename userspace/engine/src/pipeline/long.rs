@@ -5,6 +5,7 @@ use crate::class::Class;
 use crate::direction::Direction;
 use crate::packet::{Fragment, Packet, finish_checksum};
 use crate::pool::{Memory, Message, PartList};
+use crate::rules::Action;
 
 impl<M: Memory> Pipeline<M> {
     /// Makes one message of a jumbo frame's buffers, for [`receive`](Self::receive), and finishes its checksum.
@@ -49,21 +50,25 @@ impl<M: Memory> Pipeline<M> {
         if self.replies.is_reply(self.frames.memory.message(&message)) {
             return self.receive_long_reply(message, now);
         }
-        let mut packet = Packet::parse_start(self.frames.memory.message(&message));
-        // Mostly the first frame has all that the rules look at.
-        if packet.is_ok_and(|start| start.payload_len() < start.declared_len().min(self.classifier.reach())) {
+        let start = Packet::parse_start(self.frames.memory.message(&message)).ok();
+        let Some((mut packet, class)) = start.and_then(|it| Some((it, self.router().class(&it, direction)?))) else {
+            return self.drop_stray(message);
+        };
+        // Often the first frame has all that the rules look at.
+        if packet.payload_len() < packet.declared_len().min(self.classifier.reach(class.backend())) {
             self.scratch.clear();
             self.frames.copy_datagram(&message, &mut self.scratch);
-            packet = Packet::parse(&self.scratch);
+            let Ok(whole) = Packet::parse(&self.scratch) else { return self.drop_stray(message) };
+            packet = whole;
         }
-        match packet.ok().and_then(|packet| self.classifier.classify_steered(direction, &packet)) {
-            Some(class) => self.dispatch_one(message, class, now),
-            None => self.drop_stray(message),
-        }
+        let (class, action) = self.classifier.classify_one(class.backend(), direction, &packet, None);
+        self.dispatch_one(message, class, action, now);
     }
 
-    /// Gives a message of any length to its engine, or to the outbox for it.
-    pub(super) fn dispatch_one(&mut self, message: Message, class: Class, now: u64) {
+    /// Gives a message of any length to its engine or to the outbox for it, or drops it. Its class has no priority yet.
+    pub(super) fn dispatch_one(&mut self, message: Message, class: Class, action: Action, now: u64) {
+        let Action::Rank(priority) = action else { return self.block(message, class, now) };
+        let class = class.with_priority(priority);
         let now = self.arrival_time(now);
         let metadata = self.metadata.view();
         let frames = metadata.size(&message).frames;

@@ -14,8 +14,8 @@ impl<M: Memory> Pipeline<M> {
             self.strays += 1;
             return;
         };
-        let class = self.classifier.classify_one(backend, direction, &packet, unmatched);
-        self.dispatch_one(message, class, now);
+        let (class, action) = self.classifier.classify_one(backend, direction, &packet, unmatched);
+        self.dispatch_one(message, class, action, now);
     }
 
     /// A dequeued message's priority.

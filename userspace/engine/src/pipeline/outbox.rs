@@ -18,14 +18,27 @@ pub(super) struct Outbox {
     waiting: PrioritySet,
     /// The frames in all the chains.
     unsent: u32,
-    /// By priority.
-    shed: Vec<u64>,
+    drops: EarlyDrops,
+}
+
+/// Messages for one backend, in one direction, that were dropped before they reached its engine.
+#[derive(Clone, Debug)]
+pub struct EarlyDrops {
+    /// By priority, for want of room.
+    pub shed: Vec<u64>,
+    /// By a rule.
+    pub blocked: u64,
 }
 
 impl Outbox {
     pub(super) fn new(priorities: usize) -> Self {
         let chains = (0..priorities).map(|_| CountedChain::default()).collect();
-        Self { chains, waiting: PrioritySet::EMPTY, unsent: 0, shed: vec![0; priorities] }
+        Self {
+            chains,
+            waiting: PrioritySet::EMPTY,
+            unsent: 0,
+            drops: EarlyDrops { shed: vec![0; priorities], blocked: 0 },
+        }
     }
 }
 
@@ -63,7 +76,7 @@ impl<M: Memory> Pipeline<M> {
                 outbox.waiting.insert(priority);
                 outbox.unsent += frames_each;
             } else {
-                outbox.shed[priority] += 1;
+                outbox.drops.shed[priority] += 1;
                 self.frames.free_message(message.frame);
             }
         }
@@ -115,9 +128,13 @@ impl<M: Memory> Pipeline<M> {
         self.hand_off_spare.saturating_sub(taken)
     }
 
-    /// By backend, direction and priority, the messages that it dropped because their owner was too far behind.
-    pub fn shed(&self) -> Vec<PerDirection<Vec<u64>>> {
-        let of = |backend| PerDirection::from_fn(|direction| self.outboxes[channel(backend, direction)].shed.clone());
+    pub(super) fn count_blocked(&mut self, backend: usize, direction: Direction) {
+        self.outboxes[channel(backend, direction)].drops.blocked += 1;
+    }
+
+    /// By backend, what it has dropped of the messages for other workers' engines.
+    pub fn early_drops(&self) -> Vec<PerDirection<EarlyDrops>> {
+        let of = |backend| PerDirection::from_fn(|direction| self.outboxes[channel(backend, direction)].drops.clone());
         (0..self.engines.len()).map(of).collect()
     }
 }

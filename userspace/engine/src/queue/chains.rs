@@ -135,7 +135,7 @@ impl Chains {
         most_messages: u32,
         metadata: FrameMetaTable,
     ) -> Self {
-        let priorities = settings.priorities.len();
+        let priorities = settings.backends[backend].priorities.len();
         let group_count = UNNAMED + 1 + settings.sources.len();
         let most_sources = (most_messages as usize).min(lanes * priorities * (group_count - 1) * BUCKETS);
         let most_queues = most_sources + priorities + 3;

@@ -1,38 +1,50 @@
-//! Serialises the table for XDP, as the array of cells that a BPF map holds.
+//! Serialises the tables for XDP, as the array of cells that a BPF map holds.
 
-use super::layout::{CELL_SIZE, COUNTS_CELL, FIRST_SUBTABLE_CELL, OFFSETS_CELL, TableCounts, TableOffsets};
-use super::table::Table;
+use super::layout::{CELL_SIZE, CELLS_PER_BACKEND, COUNTS_CELL, OFFSETS_CELL, TableCounts, TableOffsets};
+use super::{Table, Tables};
+use crate::limits::MAX_BACKENDS;
 use zerocopy::IntoBytes;
 
-/// One value of the BPF array that holds the table.
+/// One value of the BPF array that holds the tables.
 pub type Cell = [u8; CELL_SIZE];
 
-impl Table {
-    /// The table as XDP gets it, and the cell at which its counters start: for each of `workers`, a row with a
-    /// `u64` of hits for each rule and then for no rule.
+impl Tables {
+    /// The tables as XDP gets them, and the cell at which their counters start: a row of `u64`s for each of `workers`.
     pub fn cells(&self, workers: usize) -> (Vec<Cell>, usize) {
-        let hits = vec![0u64; workers * self.rules.len()];
-        let mut cells = vec![Cell::default(); FIRST_SUBTABLE_CELL];
-        append(&mut cells, self.subtables.as_bytes());
-        let offsets = TableOffsets {
-            key_fields: append(&mut cells, self.key_fields.as_bytes()),
-            displacements: append(&mut cells, self.displacements.as_bytes()),
-            slots: append(&mut cells, self.slots.as_bytes()),
-            candidates: append(&mut cells, self.candidates.as_bytes()),
-            rules: append(&mut cells, self.rules.as_bytes()),
-            checks: append(&mut cells, self.checks.as_bytes()),
-            patterns: append(&mut cells, self.patterns.as_bytes()),
-            hits: append(&mut cells, hits.as_bytes()),
-        };
-        let counts = TableCounts {
-            rules: self.rules() as u32,
-            xdp_rules: self.xdp_rules as u32,
-            subtables: self.subtables.len() as u32,
-            padding: Default::default(),
-        };
-        cells[OFFSETS_CELL].copy_from_slice(offsets.as_bytes());
-        cells[COUNTS_CELL].copy_from_slice(counts.as_bytes());
-        (cells, offsets.hits as usize)
+        let mut cells = vec![Cell::default(); CELLS_PER_BACKEND * MAX_BACKENDS];
+        let offsets: Vec<TableOffsets> = self.tables.iter().map(|table| table.append_to(&mut cells)).collect();
+        let hits_cell = append(&mut cells, vec![0u64; workers * self.hit_counts()].as_bytes());
+        for (backend, own_cells) in cells.chunks_mut(CELLS_PER_BACKEND).take(MAX_BACKENDS).enumerate() {
+            let index = self.index_of(backend);
+            let table = &self.tables[index];
+            let counts = TableCounts {
+                rules: table.rules() as u32,
+                xdp_rules: table.xdp_rules as u32,
+                subtables: table.subtables.len() as u32,
+                hits_cell,
+                hits_per_row: self.hit_counts() as u32,
+                first_hit: self.first_hits[index] as u32,
+                padding: Default::default(),
+            };
+            own_cells[OFFSETS_CELL].copy_from_slice(offsets[index].as_bytes());
+            own_cells[COUNTS_CELL].copy_from_slice(counts.as_bytes());
+        }
+        (cells, hits_cell as usize)
+    }
+}
+
+impl Table {
+    fn append_to(&self, cells: &mut Vec<Cell>) -> TableOffsets {
+        TableOffsets {
+            subtables: append(cells, self.subtables.as_bytes()),
+            key_fields: append(cells, self.key_fields.as_bytes()),
+            displacements: append(cells, self.displacements.as_bytes()),
+            slots: append(cells, self.slots.as_bytes()),
+            candidates: append(cells, self.candidates.as_bytes()),
+            rules: append(cells, self.rules.as_bytes()),
+            checks: append(cells, self.checks.as_bytes()),
+            patterns: append(cells, self.patterns.as_bytes()),
+        }
     }
 }
 

@@ -2,16 +2,20 @@
 
 use super::keys::{LookupKey, RuleKeys};
 use super::layout::{
-    CompiledRule, FieldCheck, HashSlot, MAX_DECIMAL_DIGITS, MaskedField, NO_CANDIDATES, NO_RULE, PacketField,
-    PerfectHash, Subtable, XDP_STEP_BUDGET,
+    CompiledRule, FieldCheck, HashSlot, MAX_DECIMAL_DIGITS, MAX_ELEMENTS, MaskedField, NO_CANDIDATES, NO_RULE,
+    PRIORITY_DROP, PacketField, PerfectHash, Subtable, XDP_STEP_BUDGET,
 };
+use super::protocol::{dns, syslog};
 use super::table::Table;
-use super::{MAX_RULES, Rule};
+use super::{Action, MAX_RULES, Rule};
 use crate::limits::MAX_MESSAGE;
 use foldhash::{HashMap, HashMapExt};
 
-/// What a look-up in a subtable costs XDP, beside a step for each field of the key.
+/// What a look-up in a subtable costs XDP, beside the steps for each field of the key.
 const LOOKUP_STEPS: usize = 3;
+/// A key is read in every message, but a check only in those that have the rule's key. So while no more rules than this
+/// have a parsed field, it is cheaper to check it.
+const FEW_USES: usize = 8;
 
 #[derive(Default)]
 struct SubtableBuilder {
@@ -42,18 +46,25 @@ impl Table {
         // A few rules can afford a slot for every value of a byte; thousands cannot.
         let max_blocks = (65_536 / rules.len().max(1)).clamp(17, 256) as u64;
         let mut xdp_steps = 0;
-        for (number, rule) in (0..).zip(rules) {
-            let lowered: Vec<_> =
-                rule.conditions.iter().map(|condition| condition.lower(&mut table.patterns)).collect();
+        let lower = |rule: &Rule| rule.conditions.iter().map(|it| it.lower(&mut table.patterns)).collect();
+        let all_lowered: Vec<Vec<Vec<FieldCheck>>> = rules.iter().map(lower).collect();
+        let mut uses = HashMap::<PacketField, usize>::new();
+        for check in all_lowered.iter().flatten().flatten() {
+            *uses.entry(check.field.kind).or_default() += 1;
+        }
+        for ((number, rule), lowered) in (0..).zip(rules).zip(&all_lowered) {
+            let has_cheap_key = lowered.iter().flatten().any(is_cheap_key);
+            let is_left_to_check = |kind: PacketField| kind.is_parsed() && has_cheap_key && uses[&kind] <= FEW_USES;
+            let can_be_key = |kind: PacketField| !kind.is_searched() && !is_left_to_check(kind);
             let condition_keys = rule.conditions.iter().map(|condition| &condition.key);
             let RuleKeys { fields, keys } =
-                RuleKeys::new(condition_keys.zip(lowered.iter().map(Vec::as_slice)), max_blocks);
+                RuleKeys::new(condition_keys.zip(lowered.iter().map(Vec::as_slice)), max_blocks, can_be_key);
             let checks = lowered.concat();
-            let rule_steps = 1 + checks.iter().map(xdp_steps_of).sum::<usize>();
-            table.add_rule(checks, rule.priority);
+            let rule_steps = 1 + checks.iter().map(|check| xdp_steps_of(&check.field)).sum::<usize>();
+            table.add_rule(checks, rule.action);
 
             let at = *subtable_by_fields.entry(fields).or_insert_with_key(|fields| {
-                xdp_steps += LOOKUP_STEPS + fields.len();
+                xdp_steps += LOOKUP_STEPS + fields.iter().map(xdp_steps_of).sum::<usize>();
                 subtables.push(SubtableBuilder {
                     key_fields: fields.clone(),
                     first_rule: number,
@@ -73,13 +84,13 @@ impl Table {
         table
     }
 
-    fn add_rule(&mut self, mut checks: Vec<FieldCheck>, priority: usize) {
-        // Searches go last, so that a cheaper check may spare them.
-        checks.sort_by_key(|check| check.field.kind == PacketField::Contains);
+    fn add_rule(&mut self, mut checks: Vec<FieldCheck>, action: Action) {
+        // Searches go last and parsing before them, so that a cheaper check may spare them.
+        checks.sort_by_key(|check| (check.field.kind.is_searched(), check.field.kind.is_parsed()));
         self.rules.push(CompiledRule {
             first_check: self.checks.len() as u32,
             check_count: checks.len() as u16,
-            priority: priority as u16,
+            priority: if let Action::Rank(priority) = action { priority as u16 } else { PRIORITY_DROP },
         });
         self.reach = checks.iter().map(reach_of).fold(self.reach, usize::max);
         self.checks.extend(checks);
@@ -137,19 +148,27 @@ impl SubtableBuilder {
     }
 }
 
+fn is_cheap_key(FieldCheck { field, .. }: &FieldCheck) -> bool {
+    field.kind == PacketField::Payload && field.negated_checks == 0
+}
+
 fn reach_of(FieldCheck { field, .. }: &FieldCheck) -> usize {
     match field.kind {
         PacketField::Contains => field.offset.into(),
         // A digit too many is what makes a number too long.
         PacketField::Decimal => usize::from(field.offset) + MAX_DECIMAL_DIGITS + 1,
+        PacketField::SyslogSeverity => syslog::REACH,
+        PacketField::DnsType | PacketField::DnsZone => dns::REACH,
+        kind if kind.is_parsed() || kind.is_searched() => u16::MAX.into(),
         _ => field.min_payload_len.into(),
     }
 }
 
-fn xdp_steps_of(check: &FieldCheck) -> usize {
-    match check.field.kind {
-        // XDP tries eight positions at a step.
-        PacketField::Contains => 1 + usize::from(check.field.offset).min(MAX_MESSAGE) / 8,
-        _ => 1,
+/// What a field may cost. A step tries eight positions of a text, or passes four elements of a list.
+fn xdp_steps_of(field: &MaskedField) -> usize {
+    1 + match field.kind {
+        PacketField::Contains => usize::from(field.offset).min(MAX_MESSAGE) / 8,
+        kind if kind.is_parsed() || kind.is_searched() => MAX_ELEMENTS / 4,
+        _ => 0,
     }
 }

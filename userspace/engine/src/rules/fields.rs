@@ -1,9 +1,25 @@
 //! Reads the fields of a message that rules look at. `fields.h` in the XDP program does the same.
 
 use super::layout::{MAX_DECIMAL_DIGITS, MaskedField, PacketField};
+use super::protocol;
+use super::words::eight_bytes;
 use crate::direction::Direction;
 use crate::packet::Packet;
 use std::net::IpAddr;
+
+impl PacketField {
+    /// It has no fixed place, so reading it takes parsing the message.
+    #[inline(always)]
+    pub(super) fn is_parsed(self) -> bool {
+        (Self::SyslogSeverity..Self::Contains).contains(&self)
+    }
+
+    /// It has no one value, so it cannot be a look-up key.
+    #[inline(always)]
+    pub(super) fn is_searched(self) -> bool {
+        self >= Self::Contains
+    }
+}
 
 impl MaskedField {
     pub(super) fn new(kind: PacketField, offset: usize, min_payload_len: usize, mask: u64) -> Self {
@@ -20,6 +36,7 @@ impl MaskedField {
             PacketField::Payload => return self.read_payload(packet),
             PacketField::Decimal if packet.payload_len() < self.min_payload_len.into() => return None,
             PacketField::Decimal => read_decimal(packet, self.offset.into())?,
+            kind if kind.is_parsed() => protocol::read(kind, self.offset, packet)?,
             kind => read_header(kind, packet, direction)?,
         };
         Some(value & self.mask)
@@ -30,24 +47,6 @@ impl MaskedField {
     pub(super) fn read_payload(&self, packet: &Packet<'_>) -> Option<u64> {
         let word = || u64::from_be_bytes(eight_bytes(packet.bytes, packet.payload_start() + usize::from(self.offset)));
         (packet.payload_len() >= self.min_payload_len.into()).then(|| word() & self.mask)
-    }
-}
-
-/// Up to eight bytes at the top of a `u64`, where a `Payload` field that starts with them has them.
-pub(super) fn left_aligned(bytes: &[u8]) -> u64 {
-    u64::from_be_bytes(eight_bytes(bytes, 0))
-}
-
-/// What lies past the end reads as zero.
-#[inline(always)]
-fn eight_bytes(bytes: &[u8], at: usize) -> [u8; 8] {
-    match bytes.get(at..at + 8) {
-        Some(word) => word.try_into().expect("it is eight long"),
-        None => {
-            // Spelt out, because a call here would cost the loops around it their registers.
-            std::hint::cold_path();
-            bytes.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes()
-        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! Chooses a rule's look-up keys: the fields that select its subtable, and the values that a message must have there.
 
 use super::Key;
-use super::fields::left_aligned;
 use super::layout::{FieldCheck, HASH_MULTIPLIER, KEY_ROTATION, MaskedField, PacketField};
 use super::required_bits::RequiredBits;
 use super::search::IGNORE_CASE_MASK;
+use super::words::left_aligned;
 
 /// Any more of a rule's fields are left to its checks.
 const MAX_KEY_FIELDS: usize = 16;
@@ -31,14 +31,19 @@ pub(super) struct LookupKey {
 
 impl RuleKeys {
     /// Keys a rule by all its exact checks and its narrowest range, which is cut into at most `max_blocks` blocks.
-    pub(super) fn new<'a>(conditions: impl Iterator<Item = (&'a Key, &'a [FieldCheck])>, max_blocks: u64) -> Self {
+    /// It leaves out the fields for which `can_be_key` is false.
+    pub(super) fn new<'a>(
+        conditions: impl Iterator<Item = (&'a Key, &'a [FieldCheck])>,
+        max_blocks: u64,
+        can_be_key: impl Fn(PacketField) -> bool,
+    ) -> Self {
         let mut required = RequiredBits::default();
         let mut ranges = Vec::new();
         let mut proves_match = true;
         for (key, checks) in conditions {
             for check in checks {
                 let mut field = check.field;
-                if field.negated_checks > 0 || field.kind == PacketField::Contains {
+                if field.negated_checks > 0 || !can_be_key(field.kind) {
                     proves_match = false;
                 } else if check.low != check.high {
                     ranges.push(check);

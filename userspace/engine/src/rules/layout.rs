@@ -10,6 +10,14 @@ pub const MAX_KEY: usize = 64;
 /// A longer run of digits is no number.
 pub const MAX_DECIMAL_DIGITS: usize = 19;
 
+/// The most SIP lines, RADIUS attributes, DHCP options or flow sets that are read. FreeRADIUS itself takes 200 attributes.
+pub const MAX_ELEMENTS: usize = 256;
+/// The most blanks before a syslog PRI, or between a SIP header's name and its colon.
+pub const MAX_BLANKS: usize = 16;
+pub const MAX_DNS_LABEL: usize = 63;
+/// With its length bytes, and without the final zero.
+pub const MAX_DNS_NAME: usize = 254;
+
 /// The most steps that XDP may need for one frame. Rules that would take it further are left to the workers.
 pub const XDP_STEP_BUDGET: usize = 1024;
 
@@ -23,16 +31,28 @@ pub const NO_RULE: u16 = 0xffff;
 /// Where the empty list of candidates starts.
 pub const NO_CANDIDATES: u32 = 0;
 
-/// XDP gets the table as an array of cells. No record lies across two, except a [`SearchPattern`], which fills five.
+/// In place of a priority, for a rule that drops. It is greater than any.
+pub const PRIORITY_DROP: u16 = 64;
+
+/// Where a `Snmp` field has the generic trap. The PDU's number is below it.
+pub const SNMP_TRAP_SHIFT: u32 = 8;
+/// The generic trap of a PDU that has none.
+pub const SNMP_NO_TRAP: u64 = 0xff;
+/// Tells a DHCPv6 message type from DHCPv4's in a `Dhcp` field.
+pub const DHCP_V6: u64 = 0x100;
+
+/// XDP gets the tables as an array of cells. No record lies across two, except a [`SearchPattern`], which fills five.
 pub const CELL_SIZE: usize = 32;
+/// The array starts with so many cells for each backend: the offsets of its table, and the counts.
+pub const CELLS_PER_BACKEND: usize = 2;
 pub const OFFSETS_CELL: usize = 0;
 pub const COUNTS_CELL: usize = 1;
-pub const FIRST_SUBTABLE_CELL: usize = 2;
 
-/// The cell at which each array after the subtables starts.
+/// The cell at which each of a table's arrays starts.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct TableOffsets {
+    pub subtables: u32,
     pub key_fields: u32,
     pub displacements: u32,
     pub slots: u32,
@@ -40,10 +60,9 @@ pub(super) struct TableOffsets {
     pub rules: u32,
     pub checks: u32,
     pub patterns: u32,
-    pub hits: u32,
 }
 
-/// How many rules and subtables the table has.
+/// How many rules and subtables a table has, and where their hits are counted.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct TableCounts {
@@ -51,7 +70,12 @@ pub(super) struct TableCounts {
     /// The first rules, which fit XDP's budget of steps.
     pub xdp_rules: u32,
     pub subtables: u32,
-    pub padding: [u32; 5],
+    /// The cell at which the counters start. Each worker has a row of them, for all tables.
+    pub hits_cell: u32,
+    pub hits_per_row: u32,
+    /// Where this table's are in a row.
+    pub first_hit: u32,
+    pub padding: [u32; 2],
 }
 
 /// A hash table of the rules whose look-up keys have one shape: the same fields, under the same masks.
@@ -121,7 +145,7 @@ pub(super) struct MaskedField {
     pub padding: u16,
 }
 
-/// The part of a message that is read. Add a header field before `Payload`: XDP tells the two sorts apart by that.
+/// The part of a message that is read. The order matters: headers, the plain payload, parsed fields, and searches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes, Immutable)]
 #[repr(u8)]
 pub(super) enum PacketField {
@@ -136,9 +160,23 @@ pub(super) enum PacketField {
     Payload,
     /// An ASCII number in the payload.
     Decimal,
-    /// Not read but searched: the check's `low` numbers a pattern, which is `min_payload_len` long and must lie
-    /// among the first `offset` bytes.
+    SyslogSeverity,
+    DnsType,
+    /// A hash of the last `offset` labels of the question's name.
+    DnsZone,
+    /// A hash of the Request-URI's user.
+    SipUser,
+    Snmp,
+    Dhcp,
+    FlowTemplate,
+    /// The check's `low` numbers a pattern, which must lie among the first `offset` bytes.
     Contains,
+    /// `high` numbers the pattern of the name, and `offset` is its compact form or 0. `low` numbers that of the text.
+    SipHeader,
+    /// `offset` is the attribute's type, and `low` numbers the pattern.
+    RadiusText,
+    /// `offset` is the attribute's type.
+    RadiusNumber,
 }
 
 /// A text to search for. A byte matches where it equals `text` under `mask`. Both are padded with zeros.
@@ -149,7 +187,8 @@ pub(super) struct SearchPattern {
     pub mask: [u8; MAX_KEY],
     /// Where the two rarest bytes are. Only a position that has both gets a closer look.
     pub probes: [u8; 2],
-    pub padding: [u8; 30],
+    pub len: u8,
+    pub padding: [u8; 29],
 }
 
 // XDP indexes these by cell, and finds the smaller records by dividing one.

@@ -1,7 +1,7 @@
 //! Gathers the bits of a message that a rule's exact checks fix.
 
-use super::fields::left_aligned;
 use super::layout::{MaskedField, PacketField};
+use super::words::left_aligned;
 use std::collections::BTreeMap;
 
 /// A field, and the value that it must have.

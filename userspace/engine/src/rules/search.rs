@@ -23,7 +23,8 @@ impl CaseMaskedPattern {
 
 impl SearchPattern {
     pub(super) fn new(text: &[u8], ignore_case: bool) -> Self {
-        let mut pattern = Self { text: [0; MAX_KEY], mask: [0; MAX_KEY], probes: [0; 2], padding: Default::default() };
+        let len = text.len() as u8;
+        let mut pattern = Self { text: [0; MAX_KEY], mask: [0; MAX_KEY], probes: [0; 2], len, padding: [0; _] };
         let masked = CaseMaskedPattern::new(text, ignore_case);
         pattern.text[..text.len()].copy_from_slice(&masked.bytes);
         pattern.mask[..text.len()].copy_from_slice(&masked.mask);
@@ -33,16 +34,25 @@ impl SearchPattern {
         pattern
     }
 
-    /// `len` is the length of the pattern's text.
     #[inline]
-    pub(super) fn is_in(&self, len: usize, haystack: &[u8]) -> bool {
-        haystack.len() >= len && search_by_blocks(self, len, haystack)
+    pub(super) fn len(&self) -> usize {
+        self.len.into()
     }
 
-    fn search_every_position(&self, len: usize, haystack: &[u8]) -> bool {
-        let matches =
-            |window: &[u8]| window.iter().zip(self.text).zip(self.mask).all(|((byte, text), mask)| byte & mask == text);
-        haystack.windows(len).any(matches)
+    #[inline]
+    pub(super) fn is_in(&self, haystack: &[u8]) -> bool {
+        self.len == 0 || (haystack.len() >= self.len() && search_by_blocks(self, haystack))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_prefix_of(&self, bytes: &[u8]) -> bool {
+        let Some(start) = bytes.get(..self.len()) else { return false };
+        start.iter().zip(&self.text).zip(&self.mask).all(|((byte, &text), mask)| byte & mask == text)
+    }
+
+    #[inline(always)]
+    fn search_every_position(&self, haystack: &[u8]) -> bool {
+        haystack.windows(self.len()).any(|window| self.is_prefix_of(window))
     }
 }
 
@@ -55,10 +65,11 @@ struct ProbeByte<'a> {
 
 /// Written so that the compiler tries a whole block of positions at once.
 #[multiversion::multiversion(targets("x86_64+avx2"))]
-fn search_by_blocks(pattern: &SearchPattern, len: usize, haystack: &[u8]) -> bool {
+fn search_by_blocks(pattern: &SearchPattern, haystack: &[u8]) -> bool {
+    let len = pattern.len();
     let positions = haystack.len() - len + 1;
     if positions < BLOCK {
-        return pattern.search_every_position(len, haystack);
+        return pattern.search_every_position(haystack);
     }
     let probe = |at: u8| ProbeByte {
         haystack: &haystack[at.into()..][..positions],
@@ -73,7 +84,7 @@ fn search_by_blocks(pattern: &SearchPattern, len: usize, haystack: &[u8]) -> boo
         // Zero if both probes match at some position.
         let least = pairs
             .fold(u8::MAX, |least, (a, b)| least.min((a & first.mask ^ first.text) | (b & second.mask ^ second.text)));
-        if least == 0 && pattern.search_every_position(len, &haystack[start..][..BLOCK + len - 1]) {
+        if least == 0 && pattern.search_every_position(&haystack[start..][..BLOCK + len - 1]) {
             return true;
         }
         if start + BLOCK == positions {

@@ -62,7 +62,7 @@ impl<'a> LoweredRule<'a> {
     }
 
     fn exact_checks(&self) -> impl Iterator<Item = &FieldCheck> {
-        self.positive_checks().filter(|check| check.low == check.high && check.field.kind != PacketField::Contains)
+        self.positive_checks().filter(|check| check.low == check.high && !check.field.kind.is_searched())
     }
 
     /// Whether every message that matches this rule matches the other.
@@ -70,6 +70,9 @@ impl<'a> LoweredRule<'a> {
         other.conditions.iter().all(|LoweredCondition { condition, checks }| match &condition.key {
             _ if condition.not => self.conditions.iter().any(|own| own.condition == *condition),
             Key::Contains { text, within, ignore_case } => self.implies_text(text, (*within).into(), *ignore_case),
+            key if checks[0].field.kind.is_searched() => {
+                self.positive_conditions().any(|own| own.condition.key == *key)
+            }
             _ => checks.iter().all(|check| self.implies_check(check)),
         })
     }

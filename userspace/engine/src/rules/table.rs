@@ -3,18 +3,37 @@
 //! It is a tuple space search: rules whose keys have the same shape share a subtable, and so one hash look-up. The
 //! slot names the first rule that the key proves, and any earlier candidates that still need their checks run.
 
+use super::Action;
 use super::keys::fold_key;
 use super::layout::{
-    CompiledRule, FieldCheck, HashSlot, MaskedField, NO_CANDIDATES, NO_RULE, PacketField, PerfectHash, SearchPattern,
-    Subtable,
+    CompiledRule, FieldCheck, HashSlot, MaskedField, NO_CANDIDATES, NO_RULE, PRIORITY_DROP, PacketField, PerfectHash,
+    SearchPattern, Subtable,
 };
+use super::protocol::{self, radius, sip};
 use crate::direction::Direction;
-use crate::limits::BATCH;
+use crate::limits::{BATCH, MAX_PRIORITIES};
 use crate::packet::Packet;
 use crate::set::IndexSet;
 use std::hint::select_unpredictable;
 
 const CACHE_LINE: usize = 64;
+const _: () = assert!(PRIORITY_DROP as usize >= MAX_PRIORITIES);
+
+/// A parsed field of each message in a batch, which the next subtable may want under another mask.
+struct ParsedValues {
+    kind: PacketField,
+    offset: u16,
+    values: [Option<u64>; BATCH],
+}
+
+impl ParsedValues {
+    #[inline(never)]
+    fn read(&MaskedField { kind, offset, .. }: &MaskedField, packets: &[Packet<'_>]) -> Self {
+        let mut values = [None; BATCH];
+        protocol::read_all(kind, offset, packets, &mut values);
+        Self { kind, offset, values }
+    }
+}
 
 impl HashSlot {
     pub(super) const EMPTY: Self = Self { key: 0, candidate_list: NO_CANDIDATES, matched_rule: NO_RULE as u32 };
@@ -66,6 +85,7 @@ impl Table {
     pub(crate) fn first_matches(&self, packets: &[Packet<'_>], direction: Direction, best: &mut [u32]) {
         best.fill(self.rules() as u32);
         let mut lists = [NO_CANDIDATES; BATCH];
+        let mut parsed: Option<ParsedValues> = None;
         for (at, subtable) in self.subtables.iter().enumerate() {
             if at > 0 && best.iter().fold(0, |worst, &best| best.max(worst)) <= subtable.first_rule.into() {
                 break;
@@ -74,16 +94,23 @@ impl Table {
             // The loop is compiled once for each of the usual shapes, which leaves it nothing to decide.
             let any_candidates = match *fields {
                 [field] if field.kind == PacketField::Payload => {
-                    self.look_up(subtable, packets, best, &mut lists, move |packet| field.read_payload(packet))
+                    self.look_up(subtable, packets, best, &mut lists, move |_, packet| field.read_payload(packet))
                 }
                 [first, second] if first.kind == PacketField::Payload && second.kind == PacketField::Payload => self
-                    .look_up(subtable, packets, best, &mut lists, move |packet| {
+                    .look_up(subtable, packets, best, &mut lists, move |_, packet| {
                         Some(fold_key(first.read_payload(packet)?, second.read_payload(packet)?))
                     }),
-                [field] => {
-                    self.look_up(subtable, packets, best, &mut lists, move |packet| field.read(packet, direction))
+                [field] if field.kind.is_parsed() => {
+                    if parsed.as_ref().is_some_and(|it| (it.kind, it.offset) != (field.kind, field.offset)) {
+                        parsed = None;
+                    }
+                    let values = &parsed.get_or_insert_with(|| ParsedValues::read(&field, packets)).values;
+                    self.look_up(subtable, packets, best, &mut lists, |at, _| Some(values[at]? & field.mask))
                 }
-                ref fields => self.look_up(subtable, packets, best, &mut lists, |packet| {
+                [field] => {
+                    self.look_up(subtable, packets, best, &mut lists, move |_, packet| field.read(packet, direction))
+                }
+                ref fields => self.look_up(subtable, packets, best, &mut lists, |_, packet| {
                     fields.iter().try_fold(0, |key, field| Some(fold_key(key, field.read(packet, direction)?)))
                 }),
             };
@@ -107,13 +134,13 @@ impl Table {
         packets: &[Packet<'_>],
         best: &mut [u32],
         lists: &mut [u32; BATCH],
-        key: impl Fn(&Packet<'_>) -> Option<u64>,
+        key: impl Fn(usize, &Packet<'_>) -> Option<u64>,
     ) -> bool {
         let displacements = hash.own_displacements(&self.displacements);
         let slots = hash.own_slots(&self.slots);
         let mut any = 0;
-        for ((packet, best), list) in packets.iter().zip(best).zip(lists) {
-            let slot = key(packet).map_or(&HashSlot::EMPTY, |key| {
+        for (at, ((packet, best), list)) in packets.iter().zip(best).zip(lists).enumerate() {
+            let slot = key(at, packet).map_or(&HashSlot::EMPTY, |key| {
                 let slot = &slots[PerfectHash::find(hash.seed, key, displacements, slots.len())];
                 select_unpredictable(slot.key == key, slot, &HashSlot::EMPTY)
             });
@@ -124,11 +151,15 @@ impl Table {
         any != 0
     }
 
-    /// The priority that comes of [`first_match`](Self::first_match). A reply that no rule matches is work already
-    /// paid for, so it goes first.
+    /// What comes of [`first_match`](Self::first_match). A reply that no rule matches is work already paid for, so it
+    /// goes first.
     #[inline(always)]
-    pub fn priority(&self, rule: usize, direction: Direction) -> usize {
-        if direction == Direction::Transmit && rule == self.rules() { 0 } else { self.rules[rule].priority.into() }
+    pub fn action(&self, rule: usize, direction: Direction) -> Action {
+        match self.rules[rule].priority {
+            _ if direction == Direction::Transmit && rule == self.rules() => Action::Rank(0),
+            PRIORITY_DROP => Action::Drop,
+            priority => Action::Rank(priority.into()),
+        }
     }
 
     /// The first rule of a list that comes before `best` and holds, or else `best`.
@@ -143,10 +174,9 @@ impl Table {
     fn holds(&self, rule: &CompiledRule, packet: &Packet<'_>, direction: Direction) -> bool {
         let checks = &self.checks[rule.first_check as usize..][..rule.check_count.into()];
         let mut at = 0;
-        while let Some(FieldCheck { field, low, high }) = checks.get(at) {
-            let passed = if field.kind == PacketField::Contains {
-                let within = packet.payload_len().min(field.offset.into());
-                self.patterns[*low as usize].is_in(field.min_payload_len.into(), &packet.payload()[..within])
+        while let Some(check @ FieldCheck { field, low, high }) = checks.get(at) {
+            let passed = if field.kind.is_searched() {
+                self.search(check, packet.payload())
             } else {
                 field.read(packet, direction).is_some_and(|value| value.wrapping_sub(*low) <= high - low)
             };
@@ -159,6 +189,19 @@ impl Table {
             };
         }
         true
+    }
+
+    #[inline(always)]
+    fn search(&self, &FieldCheck { field, low, high }: &FieldCheck, payload: &[u8]) -> bool {
+        let pattern = |number: u64| &self.patterns[number as usize];
+        match field.kind {
+            PacketField::SipHeader => sip::has_header(payload, pattern(high), field.offset as u8, pattern(low)),
+            PacketField::RadiusText => radius::has_attribute(payload, field.offset, |value| pattern(low).is_in(value)),
+            PacketField::RadiusNumber => radius::has_attribute(payload, field.offset, |value| {
+                value.try_into().is_ok_and(|bytes| (low..=high).contains(&u32::from_be_bytes(bytes).into()))
+            }),
+            _ => pattern(low).is_in(&payload[..payload.len().min(field.offset.into())]),
+        }
     }
 }
 

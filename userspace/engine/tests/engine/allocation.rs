@@ -13,8 +13,8 @@ use std::time::Duration;
 fn the_data_path_allocates_nothing() {
     for tie_break in [TieBreak::Weighted, TieBreak::Random] {
         let mut settings = Settings { sources: sources(&[2]), tie_break, ..settings(3, 1024, Rate::Messages(2e4)) };
-        settings.priorities[1].max_age = Some(Duration::from_millis(30));
-        settings.priorities[2].min_share = 0.1;
+        settings.backends[0].priorities[1].max_age = Some(Duration::from_millis(30));
+        settings.backends[0].priorities[2].min_share = 0.1;
         let mut rig = Rig::with_workers(settings, 2);
         let mut random = Rng::with_seed(1);
         let note =

@@ -4,7 +4,7 @@ use crate::rig::assert_near;
 use crate::server_model::Habits;
 use crate::simulation::{Load, Simulation, URGENT};
 use floodway_engine::forward::{Member, ServerState};
-use floodway_engine::{Outcome, PaceState, Rate, RateRange, UNANSWERED_RATE};
+use floodway_engine::{Outcome, PaceState, Rate, RateRange};
 
 const AUTO: Rate = Rate::Auto(RateRange { min: None, max: None });
 /// A flood starts at the first time, has settled by the second, and is judged until the third.
@@ -246,7 +246,7 @@ fn a_floor_and_a_ceiling_hold() {
 
 #[test]
 fn a_server_that_is_not_seen_to_answer_gets_a_defined_rate() {
-    for (max, expected) in [(None, UNANSWERED_RATE), (Some(2000.0), 2000.0)] {
+    for (max, expected) in [(None, 100_000.0), (Some(2000.0), 2000.0)] {
         let mut simulation = Simulation::new(Rate::Auto(RateRange { min: None, max }), Habits::plain(1e6), 1);
         simulation.has_return_path = false;
         simulation.loads = vec![Load::bulk(100.0)];

@@ -66,7 +66,7 @@ fn min_share_holds_under_a_tenfold_urgent_flood() {
     // 5,000 messages a second, or about as many.
     for (rate, len) in [(Rate::Messages(5000.0), 60), (Rate::Bits(2.4e6), 60), (Rate::Bits(2.4e6), 1000)] {
         let mut settings = settings(3, 1024, rate);
-        settings.priorities[2].min_share = 0.05;
+        settings.backends[0].priorities[2].min_share = 0.05;
         let mut rig = Rig::new(settings);
         let mut bytes = [0.0; 3];
         for _ in 0..2000 {

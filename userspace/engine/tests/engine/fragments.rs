@@ -7,7 +7,7 @@ use crate::rig::{MS, Note, Rig, assert_near, request, settings};
 use crate::wire::{Datagram, pick};
 use fastrand::Rng;
 use floodway_engine::Direction::{self, Receive};
-use floodway_engine::rules::{Condition, Key, Rule, Table};
+use floodway_engine::rules::{Action, Condition, Key, Rule, Table, Tables};
 use floodway_engine::{BATCH, MAX_PARTS, Packet, REASSEMBLY_FRAMES, REASSEMBLY_TIMEOUT, Rate, Reason};
 
 fn unlimited() -> Rig {
@@ -99,7 +99,8 @@ fn fragments_of_any_make_leave_as_they_came_whatever_their_order_and_worker() {
 
 #[test]
 fn a_rule_sees_the_whole_payload_however_it_is_cut() {
-    let rule = |key| Rule { name: "late".into(), priority: 0, conditions: vec![Condition { key, not: false }] };
+    let rule =
+        |key| Rule { name: "late".into(), action: Action::Rank(0), conditions: vec![Condition { key, not: false }] };
     let keys = [
         (Key::Contains { text: b"4711".into(), within: u16::MAX, ignore_case: false }, 7000),
         (Key::Text { offset: 1470, text: b"4711".into(), ignore_case: false }, 1470),
@@ -107,7 +108,7 @@ fn a_rule_sees_the_whole_payload_however_it_is_cut() {
     ];
     for (key, at) in keys {
         let mut rig = unlimited();
-        rig.workers[0].set_table(Table::new(&[rule(key)], 1).into());
+        rig.workers[0].set_tables(Tables::from(Table::new(&[rule(key)], 1)).into());
         for text in [b"4711 ", b"4712 "] {
             let mut whole = long(0, 0, 8000);
             whole[42 + at..][..5].copy_from_slice(text);
@@ -242,7 +243,7 @@ fn long_messages_take_the_pool_neither_from_urgent_ones_nor_from_their_equals() 
 #[test]
 fn long_messages_are_swept_and_return_whole_across_a_restart() {
     let mut settings = settings(2, 1024, Rate::Unlimited);
-    settings.priorities[1].sweep = true;
+    settings.backends[0].priorities[1].sweep = true;
     let mut rig = Rig::new(settings);
     let mut disk = Disk::new(1);
     let random = &mut Rng::with_seed(1);

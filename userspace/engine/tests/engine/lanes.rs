@@ -74,7 +74,7 @@ fn run(seed: u64, frames: u32, sweeps: bool) -> Vec<Note> {
     let sweep = SweepPolicy { limit: 100, keep: 10, ..SweepPolicy::default() };
     let mut settings = Settings { sources: sources(&[2]), tie_break, sweep, ..settings(2, frames, Rate::Unlimited) };
     settings.backends[0].bridged = random.bool();
-    settings.priorities.iter_mut().for_each(|priority| priority.sweep = sweeps);
+    settings.backends[0].priorities.iter_mut().for_each(|priority| priority.sweep = sweeps);
     let mut rig = Rig::new(settings);
     let mut disk = Disk::new(seed);
     let mut ports = Ports::default();
@@ -132,7 +132,7 @@ fn each_flow_keeps_its_order_through_its_lane() {
 #[test]
 fn a_backlog_that_is_moved_behind_another_keeps_its_order_and_is_always_on_disk() {
     let mut settings = settings(1, 16_384, Rate::Unlimited);
-    settings.priorities[0].sweep = true;
+    settings.backends[0].priorities[0].sweep = true;
     let mut rig = Rig::new(settings);
     let mut disk = Disk::new(1);
     let offered: Vec<Note> = (0..12_000).map(|at| rig.offer_at(0, to(at % 2, request(0)))).collect();

@@ -142,14 +142,14 @@ fn the_engine_does_what_the_model_does() {
         let priorities = random.usize(1..=5);
         let frames = pick(random, &[64, 100, 400]);
         let mut settings = settings(priorities, frames, Rate::Unlimited);
-        for priority in &mut settings.priorities {
+        for priority in &mut settings.backends[0].priorities {
             priority.max_age = (random.u8(..3) == 0).then(|| Duration::from_millis(random.u64(1..300)));
         }
         let mut model = Model {
             queues: vec![Default::default(); priorities],
             frames,
             inhibit: settings.backends[0].inhibit.clone(),
-            max_age: settings.priorities.iter().map(|priority| priority.max_age).collect(),
+            max_age: settings.backends[0].priorities.iter().map(|priority| priority.max_age).collect(),
             paused: false,
         };
         let mut rig = Rig::new(settings);

@@ -19,7 +19,9 @@ impl Memory for Ram {
 }
 
 pub fn workers(settings: &Settings, layout: &Layout, table: Table) -> Vec<Pipeline<Ram>> {
-    Pipeline::all(settings, layout, &Arc::new(table), || Ram(vec![0; layout.frames(settings) as usize * FRAME_SIZE]))
+    Pipeline::all(settings, layout, &Arc::new(table.into()), || {
+        Ram(vec![0; layout.frames(settings) as usize * FRAME_SIZE])
+    })
 }
 
 /// Puts the bytes in idle frames, as the kernel would.

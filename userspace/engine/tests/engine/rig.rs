@@ -3,7 +3,7 @@
 use crate::fragmenter::Fragmenter;
 use crate::ram::{self, Ram, arrive_in};
 use floodway_engine::Direction::{self, Receive, Transmit};
-use floodway_engine::rules::{Condition, Key, Rule, Table};
+use floodway_engine::rules::{Action, Condition, Key, Rule, Table};
 use floodway_engine::settings::{
     Backend, EngineFeatures, Priority, Settings, Source, SweepPolicy, TieBreak, any_address,
 };
@@ -109,6 +109,7 @@ pub fn backend(number: u16, priorities: usize, frames: u32, rate: Rate) -> Backe
         rate,
         spread: false,
         frames,
+        priorities: vec![Priority::default(); priorities],
         inhibit,
         features: EngineFeatures::default(),
     }
@@ -119,7 +120,6 @@ pub fn settings(priorities: usize, frames: u32, rate: Rate) -> Settings {
         from: any_address(),
         terminals_rate: Rate::Unlimited,
         backends: vec![backend(0, priorities, frames, rate)],
-        priorities: vec![Priority::default(); priorities],
         sources: Vec::new(),
         tie_break: TieBreak::Weighted,
         hash_key: 7,
@@ -172,9 +172,13 @@ impl Rig {
     pub fn with_layout(settings: Settings, layout: Layout) -> Self {
         let rule = |priority: usize| {
             let key = Key::Bytes { offset: 0, bytes: vec![priority as u8], mask: vec![0xff] };
-            Rule { name: priority.to_string(), priority, conditions: vec![Condition { key, not: false }] }
+            Rule {
+                name: priority.to_string(),
+                action: Action::Rank(priority),
+                conditions: vec![Condition { key, not: false }],
+            }
         };
-        let table = Table::new(&Vec::from_iter((0..settings.priorities.len()).map(rule)), 0);
+        let table = Table::new(&Vec::from_iter((0..settings.backends[0].priorities.len()).map(rule)), 0);
         let workers = ram::workers(&settings, &layout, table);
         let now = 1_800_000_000_000 * MS;
         Self { settings, layout, workers, now, next_id: 1, offered: 0, delivered: 0, last_of_flow: HashMap::new() }
@@ -271,8 +275,8 @@ impl Rig {
         let accounts = || snapshots.iter().flat_map(|snapshot| both_directions(&snapshot.accounts));
         assert!(accounts().all(Account::balances), "an account does not balance");
         let handed_off: u32 = self.workers.iter().map(Pipeline::handed_off).sum();
-        let shed: u64 =
-            self.workers.iter().flat_map(Pipeline::shed).flat_map(|it| [it.receive, it.transmit]).flatten().sum();
+        let early = self.workers.iter().flat_map(Pipeline::early_drops).flat_map(|it| [it.receive, it.transmit]);
+        let shed: u64 = early.map(|drops| drops.shed.iter().sum::<u64>() + drops.blocked).sum();
         assert_eq!(accounts().map(|account| account.offered).sum::<u64>() + u64::from(handed_off) + shed, self.offered);
         assert_eq!(accounts().map(|account| account.delivered).sum::<u64>(), self.delivered);
 

@@ -4,7 +4,7 @@ use crate::ram::{Ram, arrive};
 use crate::rig::{self, MS};
 use crate::server_model::{Habits, Request, Server, nanos};
 use floodway_engine::Direction::{self, Receive, Transmit};
-use floodway_engine::rules::{Condition, Key, Rule, Table};
+use floodway_engine::rules::{Action, Condition, Key, Rule, Table};
 use floodway_engine::{BATCH, Engine, Layout, Memory, PaceReport, Pipeline, Rate};
 use std::time::Duration;
 
@@ -92,9 +92,10 @@ impl Simulation {
     pub fn new(rate: Rate, habits: Habits, seed: u64) -> Self {
         let mut settings = rig::settings(2, 8192, rate);
         settings.hash_key = seed;
-        settings.priorities[usize::from(BULK)].max_age = Some(Duration::from_millis(400));
+        settings.backends[0].priorities[usize::from(BULK)].max_age = Some(Duration::from_millis(400));
         let key = Key::Bytes { offset: (FIELDS - PAYLOAD) as _, bytes: vec![URGENT], mask: vec![0xff] };
-        let rule = Rule { name: "urgent".into(), priority: 0, conditions: vec![Condition { key, not: false }] };
+        let rule =
+            Rule { name: "urgent".into(), action: Action::Rank(0), conditions: vec![Condition { key, not: false }] };
         let layout = Layout::single(&settings, rig::RESERVE);
         let pipeline = crate::ram::workers(&settings, &layout, Table::new(&[rule], 1)).remove(0);
         let now = 1_800_000_000_000 * MS;

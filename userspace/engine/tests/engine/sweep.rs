@@ -13,8 +13,8 @@ const KEEP: u32 = 10;
 /// Priority 1 sweeps, and has half of what is sent even while priority 0 waits. The monitor has just looked.
 fn sweeping(frames: u32) -> (Rig, Disk) {
     let mut settings = settings(2, frames, Rate::Unlimited);
-    settings.priorities[1].sweep = true;
-    settings.priorities[1].min_share = 0.5;
+    settings.backends[0].priorities[1].sweep = true;
+    settings.backends[0].priorities[1].min_share = 0.5;
     settings.sweep = SweepPolicy { limit: LIMIT, keep: KEEP, ..SweepPolicy::default() };
     let mut rig = Rig::new(settings);
     rig.workers[0].tick(rig.now);
@@ -89,7 +89,7 @@ fn a_queue_that_is_unread_for_a_second_is_swept_whole() {
 #[test]
 fn a_backlog_of_a_hundred_pools_comes_back_whole_behind_urgent_messages() {
     let (mut rig, mut disk) = sweeping(256);
-    rig.settings.priorities[1].min_share = 0.0;
+    rig.settings.backends[0].priorities[1].min_share = 0.0;
     rig.retune();
     pile_up(&mut rig, &mut disk, 25_600);
     for _ in 0..3000 {
@@ -180,7 +180,7 @@ fn closing_ends_when_the_batch_that_was_returning_has_been_evicted() {
 #[test]
 fn max_age_empties_the_disk_while_nothing_is_read() {
     let (mut rig, mut disk) = sweeping(1024);
-    rig.settings.priorities[1].max_age = Some(Duration::from_secs(2));
+    rig.settings.backends[0].priorities[1].max_age = Some(Duration::from_secs(2));
     rig.retune();
     pile_up(&mut rig, &mut disk, 5000);
     disk.run(&mut rig, 1800 * MS);
@@ -192,7 +192,7 @@ fn max_age_empties_the_disk_while_nothing_is_read() {
 #[test]
 fn min_share_covers_a_backlog_on_a_slow_disk() {
     let (mut rig, _) = sweeping(1024);
-    rig.settings.priorities[1].min_share = 0.05;
+    rig.settings.backends[0].priorities[1].min_share = 0.05;
     rig.settings.backends[0].rate = Rate::Messages(5000.0);
     rig.retune();
     let mut disk = Disk::new(1);
@@ -239,7 +239,7 @@ fn an_interval_of_centuries_is_never_due_again() {
 #[test]
 fn expiry_takes_many_queues_a_few_at_a_time_and_a_snapshot_still_finds_the_fullest() {
     let mut settings = settings(1, 65_536, Rate::Unlimited);
-    settings.priorities[0].max_age = Some(Duration::from_secs(1));
+    settings.backends[0].priorities[0].max_age = Some(Duration::from_secs(1));
     let mut rig = Rig::new(settings);
     (0..20_000).for_each(|terminal| _ = rig.offer_at(0, Note { terminal, ..request(0) }));
     rig.offer(500, Note { terminal: 7, ..request(0) });

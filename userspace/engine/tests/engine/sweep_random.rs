@@ -39,7 +39,7 @@ impl Run {
         let rate = pick(&mut random, &[1000.0, 4000.0]);
         let mut settings = settings(PRIORITIES, frames, Rate::Messages(rate));
         let sweeping = PrioritySet::from_bits(random.u64(1..8));
-        for (at, priority) in settings.priorities.iter_mut().enumerate() {
+        for (at, priority) in settings.backends[0].priorities.iter_mut().enumerate() {
             priority.sweep = sweeping.contains(at);
             priority.min_share = pick(&mut random, &[0.0, 0.0, 0.3]);
             priority.max_age = (lossy && random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(50..3000)));
@@ -123,7 +123,7 @@ impl Run {
         for direction in Direction::BOTH {
             for (note, frame) in self.rig.dequeue(0, 0, direction, room[direction]) {
                 let age = self.rig.now - self.arrived[&note.id];
-                let max_age = self.rig.settings.priorities[note.priority].max_age;
+                let max_age = self.rig.settings.backends[0].priorities[note.priority].max_age;
                 assert!(max_age.is_none_or(|most| Duration::from_nanos(age) <= most), "{note:?} is too old");
                 assert!(note.id >= self.kept_from[note.priority], "{note:?} was discarded");
                 self.in_flight.push(frame);

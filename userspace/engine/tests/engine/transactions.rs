@@ -37,7 +37,10 @@ fn sip(start: &str, id: u8) -> Vec<u8> {
 #[test]
 fn each_protocols_reply_matches_its_own_request_only() {
     type Message = fn(u8) -> Vec<u8>;
-    let protocols: [(u16, Message, Message); 9] = [
+    let protocols: [(u16, Message, Message); 12] = [
+        (67, |id| vec![1, 1, 6, 1, 9, 9, 9, id], |id| vec![2, 1, 6, 0, 9, 9, 9, id]),
+        (547, |id| [&[12, 0][..], &[1; 31], &[id]].concat(), |id| [&[13, 0][..], &[1; 31], &[id, 7]].concat()),
+        (547, |id| vec![5, 0, 0, id], |id| vec![7, 0, 0, id, 1]),
         (53, |id| dns(id.into(), 0x0100), |id| dns(id.into(), 0x8180)),
         (1812, |id| radius(1, id), |id| radius(2, id)),
         (5060, |id| sip("INVITE sip:a@b.test SIP/2.0", id), |id| sip("SIP/2.0 100 Trying", id)),

@@ -99,7 +99,10 @@ fn behind_a_stalled_owner_only_its_lesser_messages_are_shed() {
     for (note, room) in [(request(1), 2 * RESERVE), (request(0), RESERVE), (reply(0), 2 * RESERVE - 100)] {
         (0..room + 100).for_each(|_| _ = rig.offer_at(1, note));
     }
-    assert_eq!(rig.workers[1].shed(), [PerDirection { receive: vec![100, 100], transmit: vec![0, 0] }]);
+    assert_eq!(
+        rig.workers[1].early_drops().remove(0).map(|drops| drops.shed),
+        PerDirection { receive: vec![100, 100], transmit: vec![0, 0] }
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::{BackendKind, KINDS, KindParser, KindValue};
 use crate::parse::{Optional, ParseError, ParseResult, syntax, within};
+use crate::preset::Preset;
 use serde::Deserialize;
 use std::net::IpAddr;
 use std::ops::Range;
@@ -49,6 +50,7 @@ pub(crate) struct BackendTable<'a> {
     pub span: Range<usize>,
     #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub name: &'a str,
+    pub preset: Option<&'static Preset>,
     #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub priorities: &'a [String],
     /// None with `terminals.listen`.

@@ -1,9 +1,11 @@
 //! Reading capture files: pcap and pcapng, gzipped or not.
 
 mod link;
+mod tunnel;
 mod writer;
 
 pub use link::as_ethernet;
+pub use tunnel::mirrored;
 pub use writer::CaptureWriter;
 
 use flate2::read::MultiGzDecoder;

@@ -1,13 +1,15 @@
 //! `floodway check`: the settings in effect, and what is worth knowing about the rules.
 
 use crate::output::{list, print, table};
-use floodway::config::{Ingress, show_rate};
-use floodway::{Config, Result};
-use floodway_engine::rules::hidden_rules;
+use floodway::config::{Ingress, RuleSet, show_rate};
+use floodway::{Config, Result, RuleHits};
+use floodway_engine::rules::{Condition, Key, hidden_rules};
 use floodway_engine::settings::{Backend, any_address};
 use floodway_engine::{FRAME_SIZE, Inhibit, PerDirection};
 use ipnet::IpNet;
 use std::path::Path;
+
+const DNS_PORT: u16 = 53;
 
 pub fn run(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
@@ -24,12 +26,11 @@ pub fn run(path: &Path) -> Result<()> {
             rows.chain([["(unnamed)".into(), "1".into(), "all others".into()]]),
         ));
     }
-    let priority = |at: usize| settings.priorities[at].name.clone();
-    let rules = config.rules.list().iter().enumerate();
-    let rows = rules.map(|(at, rule)| [rule.name.clone(), priority(rule.priority), config.rules.written(at).join(" ")]);
-    let default = ["(no rule)".into(), priority(config.rules.default_priority()), String::new()];
-    parts.push(table(["rule", "priority", "conditions"], rows.chain([default])));
-    let warnings = warnings(&config);
+    let rules = RuleHits::rows(&config, std::iter::repeat(0));
+    parts.push(crate::rules::tables(&rules, ["rule", "priority", "conditions"], |name, action, rule| {
+        [name, action, rule.conditions.join(" ")]
+    }));
+    let warnings: String = config.rules.sets().iter().flat_map(|set| warnings(&config, set)).collect();
     parts.extend((!warnings.is_empty()).then_some(warnings));
     print(&parts.join("\n"))
 }
@@ -81,7 +82,7 @@ fn general(config: &Config) -> String {
 fn backend(config: &Config, index: usize) -> String {
     let place = config.kinds.describe(index);
     let backend = &config.settings.backends[index];
-    let priorities = &config.settings.priorities;
+    let priorities = &backend.priorities;
     let Backend { name, frames, .. } = backend;
     let rows = priorities.iter().zip(&backend.inhibit).map(|(priority, inhibit)| {
         let PerDirection { receive, transmit } =
@@ -104,21 +105,32 @@ fn backend(config: &Config, index: usize) -> String {
     )
 }
 
-fn warnings(config: &Config) -> String {
-    let rules = config.rules.list();
-    let hidden = |(later, earlier): (usize, usize)| {
-        format!(
-            "warning: the rule {:?} is hidden by the earlier rule {:?}, and never matches\n",
-            rules[later].name, rules[earlier].name
-        )
-    };
-    let mut text: String = hidden_rules(rules).into_iter().map(hidden).collect();
-    let beyond = &rules[config.rules.compile().xdp_rules()..];
-    if !beyond.is_empty() {
-        text += &format!(
-            "warning: XDP cannot decide these rules within its steps, so in a flood it sheds only what an earlier rule matches: {}\n",
-            list(beyond.iter().map(|rule| &rule.name))
-        );
+fn warnings(config: &Config, set: &RuleSet) -> Vec<String> {
+    let rules = set.list();
+    let mut warnings = Vec::new();
+    // To take a preset's rule's place is what a backend's own are for.
+    for (later, earlier) in hidden_rules(rules).into_iter().filter(|&(later, _)| !set.written(later).is_from_preset) {
+        let [later, earlier] = [&rules[later].name, &rules[earlier].name];
+        warnings.push(format!("the rule {later:?} is hidden by the earlier rule {earlier:?}, and never matches"));
     }
-    text
+    let beyond = &rules[set.compile().xdp_rules()..];
+    if !beyond.is_empty() {
+        warnings.push(format!(
+            "XDP cannot decide these rules within its steps, so in a flood it sheds only what an earlier rule matches: {}",
+            list(beyond.iter().map(|rule| &rule.name))
+        ));
+    }
+    let backends = || set.backends().iter().map(|backend| &config.settings.backends[backend]);
+    if backends().all(|backend| backend.ports == [DNS_PORT]) {
+        let mistaken = rules.iter().filter(|rule| rule.conditions.iter().any(searches_for_dot));
+        let advice = "searches for a dot, but a name in a DNS message has none; use `dns_zone`";
+        warnings.extend(mistaken.map(|rule| format!("the rule {:?} {advice}", rule.name)));
+    }
+    let whose = list(backends().map(|backend| format!("{:?}", backend.name)));
+    let place = if config.rules.sets().len() > 1 { format!("for {whose}, ") } else { String::new() };
+    warnings.into_iter().map(|warning| format!("warning: {place}{warning}\n")).collect()
+}
+
+fn searches_for_dot(condition: &Condition) -> bool {
+    matches!(&condition.key, Key::Contains { text, .. } if text.contains(&b'.') && text.iter().all(u8::is_ascii_graphic))
 }

@@ -1,33 +1,132 @@
-//! `floodway init`: a config to start from.
+//! `floodway init`: a config for some presets.
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Preset {
-    /// Logs by severity, with a backlog on disk
-    Syslog,
-    /// Emergency calls, then calls that are up, then new ones
-    Sip,
-    /// Heartbeats, then sessions and accounting, then logins
-    Radius,
-    /// Zone changes, then queries, then updates and junk
-    Dns,
-    /// Echoes, then existing sessions, then new ones
-    Gtpv2c,
-    /// Heartbeats, then existing sessions, then new ones
-    Pfcp,
-    /// Pings, then responses, then requests
-    Coap,
+use crate::output::{list, print};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use floodway::config::{PRESETS, Preset, quoted};
+use floodway::{Config, Result};
+
+/// Where the comments on keys start.
+const COMMENT_COLUMN: usize = 36;
+
+#[derive(clap::Args)]
+pub struct InitArgs {
+    /// Each gets a backend
+    #[arg(required = true, value_name = "PRESET", ignore_case = true, value_parser = preset_parser())]
+    presets: Vec<&'static Preset>,
+    /// The interface that faces the terminals
+    #[arg(long, value_name = "IFACE")]
+    interface: Option<String>,
+    /// A network of terminals, or `any`; may be repeated
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',')]
+    from: Vec<String>,
+    /// The services run on this host
+    #[arg(long, group = "place")]
+    local: bool,
+    /// The services are behind this other port of the bridge
+    #[arg(long, group = "place", value_name = "IFACE")]
+    bridge: Option<String>,
+    /// Forward to this server, like udp://198.51.100.21; may be repeated
+    #[arg(long, group = "place", value_name = "URL", value_delimiter = ',')]
+    server: Vec<String>,
+    /// Whose address udp:// servers see
+    #[arg(long, requires = "server", value_parser = ["terminal", "gateway"])]
+    source: Option<String>,
+    /// Each backend's rate, like 50000/s; by default it is learned wherever the protocol has replies
+    #[arg(long)]
+    rate: Option<String>,
+    /// Write out each preset's priorities and rules, to be edited
+    #[arg(long)]
+    expand: bool,
 }
 
-impl Preset {
-    pub fn text(self) -> &'static str {
-        match self {
-            Self::Syslog => include_str!("../../presets/syslog.toml"),
-            Self::Sip => include_str!("../../presets/sip.toml"),
-            Self::Radius => include_str!("../../presets/radius.toml"),
-            Self::Dns => include_str!("../../presets/dns.toml"),
-            Self::Gtpv2c => include_str!("../../presets/gtpv2c.toml"),
-            Self::Pfcp => include_str!("../../presets/pfcp.toml"),
-            Self::Coap => include_str!("../../presets/coap.toml"),
+fn preset_parser() -> impl TypedValueParser<Value = &'static Preset> {
+    let names = PRESETS.iter().map(|preset| PossibleValue::new(preset.name).help(preset.summary));
+    PossibleValuesParser::new(names).try_map(|name| Preset::named(&name))
+}
+
+pub fn run(options: &InitArgs) -> Result<()> {
+    let mut text = options.terminals();
+    text.extend(options.presets.iter().map(|preset| options.backend(preset)));
+    if Config::parse(&text)?.sweeps() {
+        text += "\n[sweep]\n";
+        text += &key("directory", &quoted("/var/lib/floodway"), "where backlogs wait");
+        text += &key("max_size", &quoted("10 GiB"), "when full, the least urgent messages are deleted first");
+    }
+    let examples = options.examples();
+    if !examples.is_empty() {
+        eprintln!("note: the config has only an example in place of {}; edit it before you run it", list(examples));
+    }
+    print(&text)
+}
+
+fn key(name: &str, value: &str, comment: &str) -> String {
+    format!("{:COMMENT_COLUMN$} # {comment}\n", format!("{name} = {value}"))
+}
+
+fn array(items: &[String]) -> String {
+    format!("[{}]", list(items.iter().map(|item| quoted(item.trim()))))
+}
+
+impl InitArgs {
+    fn is_bridged(&self) -> bool {
+        !self.local && self.server.is_empty()
+    }
+
+    /// Nothing pushes back on a bridge, or toward a UDP server.
+    fn needs_rate(&self) -> bool {
+        self.is_bridged() || self.source.is_some()
+    }
+
+    /// The options that the config cannot do without, and that were not given.
+    fn examples(&self) -> Vec<&'static str> {
+        let has_one_way_preset = self.presets.iter().any(|preset| preset.fixed_rate.is_some());
+        let missing = [
+            ("--interface", self.interface.is_none()),
+            ("--from", self.from.is_empty() && !self.local),
+            ("--local, --bridge or --server", self.is_bridged() && self.bridge.is_none()),
+            ("--rate", self.rate.is_none() && self.needs_rate() && has_one_way_preset),
+        ];
+        missing.into_iter().filter_map(|(option, is_missing)| is_missing.then_some(option)).collect()
+    }
+
+    fn terminals(&self) -> String {
+        let interface = quoted(self.interface.as_deref().unwrap_or("eth1"));
+        let mut text = "[terminals]\n".to_owned() + &key("interface", &interface, "it faces the senders");
+        if !self.from.is_empty() || !self.local {
+            let from = if self.from.is_empty() { array(&["192.0.2.0/24".into()]) } else { array(&self.from) };
+            text += &key("from", &from, "their networks; other senders get no priority");
+        }
+        text
+    }
+
+    fn backend(&self, preset: &Preset) -> String {
+        let keys = self.place() + &self.rate(preset);
+        let name = quoted(preset.name);
+        if self.expand {
+            format!("\n{}", preset.text.replacen("[[backend]]\n", &format!("[[backend]]\nname = {name}\n{keys}"), 1))
+        } else {
+            format!("\n# {}.\n[[backend]]\npreset = {name}\n{keys}", preset.summary)
+        }
+    }
+
+    fn place(&self) -> String {
+        if self.local {
+            return key("local", "true", "the service runs on this host");
+        } else if self.is_bridged() {
+            return key("interface", &quoted(self.bridge.as_deref().unwrap_or("eth2")), "the bridge's other port");
+        }
+        let source = self.source.as_deref().map(|source| key("source", &quoted(source), "whose address they see"));
+        format!("servers = {}\n{}", array(&self.server), source.unwrap_or_default())
+    }
+
+    fn rate(&self, preset: &Preset) -> String {
+        match (self.rate.as_deref(), preset.fixed_rate) {
+            (Some(rate), _) => format!("rate = {}\n", quoted(rate)),
+            (None, Some(rate)) if self.needs_rate() => key("rate", &quoted(rate), "a little less than it can take"),
+            (None, None) if self.needs_rate() || self.local => {
+                key("rate", &quoted("auto"), "learned from its replies; or a limit, like \"5000/s\"")
+            }
+            _ => String::new(),
         }
     }
 }

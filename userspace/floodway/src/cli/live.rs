@@ -1,9 +1,9 @@
 //! The commands that reach a running gateway.
 
-use crate::output::{print, print_json, table};
+use crate::output::{print, print_json};
 use floodway::Request;
 use floodway::stats::Stats;
-use floodway::{Result, RuleEdit, RuleHits};
+use floodway::{Error, Result, RuleEdit, RuleHits};
 use std::path::Path;
 
 #[derive(clap::Subcommand)]
@@ -79,6 +79,9 @@ pub enum RuleCommand {
     List {
         #[arg(long)]
         json: bool,
+        /// Only this backend's
+        #[arg(long, value_name = "NAME")]
+        backend: Option<String>,
     },
     /// Add a rule, ahead of all others
     Add(RuleDefinition),
@@ -90,12 +93,15 @@ pub enum RuleCommand {
         /// Also remove it from the config file
         #[arg(long)]
         save: bool,
+        #[command(flatten)]
+        of: BackendOption,
     },
 }
 
 #[derive(clap::Args)]
 pub struct RuleDefinition {
     name: String,
+    /// A priority's name, or `drop`
     priority: String,
     /// As in the config, like '{ offset = 0, text = "ALARM" }'
     #[arg(required = true, value_name = "CONDITION")]
@@ -106,6 +112,8 @@ pub struct RuleDefinition {
     /// Also write the edit to the config file
     #[arg(long)]
     save: bool,
+    #[command(flatten)]
+    of: BackendOption,
 }
 
 impl LiveCommand {
@@ -113,19 +121,29 @@ impl LiveCommand {
         let request = match self {
             Self::Stats { json } => return crate::show::stats(&Request::Stats.send::<Stats>(socket)?, json),
             Self::Top => return crate::top::run(socket),
-            Self::Rule(RuleCommand::List { json }) => return list_rules(Request::Rules.send(socket)?, json),
+            Self::Rule(RuleCommand::List { json, backend }) => {
+                return list_rules(Request::Rules.send(socket)?, backend, json);
+            }
             Self::Discard { priority, of: BackendOption { backend } } => {
                 let discarded: u64 = Request::Discard { backend, priority }.send(socket)?;
                 return print(&format!("{discarded} messages discarded\n"));
             }
-            Self::Rule(RuleCommand::Add(RuleDefinition { name, priority, conditions, after, save })) => {
-                Request::EditRule { edit: RuleEdit::Add { name, priority, conditions, after }, save }
+            Self::Rule(RuleCommand::Add(RuleDefinition { name, priority, conditions, after, save, of })) => {
+                Request::EditRule {
+                    backend: of.backend,
+                    edit: RuleEdit::Add { name, priority, conditions, after },
+                    save,
+                }
             }
-            Self::Rule(RuleCommand::Set(RuleDefinition { name, priority, conditions, after, save })) => {
-                Request::EditRule { edit: RuleEdit::Set { name, priority, conditions, after }, save }
+            Self::Rule(RuleCommand::Set(RuleDefinition { name, priority, conditions, after, save, of })) => {
+                Request::EditRule {
+                    backend: of.backend,
+                    edit: RuleEdit::Set { name, priority, conditions, after },
+                    save,
+                }
             }
-            Self::Rule(RuleCommand::Remove { name, save }) => {
-                Request::EditRule { edit: RuleEdit::Remove { name }, save }
+            Self::Rule(RuleCommand::Remove { name, save, of }) => {
+                Request::EditRule { backend: of.backend, edit: RuleEdit::Remove { name }, save }
             }
             Self::Pause(of) => of.pause(true),
             Self::Resume(of) => of.pause(false),
@@ -136,12 +154,17 @@ impl LiveCommand {
     }
 }
 
-fn list_rules(rules: Vec<RuleHits>, json: bool) -> Result<()> {
+fn list_rules(mut rules: Vec<RuleHits>, backend: Option<String>, json: bool) -> Result<()> {
+    if let Some(name) = backend {
+        rules.retain(|rule| rule.backends.contains(&name));
+        if rules.is_empty() {
+            return Err(Error::Failure(format!("there is no backend named {name:?}; `floodway stats` shows them")));
+        }
+    }
     if json {
         return print_json(&rules);
     }
-    let row = |rule: RuleHits| {
-        [rule.name.unwrap_or("(no rule)".into()), rule.priority, rule.hits.to_string(), rule.conditions.join(" ")]
-    };
-    print(&table(["rule", "priority", ">hits", "conditions"], rules.into_iter().map(row)))
+    print(&crate::rules::tables(&rules, ["rule", "priority", ">hits", "conditions"], |name, action, rule| {
+        [name, action, rule.hits.to_string(), rule.conditions.join(" ")]
+    }))
 }

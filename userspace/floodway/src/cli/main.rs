@@ -10,6 +10,7 @@ mod log;
 mod metrics;
 mod output;
 mod replay;
+mod rules;
 mod run;
 mod service;
 mod show;
@@ -37,8 +38,8 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Print a commented config for a protocol
-    Init { preset: init::Preset },
+    /// Print a config for one or more protocols
+    Init(init::InitArgs),
     /// Validate a config, and print the settings in effect
     Check { config: PathBuf },
     /// Check this host against a config, and print the command that mends each problem
@@ -76,7 +77,7 @@ fn main() -> ExitCode {
 fn execute(Arguments { socket, command }: Arguments) -> Result<ExitCode> {
     let outcome = match command {
         Command::Health { backend } => return health::run(&socket, backend.as_deref()),
-        Command::Init { preset } => output::print(preset.text()),
+        Command::Init(options) => init::run(&options),
         Command::Check { config } => check::run(&config),
         Command::Doctor { config } => doctor::run(&config),
         Command::Run { config } => run::run(&config),

@@ -5,14 +5,13 @@ mod simulation;
 mod spool;
 mod steering;
 
-use crate::capture::{Capture, CaptureEnd, CaptureWriter, CapturedFrame, as_ethernet};
-use crate::output::{print, print_json, table};
+use crate::capture::{Capture, CaptureEnd, CaptureWriter, CapturedFrame, as_ethernet, mirrored};
+use crate::output::{print, print_json};
 use clock::CaptureClock;
 use floodway::config::show_rate;
 use floodway::stats::Stats;
 use floodway::{Config, Error, Result, RuleHits};
-use floodway_engine::{PassReason, SteerDecision};
-use floodway_engine::{Rate, UNANSWERED_RATE};
+use floodway_engine::{PassReason, Rate, SteerDecision};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use simulation::Simulation;
@@ -44,6 +43,8 @@ struct CaptureCounts {
     later_fragments: u64,
     cut_by_snap_length: u64,
     unknown_link: u64,
+    /// Frames that were taken out of VXLAN, GRE or ERSPAN.
+    mirrored: u64,
     /// Messages whose time was earlier than that of one before them.
     out_of_order: u64,
     cut_short: bool,
@@ -62,7 +63,7 @@ struct ReplayReport {
 fn fix_learned_rates(config: &mut Config) {
     for backend in &mut config.settings.backends {
         if let Rate::Auto(range) = backend.rate {
-            backend.rate = Rate::Messages(range.max.unwrap_or(UNANSWERED_RATE).max(range.min.unwrap_or(0.0)));
+            backend.rate = Rate::Messages(range.without_replies());
             eprintln!(
                 "warning: a capture cannot show what {:?} can take, so it is replayed at {}; to try another, set `rate`",
                 backend.name,
@@ -116,14 +117,23 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     let mut clock = CaptureClock::default();
     let mut counts = CaptureCounts::default();
     let mut scratch = Vec::new();
+    let mut inner_scratch = Vec::new();
     let mut unknown_link = 0;
     let end = capture.read(|frame: CapturedFrame<'_>| {
         counts.frames += 1;
-        let Some(bytes) = as_ethernet(&frame, &mut scratch) else {
+        let Some(mut bytes) = as_ethernet(&frame, &mut scratch) else {
             (counts.unknown_link, unknown_link) = (counts.unknown_link + 1, frame.link_type);
             return Ok(());
         };
-        let decision = steering.decide(bytes);
+        let mut decision = steering.decide(bytes);
+        // A backend may have the tunnel's own port.
+        if decision.0 == SteerDecision::Ignore
+            && let Some(inner) = mirrored(bytes, &mut inner_scratch)
+        {
+            counts.mirrored += 1;
+            bytes = inner;
+            decision = steering.decide(inner);
+        }
         if decision.0 == SteerDecision::Ignore && frame.bytes.len() < frame.whole_len as usize {
             counts.cut_by_snap_length += 1;
             return Ok(());
@@ -132,7 +142,7 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     })?;
     if counts.frames > 0 && counts.unknown_link == counts.frames {
         return Err(Error::Failure(format!(
-            "{} has link type {unknown_link}; capture on an Ethernet, Linux cooked, raw IP or loopback link",
+            "{} has link type {unknown_link}; capture on an Ethernet, Linux cooked, NFLOG, raw IP or loopback link",
             options.capture.display()
         )));
     }
@@ -146,17 +156,16 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     counts.unrelated = steering.unrelated;
     counts.later_fragments = steering.later_fragments;
     let (stats, hits) = simulation.finish(|why| steering.unranked[why as usize])?;
-    Ok(ReplayReport { stats, rules: RuleHits::rows(config, &hits), capture: counts })
+    Ok(ReplayReport { stats, rules: RuleHits::rows(config, hits), capture: counts })
 }
 
 impl ReplayReport {
     fn show(&self) -> Result<()> {
         crate::show::stats(&self.stats, false)?;
-        let row = |rule: &RuleHits| {
-            [rule.name.clone().unwrap_or("(no rule)".into()), rule.priority.clone(), rule.hits.to_string()]
-        };
         let CaptureCounts { frames, unrelated, .. } = self.capture;
-        let rules = table(["rule", "priority", ">hits"], self.rules.iter().map(row));
+        let rules = crate::rules::tables(&self.rules, ["rule", "priority", ">hits"], |name, action, rule| {
+            [name, action, rule.hits.to_string()]
+        });
         print(&format!("frames in the capture: {frames}, {unrelated} of them for no backend\n\n{rules}"))
     }
 
@@ -168,7 +177,7 @@ impl ReplayReport {
         let strangers = unranked.into_iter().filter_map(|counts| counts.get(PassReason::Stranger.name())).sum();
         let counts = [
             (cut_by_snap_length, "were cut by the snap length and left out; capture whole frames, with `tcpdump -s 0`"),
-            (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, raw IP or loopback"),
+            (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, NFLOG, raw IP or loopback"),
             (out_of_order, "have times out of order, and were replayed in the order of the file"),
             (strangers, "passed unranked; add their terminals to `terminals.from`, or set it to [\"any\"]"),
             (if unrelated == frames { frames } else { 0 }, "are for no backend; check `udp_ports` and `to`"),

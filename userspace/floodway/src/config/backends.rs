@@ -1,6 +1,7 @@
 //! Checks the `[[backend]]` tables: what all kinds have in common, and how they share ports and the pool.
 
 use super::file::{self, File};
+use super::priorities::BackendPriorities;
 use super::{Ingress, thresholds};
 use crate::backend::{BackendKind, BackendKinds, BackendTable, KindKeys, refuse_rate};
 use crate::parse::{ParseError, ParseResult, ensure, within};
@@ -16,24 +17,26 @@ pub(super) fn resolve(
     file: &File,
     kind_keys: &[KindKeys<'_>],
     ingress: &Ingress,
-    priorities: &[String],
+    names: &[String],
+    priorities: &[BackendPriorities<'_>],
 ) -> ParseResult<(Vec<Backend>, BackendKinds)> {
     let pool = within(&file.pool.frames, MIN_SHARE..=1 << 24)?.unwrap_or(65_536);
     let default_share = default_share(&file.backend)?;
-    let sweeps = file.priority.iter().any(|priority| priority.get_ref().sweep);
     let mut backends = Vec::new();
     let mut kinds = Vec::new();
-    for (table, keys) in file.backend.iter().zip(kind_keys) {
-        let name = &table.get_ref().name.get_ref().0;
+    for (at, table) in file.backend.iter().enumerate() {
+        let name = &names[at];
+        let priorities = &priorities[at];
         let mut to = table.get_ref().to.as_ref().map_or_else(any_address, |to| to.0.clone());
         to.sort_unstable();
-        let ports = ports(table, &to, ingress, &backends)?;
+        let ports = ports(table, &to, default_ports(file, table.get_ref(), ingress), &backends)?;
 
         let kind = BackendTable {
-            keys,
+            keys: &kind_keys[at],
             span: table.span(),
             name,
-            priorities,
+            preset: table.get_ref().preset().map(|chosen| chosen.preset),
+            priorities: &priorities.names,
             terminals_interface: ingress.interface(),
             listen: if let Ingress::Listen(address) = ingress { Some(address.ip()) } else { None },
             udp_ports: &ports,
@@ -42,7 +45,7 @@ pub(super) fn resolve(
         }
         .parse()?;
         let bridged = kind.interface().is_some();
-        let rate = rate(table, &*kind, sweeps)?;
+        let rate = rate(table, &*kind, priorities.settings.iter().any(|priority| priority.sweep))?;
 
         let share = table.get_ref().pool_share.as_ref().map_or(default_share, |share| share.get_ref().0);
         let frames = (f64::from(pool) * share + 1e-6) as u32;
@@ -57,7 +60,8 @@ pub(super) fn resolve(
             rate,
             spread: bridged && rate == Rate::Unlimited,
             frames,
-            inhibit: thresholds::resolve(&file.priority, frames, name)?,
+            priorities: priorities.settings.clone(),
+            inhibit: thresholds::resolve(priorities.tables, frames, name)?,
             features: kind.features(),
         });
         kinds.push(kind);
@@ -75,14 +79,20 @@ fn default_share(tables: &[Spanned<file::Backend>]) -> ParseResult<f64> {
     Ok(left / (tables.len() - chosen.len()) as f64)
 }
 
+/// For a backend without `udp_ports`. The port of `terminals.listen` wins over a preset's where no other backend can have it.
+fn default_ports(file: &File, backend: &file::Backend, ingress: &Ingress) -> Vec<u16> {
+    let of_preset = backend.preset().and_then(|chosen| chosen.keys.udp_ports.clone()).map(Spanned::into_inner);
+    let Ingress::Listen(address) = ingress else { return of_preset.unwrap_or_default() };
+    of_preset.filter(|ports| file.backend.len() > 1 || ports.contains(&address.port())).unwrap_or(vec![address.port()])
+}
+
 /// A backend's UDP ports, in order. None of the `earlier` backends may have one of them at the same address.
 fn ports(
     table: &Spanned<file::Backend>,
     to: &[IpNet],
-    ingress: &Ingress,
+    default: Vec<u16>,
     earlier: &[Backend],
 ) -> ParseResult<Vec<u16>> {
-    let default = if let Ingress::Listen(address) = ingress { vec![address.port()] } else { Vec::new() };
     let written = table.get_ref().udp_ports.clone().unwrap_or(Spanned::new(table.span(), default));
     let mut ports = written.get_ref().clone();
     ports.sort_unstable();

@@ -15,7 +15,7 @@ use toml::{Table, Value};
 ///     .set("priority.max_age", "2s")
 ///     .rule("alarm", "urgent", [r#"offset = 0, text = "ALARM""#])
 ///     .build()?;
-/// assert!(config.settings.priorities[1].max_age.is_some());
+/// assert!(config.settings.backends[0].priorities[1].max_age.is_some());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Default)]

@@ -1,10 +1,15 @@
 //! A rule's conditions, from the way they are written.
 
+mod names;
+mod numbers;
+mod protocols;
+
 use crate::parse::text::{byte_escape, quoted};
 use crate::parse::units::{hex, network};
 use crate::parse::{Optional, ParseError, syntax};
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
+use numbers::{number, range, text_of};
 use serde::{Deserialize, Serialize};
 use std::ops::{Range, RangeInclusive};
 use toml::{Spanned, Value};
@@ -24,6 +29,7 @@ pub(super) struct WrittenCondition {
     decimal: Optional<Value>,
     mask: Optional<Value>,
     contains: Optional<String>,
+    contains_hex: Optional<String>,
     within: Optional<u16>,
     ignore_case: Optional<bool>,
     port: Optional<Value>,
@@ -31,6 +37,17 @@ pub(super) struct WrittenCondition {
     dscp: Optional<Value>,
     vlan: Optional<Value>,
     direction: Optional<String>,
+    syslog_severity: Optional<Value>,
+    dns_type: Optional<Value>,
+    dns_zone: Optional<String>,
+    radius_attribute: Optional<Value>,
+    sip_header: Optional<String>,
+    sip_user: Optional<String>,
+    snmp_pdu: Optional<Value>,
+    snmp_trap: Optional<Value>,
+    dhcp_type: Optional<Value>,
+    dhcpv6_type: Optional<Value>,
+    flow_template: Optional<bool>,
     not: Optional<bool>,
 }
 
@@ -49,7 +66,7 @@ impl WrittenCondition {
         Ok((written, shown))
     }
 
-    /// The keys that it has, in the order in which they are shown, each with its value and the place of that.
+    /// The keys that it has, in the order in which they were written, each with its value and the place of that.
     fn keys(&self) -> impl Iterator<Item = (&'static str, Value, Range<usize>)> {
         macro_rules! keys {
             ($($key:ident)*) => {{
@@ -59,8 +76,14 @@ impl WrittenCondition {
                 })),*]
             }};
         }
-        let keys = keys!(offset text hex u8 u16 u32 decimal mask contains within ignore_case port from dscp vlan direction not);
-        keys.into_iter().flatten()
+        let keys = keys!(
+            offset text hex u8 u16 u32 decimal mask contains contains_hex within ignore_case port from dscp vlan direction
+            syslog_severity dns_type dns_zone radius_attribute sip_header sip_user snmp_pdu snmp_trap dhcp_type dhcpv6_type
+            flow_template not
+        );
+        let mut keys: Vec<_> = keys.into_iter().flatten().collect();
+        keys.sort_by_key(|(.., place)| place.start);
+        keys.into_iter()
     }
 
     /// As an inline table, on one line. Numbers are spelt as in `source`, the text that it was read from.
@@ -75,12 +98,12 @@ impl WrittenCondition {
 
     /// Refuses escapes in `source` that look like one byte and stand for two.
     pub(super) fn check_escapes(&self, source: &str) -> Result<(), ParseError> {
-        for span in [&self.text, &self.contains].into_iter().flatten().map(Spanned::span) {
+        for span in [&self.text, &self.contains, &self.sip_user].into_iter().flatten().map(Spanned::span) {
             let Some((at, escape, byte)) = byte_escape(&source[span.clone()]) else { continue };
             let bytes = hex::encode(char::from(byte).to_string());
             let message = format!(
                 "{escape} is a character, which in UTF-8 is the two bytes {bytes}, not the one byte {byte:02x}; \
-                 for raw bytes use `hex` with an `offset`; \
+                 for raw bytes use `hex` with an `offset`, or `contains_hex`; \
                  for UTF-8 text type the character itself, or the long escape \\U{byte:08x}"
             );
             return Err(ParseError { span: span.start + at..span.end, message });
@@ -101,7 +124,9 @@ impl WrittenCondition {
     }
 
     fn take_key(&mut self) -> Result<Key, String> {
-        if let Some(text) = take(&mut self.text) {
+        if let Some(key) = self.take_protocol_key()? {
+            return Ok(key);
+        } else if let Some(text) = take(&mut self.text) {
             let text = key_bytes(text.into_bytes())?;
             return Ok(Key::Text {
                 offset: self.take_offset(text.len())?,
@@ -110,8 +135,7 @@ impl WrittenCondition {
             });
         } else if let Some(text) = take(&mut self.hex) {
             return self.take_bytes(key_bytes(hex(&text)?)?);
-        } else if let Some(text) = take(&mut self.contains) {
-            let text = key_bytes(text.into_bytes())?;
+        } else if let Some((text, ignore_case)) = self.take_contained()? {
             let within = take(&mut self.within).unwrap_or(u16::MAX);
             if usize::from(within) < text.len() {
                 return Err(format!(
@@ -119,7 +143,7 @@ impl WrittenCondition {
                     text.len()
                 ));
             }
-            return Ok(Key::Contains { text, within, ignore_case: take(&mut self.ignore_case) == Some(true) });
+            return Ok(Key::Contains { text, within, ignore_case });
         }
         let numbers = [(1, &mut self.u8), (2, &mut self.u16), (4, &mut self.u32)];
         let number = numbers.into_iter().find_map(|(width, field)| Some((width, take(field)?)));
@@ -131,19 +155,29 @@ impl WrittenCondition {
             let (mask, range) = self.take_masked(&value, u64::MAX)?;
             Key::Decimal { offset: self.take_offset(1)?, mask, range }
         } else if let Some(value) = take(&mut self.port) {
-            Key::Port(range(&value, 65_535)?)
+            Key::Port(range(&value, 65_535, &[])?)
         } else if let Some(value) = take(&mut self.dscp) {
-            Key::Dscp(range(&value, 63)?)
+            Key::Dscp(range(&value, 63, &[])?)
         } else if let Some(value) = take(&mut self.vlan) {
-            Key::Vlan(range(&value, 4095)?)
+            Key::Vlan(range(&value, 4095, &[])?)
         } else if let Some(text) = take(&mut self.from) {
             Key::From(network(&text)?)
         } else if let Some(text) = take(&mut self.direction) {
             let direction = Direction::BOTH.into_iter().find(|direction| direction.name() == text);
             Key::Direction(direction.ok_or("a direction is \"receive\" or \"transmit\"")?)
         } else {
-            return Err("a condition needs one of text, hex, u8, u16, u32, decimal, contains, port, from, dscp, vlan and direction".into());
+            return Err("a condition needs one of text, hex, u8, u16, u32, decimal, contains, contains_hex, port, from, dscp, vlan \
+                        and direction, or a protocol's field such as sip_header or dns_zone"
+                .into());
         })
+    }
+
+    /// A text to search for, and whether its case is ignored.
+    fn take_contained(&mut self) -> Result<Option<(Vec<u8>, bool)>, String> {
+        if let Some(text) = take(&mut self.contains) {
+            return Ok(Some((key_bytes(text.into_bytes())?, take(&mut self.ignore_case) == Some(true))));
+        }
+        take(&mut self.contains_hex).map(|digits| Ok((key_bytes(hex(&digits)?)?, false))).transpose()
     }
 
     fn take_offset(&mut self, len: usize) -> Result<u16, String> {
@@ -181,9 +215,9 @@ impl WrittenCondition {
                     "the mask {text:?} could be decimal or hex; write a number without quotes, like 7 or 0x80"
                 ));
             }
-            Some(mask) => number(&mask.as_str().map_or_else(|| mask.to_string(), str::to_owned), most)?,
+            Some(mask) => number(&text_of(&mask), most, &[])?,
         };
-        let range = range(value, most)?;
+        let range = range(value, most, &[])?;
         if *range.start() > mask || (range.start() == range.end() && range.start() & !mask != 0) {
             return Err(format!(
                 "no number under the mask {mask:#x} is {value}; the masked bits are compared in place, not shifted"
@@ -203,24 +237,4 @@ fn key_bytes(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     } else {
         Err(format!("a key has 1 to {MAX_KEY} bytes, and this has {}", bytes.len()))
     }
-}
-
-fn number(text: &str, most: u64) -> Result<u64, String> {
-    let digits = text.trim().replace('_', "").to_lowercase();
-    let number = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
-    let refuse =
-        || format!("{text:?} is not a number from 0 to {most}; write one like 32 or 0x20, or a range like \"32..=37\"");
-    number.ok().filter(|&number| number <= most).ok_or_else(refuse)
-}
-
-fn range(value: &Value, most: u64) -> Result<RangeInclusive<u64>, String> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let (low, high) = match text.split_once("..=").or_else(|| text.split_once('-').filter(|(low, _)| !low.is_empty())) {
-        None if text.contains("..") => {
-            return Err(format!("{text:?} may or may not include its end; write \"FIRST..=LAST\""));
-        }
-        ends => ends.unwrap_or((&text, &text)),
-    };
-    let range = number(low, most)?..=number(high, most)?;
-    if range.is_empty() { Err(format!("the range {text:?} is empty; put its lower end first")) } else { Ok(range) }
 }

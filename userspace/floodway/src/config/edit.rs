@@ -2,13 +2,13 @@
 
 use super::Config;
 use super::condition::WrittenCondition;
-use super::rules::{Rules, check_count, too_many_rules};
+use super::rules::{RuleSet, Rules, WrittenRule, check_count, too_many_rules};
 use crate::parse::units;
 use crate::{Error, Result};
-use floodway_engine::rules::{MAX_RULES, Rule};
+use floodway_engine::rules::{Action, MAX_RULES, Rule};
 use serde::{Deserialize, Serialize};
 
-/// A change to the rules. Conditions are written as in the config.
+/// A change to the rules. Conditions are written as in the config. The priority `drop` drops, unless one has that name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RuleEdit {
@@ -39,19 +39,51 @@ impl RuleEdit {
 }
 
 /// Where an edit takes a rule out, and where it then puts one in.
+#[derive(Default)]
 pub(super) struct EditPositions {
     pub remove: Option<usize>,
     pub insert: Option<usize>,
 }
 
 impl Config {
-    /// The rules with an edit made.
-    pub(crate) fn edited_rules(&self, edit: &RuleEdit) -> Result<Rules> {
-        self.edit(edit).map(|(rules, _)| rules)
+    /// The rules with an edit made to a backend's. Without a backend, it is made to the top-level ones if they serve any.
+    pub(crate) fn edited_rules(&self, backend: Option<&str>, edit: &RuleEdit) -> Result<Rules> {
+        let (mut rules, edited) = self.rules_to_edit(backend)?;
+        for at in edited {
+            self.edit(&mut rules.sets[at], edit)?;
+        }
+        Ok(rules)
     }
 
-    pub(super) fn edit(&self, edit: &RuleEdit) -> Result<(Rules, EditPositions)> {
+    /// A copy of the rules, and those of its sets that an edit is for.
+    pub(super) fn rules_to_edit(&self, backend: Option<&str>) -> Result<(Rules, Vec<usize>)> {
         let mut rules = self.rules.clone();
+        let top_level: Vec<usize> = (0..rules.sets.len()).filter(|&at| rules.sets[at].is_top_level).collect();
+        if backend.is_none() && !top_level.is_empty() {
+            return Ok((rules, top_level));
+        }
+        let backend = self.chosen_backend(backend)?;
+        let at = rules.index_of(backend);
+        let set = &mut rules.sets[at];
+        if !set.is_top_level || (top_level.len() == 1 && set.backends.len() == 1) {
+            return Ok((rules, vec![at]));
+        } else if !set.list.is_empty() {
+            return Err(Error::Failure(format!(
+                "{:?} shares the top-level rules with other backends; leave out --backend to edit them for all, \
+                 or give it [[backend.rule]] tables in the config",
+                self.settings.backends[backend].name
+            )));
+        }
+        // There are no top-level rules that it would lose by having its own.
+        let own = RuleSet::empty(backend, false, set.default_priority());
+        set.backends.remove(backend);
+        rules.sets.retain(|set| !set.backends.is_empty());
+        rules.sets.push(own);
+        let at = rules.sets.len() - 1;
+        Ok((rules, vec![at]))
+    }
+
+    pub(super) fn edit(&self, rules: &mut RuleSet, edit: &RuleEdit) -> Result<EditPositions> {
         let remove = match edit {
             RuleEdit::Add { name, .. } if rules.find(name).is_ok() => {
                 return Err(Error::Failure(format!(
@@ -69,7 +101,7 @@ impl Config {
         let (RuleEdit::Add { name, priority, conditions, after } | RuleEdit::Set { name, priority, conditions, after }) =
             edit
         else {
-            return Ok((rules, EditPositions { remove, insert: None }));
+            return Ok(EditPositions { remove, insert: None });
         };
         check_count(conditions.len()).map_err(Error::Failure)?;
         let parse = |text: &String| {
@@ -82,8 +114,12 @@ impl Config {
             _ => remove.unwrap_or(0),
         };
         let name = units::name(name).map_err(Error::Failure)?;
-        rules.list.insert(at, Rule { name, priority: self.priority_named(priority)?, conditions });
-        rules.written.insert(at, written);
-        Ok((rules, EditPositions { remove, insert: Some(at) }))
+        let action = match self.priority_named(rules.first_backend(), priority) {
+            Err(_) if priority == "drop" => Action::Drop,
+            found => Action::Rank(found?),
+        };
+        rules.list.insert(at, Rule { name, action, conditions });
+        rules.written.insert(at, WrittenRule { conditions: written, is_from_preset: false });
+        Ok(EditPositions { remove, insert: Some(at) })
     }
 }

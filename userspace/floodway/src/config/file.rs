@@ -6,7 +6,8 @@ use crate::backend::KindKeys;
 use crate::parse::units::{
     AddressValue, FilePath, FixedRate, FrameAmount, Name, Networks, RateValue, Share, SizeValue, TimeValue,
 };
-use crate::parse::{Optional, ParseResult, syntax};
+use crate::parse::{Optional, ParseError, ParseResult, ensure, syntax};
+use crate::preset::Preset;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::DeValue;
@@ -25,6 +26,30 @@ pub(super) fn parse(text: &str) -> ParseResult<(File, Vec<KindKeys<'_>>)> {
         }
     }
     Ok((syntax::from_document(document, text)?, kind_keys))
+}
+
+pub(super) fn missing(what: &str) -> ParseError {
+    ParseError {
+        span: 0..0,
+        message: format!("the config needs {what}; `floodway init syslog` prints a whole one to start from"),
+    }
+}
+
+/// The names of a list of tables, which must differ, and be no more than `most`.
+pub(super) fn distinct_names<T>(
+    kind: &str,
+    tables: &[Spanned<T>],
+    most: usize,
+    name: impl Fn(&Spanned<T>) -> ParseResult<Spanned<String>>,
+) -> ParseResult<Vec<String>> {
+    let mut names = Vec::new();
+    for table in tables {
+        ensure(names.len() < most, table, format!("there may be {most} [[{kind}]] tables at most"))?;
+        let name = name(table)?;
+        ensure(!names.contains(name.get_ref()), &name, format!("an earlier {kind} has this name; give each its own"))?;
+        names.push(name.into_inner());
+    }
+    Ok(names)
 }
 
 #[derive(Deserialize)]
@@ -74,15 +99,51 @@ pub(super) struct Terminals {
 /// The keys that backends of every kind have.
 #[derive(Deserialize)]
 pub(super) struct Backend {
-    pub name: Spanned<Name>,
+    pub name: Optional<Name>,
+    pub preset: Optional<ChosenPreset>,
     pub udp_ports: Optional<Vec<u16>>,
     pub to: Option<Networks>,
     pub rate: Optional<RateValue>,
     pub pool_share: Optional<Share>,
+    pub default_priority: Optional<String>,
+    pub priority: Option<Vec<Spanned<Priority>>>,
+    pub rule: Option<Vec<Spanned<Rule>>>,
 }
 
 impl Backend {
-    const KEYS: &[&str] = &["name", "udp_ports", "to", "rate", "pool_share"];
+    const KEYS: &[&str] =
+        &["name", "preset", "udp_ports", "to", "rate", "pool_share", "default_priority", "priority", "rule"];
+
+    pub(super) fn preset(&self) -> Option<&ChosenPreset> {
+        self.preset.as_ref().map(Spanned::get_ref)
+    }
+
+    /// Its own, or its preset's.
+    pub(super) fn name(table: &Spanned<Self>) -> ParseResult<Spanned<String>> {
+        match (&table.get_ref().name, &table.get_ref().preset) {
+            (Some(name), _) => Ok(Name::in_place(name)),
+            (None, Some(chosen)) => Ok(Spanned::new(chosen.span(), chosen.get_ref().preset.name.into())),
+            (None, None) => Err(ParseError::at(table, "give this backend a `preset`, like \"syslog\", or a `name`")),
+        }
+    }
+}
+
+/// A preset, and the keys that it stands for. Their places are in its text, not in the config's.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ChosenPreset {
+    pub preset: &'static Preset,
+    pub keys: Box<Backend>,
+}
+
+impl TryFrom<String> for ChosenPreset {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let preset = Preset::named(&name)?;
+        let (mut file, _) = parse(preset.text).expect("a preset is valid");
+        Ok(Self { preset, keys: Box::new(file.backend.remove(0).into_inner()) })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -147,7 +208,15 @@ pub(super) struct Source {
 #[serde(deny_unknown_fields)]
 pub(super) struct Rule {
     pub name: Spanned<Name>,
-    pub priority: Spanned<String>,
+    pub priority: Optional<String>,
+    pub action: Optional<Action>,
     #[serde(rename = "match")]
     pub conditions: Spanned<Vec<Spanned<WrittenCondition>>>,
+}
+
+/// What a rule can do in place of giving a priority.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Action {
+    Drop,
 }

@@ -10,6 +10,8 @@ impl Config {
         }
         let ours = &self.settings;
         let theirs = &new.settings;
+        let priorities =
+            || ours.backends.iter().zip(&theirs.backends).map(|(old, new)| (&old.priorities, &new.priorities));
         let changes = [
             ("tie_break", ours.tie_break != theirs.tie_break),
             ("hash_key", new.fixed_hash_key && ours.hash_key != theirs.hash_key),
@@ -29,8 +31,8 @@ impl Config {
             ("control.metrics", self.metrics != new.metrics),
             ("sweep.directory", self.spool_directory != new.spool_directory),
             ("sweep.max_size", self.spool_size != new.spool_size),
-            ("the list of priorities", differ(&ours.priorities, &theirs.priorities, |priority| priority.name.clone())),
-            ("priority.sweep", differ(&ours.priorities, &theirs.priorities, |priority| priority.sweep)),
+            ("the list of priorities", priorities().any(|(old, new)| differ(old, new, |it| it.name.clone()))),
+            ("priority.sweep", priorities().any(|(old, new)| differ(old, new, |priority| priority.sweep))),
             ("the list of sources", differ(&ours.sources, &theirs.sources, |source| source.name.clone())),
             ("source.from", differ(&ours.sources, &theirs.sources, |source| source.from.clone())),
         ];

@@ -1,60 +1,28 @@
 //! Checks a config as it is written, and fills in its defaults.
 
-use super::backends;
-use super::file::{self, File};
-use super::{Config, DEFAULT_SOCKET, Ingress, Rules, position};
+use super::file::{self, File, distinct_names, missing};
+use super::{Config, DEFAULT_SOCKET, Ingress, Rules, backends, priorities};
 use crate::backend::KindKeys;
 use crate::backend::handler::HandlerBackend;
 use crate::parse::units::Name;
 use crate::parse::{ParseError, ParseResult, ensure, within};
-use floodway_engine::settings::{Priority, Settings, Source, SweepPolicy, TieBreak, any_address};
-use floodway_engine::{MAX_BACKENDS, MAX_PRIORITIES, MAX_SOURCES, MAX_WORKERS, Rate};
+use floodway_engine::settings::{Settings, Source, SweepPolicy, TieBreak, any_address};
+use floodway_engine::{MAX_BACKENDS, MAX_SOURCES, MAX_WORKERS, Rate};
 use std::collections::{HashMap, HashSet};
 use toml::Spanned;
-
-fn missing(what: &str) -> ParseError {
-    ParseError {
-        span: 0..0,
-        message: format!("the config needs {what}; `floodway init syslog` prints a whole one to start from"),
-    }
-}
-
-/// The names of a list of tables, which must differ, and be no more than `most`.
-fn names<T>(
-    kind: &str,
-    tables: &[Spanned<T>],
-    most: usize,
-    name: impl Fn(&T) -> &Spanned<Name>,
-) -> ParseResult<Vec<String>> {
-    let mut names = Vec::new();
-    for table in tables {
-        ensure(names.len() < most, table, format!("there may be {most} [[{kind}]] tables at most"))?;
-        let name = name(table.get_ref());
-        ensure(
-            !names.contains(&name.get_ref().0),
-            name,
-            format!("an earlier {kind} has this name; give each its own"),
-        )?;
-        names.push(name.get_ref().0.clone());
-    }
-    Ok(names)
-}
 
 /// `source` is the text that `file` was read from.
 pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> ParseResult<Config> {
     let table = file.terminals.as_ref().ok_or_else(|| missing("a [terminals] table"))?;
     let terminals = table.get_ref();
     let ingress = Ingress::resolve(table)?;
-    let priority_names = names("priority", &file.priority, MAX_PRIORITIES, |priority| &priority.name)?;
-    let default_priority = match &file.default_priority {
-        Some(name) => position("priority", priority_names.iter(), name.get_ref())
-            .map_err(|message| ParseError::at(name, message))?,
-        None => priority_names.len().checked_sub(1).ok_or_else(|| missing("at least one [[priority]]"))?,
-    };
-    if names("backend", &file.backend, MAX_BACKENDS, |backend| &backend.name)?.is_empty() {
+    let backend_names = distinct_names("backend", &file.backend, MAX_BACKENDS, file::Backend::name)?;
+    if backend_names.is_empty() {
         return Err(missing("at least one [[backend]]"));
     }
-    let (backends, kinds) = backends::resolve(&file, kind_keys, &ingress, &priority_names)?;
+    let priorities = priorities::resolve(&file)?;
+    let (backends, kinds) = backends::resolve(&file, kind_keys, &ingress, &backend_names, &priorities)?;
+    let rules = Rules::resolve(&file, &priorities, source)?;
     let advice =
         "steered messages skip the host's firewall, so [terminals] needs `from`: the terminals' networks, or [\"any\"]";
     let skips_firewall = kinds.iter().any(|kind| kind.terminates_udp() || kind.interface().is_some());
@@ -70,7 +38,6 @@ pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> P
         from,
         terminals_rate: terminals.rate.as_ref().map_or(Rate::Unlimited, |pace| pace.0),
         backends,
-        priorities: priorities(&file.priority)?,
         sources: sources(&file.source)?,
         tie_break: if matches!(file.tie_break, Some(file::TieBreak::Random)) {
             TieBreak::Random
@@ -101,7 +68,7 @@ pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> P
     Ok(Config {
         path: None,
         settings,
-        rules: Rules::resolve(&file.rule, &priority_names, default_priority, source)?,
+        rules,
         fixed_hash_key: file.hash_key.is_some(),
         ingress,
         xdp_mode: terminals.xdp_mode,
@@ -121,27 +88,11 @@ pub(super) fn resolve(file: File, kind_keys: &[KindKeys<'_>], source: &str) -> P
     })
 }
 
-fn priorities(tables: &[Spanned<file::Priority>]) -> ParseResult<Vec<Priority>> {
-    let mut shares = 0.0;
-    let priority = |table: &file::Priority| {
-        if let Some(share) = &table.min_share {
-            shares += share.get_ref().0;
-            ensure(shares < 1.0, share, "the priorities' `min_share`s must add up to less than 100%")?;
-        }
-        Ok(Priority {
-            name: table.name.get_ref().0.clone(),
-            max_age: table.max_age.map(|time| time.0),
-            min_share: table.min_share.as_ref().map_or(0.0, |share| share.get_ref().0),
-            sweep: table.sweep,
-        })
-    };
-    tables.iter().map(Spanned::get_ref).map(priority).collect()
-}
-
 fn sources(tables: &[Spanned<file::Source>]) -> ParseResult<Vec<Source>> {
     let mut sources = Vec::new();
     let mut owners = HashMap::new();
-    for (name, table) in names("source", tables, MAX_SOURCES, |source| &source.name)?.into_iter().zip(tables) {
+    let names = distinct_names("source", tables, MAX_SOURCES, |source| Ok(Name::in_place(&source.get_ref().name)))?;
+    for (name, table) in names.into_iter().zip(tables) {
         let file::Source { from, weight, .. } = table.get_ref();
         for net in &from.get_ref().0 {
             if let Some(other) = owners.insert(net, name.clone()) {

@@ -1,13 +1,14 @@
 //! Writes a rule edit into the config file.
 
 use super::edit::{EditPositions, RuleEdit};
-use super::{Config, read};
+use super::{Config, RuleSet, read};
 use crate::{Error, Result};
+use floodway_engine::rules::Action;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use tempfile::NamedTempFile;
-use toml_edit::{ArrayOfTables, DocumentMut, Item};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table};
 
 /// A config file with an edit made, ready to take the place of the original.
 pub(crate) struct EditedFile {
@@ -17,47 +18,39 @@ pub(crate) struct EditedFile {
 
 impl EditedFile {
     /// Makes the edit to the file as it now is on disk, keeping its comments, layout, owner and mode.
-    pub(crate) fn prepare(path: &Path, edit: &RuleEdit) -> Result<Self> {
+    pub(crate) fn prepare(path: &Path, backend: Option<&str>, edit: &RuleEdit) -> Result<Self> {
         let origin = path.display().to_string();
         let text = read(path)?;
         let on_disk = Config::parse_from(&origin, &text)?;
-        // A rule that was added without `--save` is new to the file, and one that was removed so is still in it.
-        let (rules, positions) = match (edit.clone(), on_disk.rules.find(edit.name()).is_ok()) {
-            (RuleEdit::Set { name, priority, conditions, after }, false) => {
-                on_disk.edit(&RuleEdit::Add { name, priority, conditions, after })
-            }
-            (RuleEdit::Add { name, priority, conditions, after }, true) => {
-                on_disk.edit(&RuleEdit::Set { name, priority, conditions, after })
-            }
-            (RuleEdit::Remove { .. }, false) => {
-                Ok((on_disk.rules.clone(), EditPositions { remove: None, insert: None }))
-            }
-            _ => on_disk.edit(edit),
-        }
-        .map_err(Error::cannot(format!("make this edit to {origin}")))?;
+        let (rules, positions) =
+            edit_saved_rules(&on_disk, backend, edit).map_err(Error::cannot(format!("make this edit to {origin}")))?;
 
         let mut document: DocumentMut = text.parse().map_err(Error::cannot(format!("edit {origin}")))?;
-        let tables = document.remove("rule").and_then(|item| item.into_array_of_tables().ok()).unwrap_or_default();
-        let mut tables: Vec<_> = tables.into_iter().collect();
+        let mut owner = document.as_table_mut();
+        if !rules.is_top_level {
+            let backends = &mut owner["backend"];
+            *backends = take_tables(std::mem::take(backends)).into();
+            owner = backends[rules.first_backend()].as_table_mut().expect("the config has this backend");
+        }
+        let mut tables: Vec<_> = take_tables(owner.remove("rule").unwrap_or_default()).into_iter().collect();
         let removed = positions.remove.map(|at| tables.remove(at));
         if let Some(at) = positions.insert {
             let mut table = removed.unwrap_or_default();
-            let rule = &rules.list[at];
-            table["name"] = rule.name.as_str().into();
-            table["priority"] = on_disk.settings.priorities[rule.priority].name.as_str().into();
-            table["match"] =
-                format!("[{}]", rules.written[at].join(", ")).parse().map_err(Error::cannot("write the rule"))?;
+            write_rule(&on_disk, &rules, at, &mut table)?;
             // Tables are written in the order of their positions, and in list order among equals.
-            table.set_position(tables.get(at).or(tables.last()).map_or(Some(isize::MAX), toml_edit::Table::position));
+            let position_of_first = rules.is_top_level.then_some(isize::MAX);
+            table.set_position(tables.get(at).or(tables.last()).map_or(position_of_first, Table::position));
             tables.insert(at, table);
         }
-        document.insert("rule", Item::ArrayOfTables(ArrayOfTables::from_iter(tables)));
+        // Without the key, the top-level rules would take the place of a backend's last one.
+        let must_keep_key = tables.is_empty() && !rules.is_top_level && !owner.contains_key("preset");
+        owner["rule"] = if must_keep_key { Array::new().into() } else { ArrayOfTables::from_iter(tables).into() };
         let mut edited = document.to_string();
         if text.contains("\r\n") {
             edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
         }
         if edited.len() as u64 > super::MAX_FILE
-            || !Config::parse(&edited).is_ok_and(|config| config.rules.list == rules.list)
+            || !Config::parse(&edited).is_ok_and(|config| config.rules.of(rules.first_backend()).list == rules.list)
         {
             return Err(Error::Failure(format!(
                 "cannot make this edit to {origin} without spoiling it; edit it by hand, then reload"
@@ -80,4 +73,59 @@ impl EditedFile {
         let what = format!("replace {}, though the edit is in force", self.path.display());
         self.file.persist(&self.path).map(drop).map_err(Error::cannot(what))
     }
+}
+
+/// Makes an edit to the rules that a file has, which may differ from those in force.
+fn edit_saved_rules(on_disk: &Config, backend: Option<&str>, edit: &RuleEdit) -> Result<(RuleSet, EditPositions)> {
+    let (mut all, edited) = on_disk.rules_to_edit(backend)?;
+    let mut rules = all.sets.swap_remove(edited[0]);
+    let (RuleEdit::Add { after, .. } | RuleEdit::Set { after, .. }) = edit else {
+        refuse_preset_rule(&rules, edit.name())?;
+        let is_saved = rules.find(edit.name()).is_ok();
+        let positions = if is_saved { on_disk.edit(&mut rules, edit)? } else { EditPositions::default() };
+        return Ok((rules, positions));
+    };
+    [edit.name()].into_iter().chain(after.as_deref()).try_for_each(|name| refuse_preset_rule(&rules, name))?;
+    // A rule that was added without `--save` is new to the file, and one that was removed so is still in it.
+    let edit = match (edit.clone(), rules.find(edit.name()).is_ok()) {
+        (RuleEdit::Set { name, priority, conditions, after }, false) => {
+            RuleEdit::Add { name, priority, conditions, after }
+        }
+        (RuleEdit::Add { name, priority, conditions, after }, true) => {
+            RuleEdit::Set { name, priority, conditions, after }
+        }
+        (edit, _) => edit,
+    };
+    let positions = on_disk.edit(&mut rules, &edit)?;
+    Ok((rules, positions))
+}
+
+fn refuse_preset_rule(rules: &RuleSet, name: &str) -> Result<()> {
+    if rules.find(name).is_ok_and(|at| rules.written[at].is_from_preset) {
+        return Err(Error::Failure(format!(
+            "the rule {name:?} is in the preset, not in the file; add one of your own, which goes ahead of the preset's, \
+             or start from `floodway init --expand`"
+        )));
+    }
+    Ok(())
+}
+
+/// They may have been written inline.
+fn take_tables(item: Item) -> ArrayOfTables {
+    item.into_array_of_tables().unwrap_or_default()
+}
+
+fn write_rule(config: &Config, rules: &RuleSet, at: usize, table: &mut Table) -> Result<()> {
+    let rule = &rules.list[at];
+    let priorities = &config.settings.backends[rules.first_backend()].priorities;
+    let (key, value, other_key) = match rule.action {
+        Action::Rank(priority) => ("priority", priorities[priority].name.as_str(), "action"),
+        Action::Drop => ("action", "drop", "priority"),
+    };
+    table["name"] = rule.name.as_str().into();
+    table.remove(other_key);
+    table[key] = value.into();
+    let conditions = format!("[{}]", rules.written[at].conditions.join(", "));
+    table["match"] = conditions.parse().map_err(Error::cannot("write the rule"))?;
+    Ok(())
 }

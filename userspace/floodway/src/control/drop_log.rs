@@ -76,7 +76,7 @@ impl DropLog {
         let mut lines = Vec::new();
         for backend in 0..settings.backends.len() {
             let engines = || engines.iter().filter(|engine| engine.backend == backend);
-            for priority in 0..settings.priorities.len() {
+            for priority in 0..settings.backends[backend].priorities.len() {
                 let key = |event: Event| EpisodeKey { event, backend, priority };
                 let dropped = |direction: Direction, reason: Reason| -> u64 {
                     engines().map(|engine| engine.counts[priority][direction][reason as usize]).sum()
@@ -110,7 +110,7 @@ impl DropLog {
             Event::Refused(Direction::Transmit) | Event::Dropped(Direction::Transmit, _) => "replies",
             _ => "messages",
         };
-        let what = format!("{:?} {noun}", settings.priorities[key.priority].name);
+        let what = format!("{:?} {noun}", settings.backends[key.backend].priorities[key.priority].name);
         if has_risen && episode.last_rise.replace(Instant::now()).is_none() {
             let line = format!("{backend:?}: {}", key.event.beginning(&what));
             return Some(if key.event == Event::Swept { LogLine::Info(line) } else { LogLine::Warning(line) });

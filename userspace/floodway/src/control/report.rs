@@ -8,7 +8,7 @@ use crate::stats::{self, Stats, Unranked, WorkerStats};
 use crate::transport::{BackendStatus, ReceiveCounters};
 use crate::worker::{Worker, WorkerCounters};
 use crate::xdp::Steering;
-use floodway_engine::{Direction, IdleFrames, PassReason, PerDirection, Reason, Snapshot};
+use floodway_engine::{Direction, EarlyDrops, IdleFrames, PassReason, PerDirection, Reason, Snapshot};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -17,15 +17,15 @@ const LOG_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What is cheap to ask a worker.
 struct WorkerSummary {
-    /// By backend, direction and priority, what it shed because an owner was behind.
-    shed: Vec<PerDirection<Vec<u64>>>,
+    /// By backend, what it dropped of the messages for other workers' engines.
+    drops: Vec<PerDirection<EarlyDrops>>,
     /// By backend.
     statuses: Vec<Option<BackendStatus>>,
 }
 
 impl WorkerSummary {
     fn of(worker: &mut Worker) -> Self {
-        Self { shed: worker.pipeline.shed(), statuses: worker.statuses() }
+        Self { drops: worker.pipeline.early_drops(), statuses: worker.statuses() }
     }
 }
 
@@ -61,16 +61,21 @@ impl WorkerReport {
     }
 }
 
-/// Everywhere that messages can be shed: in XDP, and on the way from one worker to another.
-struct ShedCounts<'a> {
+/// Everywhere that messages can be dropped before an engine sees them: in XDP, and on the way from one worker to another.
+struct EarlyDropCounts<'a> {
     steering: Option<&'a Steering>,
     workers: &'a [WorkerSummary],
 }
 
-impl ShedCounts<'_> {
+impl EarlyDropCounts<'_> {
     fn shed(&self, backend: usize, direction: Direction, priority: usize) -> u64 {
-        let by_workers: u64 = self.workers.iter().map(|worker| worker.shed[backend][direction][priority]).sum();
+        let by_workers: u64 = self.workers.iter().map(|worker| worker.drops[backend][direction].shed[priority]).sum();
         by_workers + self.steering.map_or(0, |steering| steering.shed(backend, direction, priority))
+    }
+
+    fn blocked(&self, backend: usize, direction: Direction) -> u64 {
+        let by_workers: u64 = self.workers.iter().map(|worker| worker.drops[backend][direction].blocked).sum();
+        by_workers + self.steering.map_or(0, |steering| steering.blocked(backend, direction))
     }
 
     /// No engine has seen these messages, so each backend's first one takes them into its account.
@@ -81,6 +86,10 @@ impl ShedCounts<'_> {
                 for direction in Direction::BOTH {
                     accounts[direction].add_lost(Reason::Shed, self.shed(backend, direction, priority));
                 }
+            }
+            let least_urgent = engine.accounts.last_mut().expect("a backend has priorities");
+            for direction in Direction::BOTH {
+                least_urgent[direction].add_lost(Reason::Blocked, self.blocked(backend, direction));
             }
         }
     }
@@ -142,7 +151,7 @@ impl Control {
             summaries.push(report.summary);
         }
         state.update_backends(steering, &summaries);
-        ShedCounts { steering, workers: &summaries }.add_to(&mut snapshots, state.config.settings.backends.len());
+        EarlyDropCounts { steering, workers: &summaries }.add_to(&mut snapshots, state.config.settings.backends.len());
 
         let unranked = |why| match steering.map(Steering::shared_state) {
             Some(xdp) => Unranked { passed: xdp.passed(why), policed: xdp.policed(why) },
@@ -188,8 +197,8 @@ impl Control {
         for (index, backend) in state.config.settings.backends.iter().enumerate() {
             lines.extend(state.backends.changes(index, &backend.name));
         }
-        let shedders = ShedCounts { steering: steering.as_ref(), workers: summaries };
-        let shed = |backend, direction, priority| shedders.shed(backend, direction, priority);
+        let early_drops = EarlyDropCounts { steering: steering.as_ref(), workers: summaries };
+        let shed = |backend, direction, priority| early_drops.shed(backend, direction, priority);
         lines.extend(drop_log.review(&state.config.settings, engines, shed));
         lines
     }

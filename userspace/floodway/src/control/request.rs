@@ -17,12 +17,35 @@ const GATEWAY_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Request {
     Stats,
     Rules,
-    EditRule { edit: RuleEdit, save: bool },
-    Discard { backend: Option<String>, priority: String },
-    Pause { backend: Option<String>, paused: bool },
-    Rate { backend: Option<String>, rate: String },
-    PauseServer { backend: Option<String>, server: String, paused: bool },
-    RateServer { backend: Option<String>, server: String, rate: String },
+    EditRule {
+        // Left out for the sake of an older gateway that is still running.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        backend: Option<String>,
+        edit: RuleEdit,
+        save: bool,
+    },
+    Discard {
+        backend: Option<String>,
+        priority: String,
+    },
+    Pause {
+        backend: Option<String>,
+        paused: bool,
+    },
+    Rate {
+        backend: Option<String>,
+        rate: String,
+    },
+    PauseServer {
+        backend: Option<String>,
+        server: String,
+        paused: bool,
+    },
+    RateServer {
+        backend: Option<String>,
+        server: String,
+        rate: String,
+    },
     Reload,
 }
 

@@ -99,7 +99,9 @@ fn answer(request: Request, control: &Control, stream: &UnixStream) -> io::Resul
     match request {
         Request::Stats => write_line(stream, &control.stats()),
         Request::Rules => write_line(stream, &control.rules()),
-        Request::EditRule { edit, save } => write_line(stream, &control.edit_rule(&edit, save)),
+        Request::EditRule { backend, edit, save } => {
+            write_line(stream, &control.edit_rule_of(backend.as_deref(), &edit, save))
+        }
         Request::Discard { backend, priority } => write_line(stream, &control.discard(backend.as_deref(), &priority)),
         Request::Pause { backend, paused } => write_line(stream, &control.set_paused(backend.as_deref(), paused)),
         Request::Rate { backend, rate } => {

@@ -100,7 +100,6 @@ pub(super) struct TrafficChecker {
     shutdown: Shutdown,
     interfaces: Interfaces,
     backends: Vec<UdpDestinations>,
-    priorities: usize,
     /// By TAP device, the frames that were written to it. None if no backend is local.
     tap_frames: Option<HashMap<u32, u64>>,
     devices: HashMap<u32, WatchedDevice>,
@@ -121,7 +120,6 @@ impl TrafficChecker {
             backends: backends
                 .map(|(it, kind)| UdpDestinations { ports: it.ports.clone(), addresses: addresses(it, kind) })
                 .collect(),
-            priorities: config.settings.priorities.len(),
             tap_frames: has_local.then(HashMap::new),
             devices: HashMap::new(),
         })
@@ -159,7 +157,7 @@ impl TrafficChecker {
             lines.extend(device.loss.observe(&port.name, self.interfaces.nic_drops(port.index).ok().flatten()));
             let mut counts = RoundCounts { at_stack, injected, ..RoundCounts::default() };
             if let (Some(counters), Some(traffic)) = (&port.xdp, &mut device.traffic) {
-                let now = counters.read(self.backends.len(), self.priorities);
+                let now = counters.read(self.backends.len());
                 let before = std::mem::replace(&mut traffic.xdp, now);
                 counts.has_ranked = now.ranked != before.ranked;
                 counts.passed = std::array::from_fn(|why| now.passed[why].saturating_sub(before.passed[why]));
@@ -178,7 +176,7 @@ impl TrafficChecker {
             return 0;
         };
         let traffic = device.traffic.get_or_insert_with(|| {
-            let xdp = counters.read(self.backends.len(), self.priorities);
+            let xdp = counters.read(self.backends.len());
             let stack = UdpCounter::open(port.index, &self.backends);
             TrafficCounters { xdp, stack: stack.inspect_err(|error| log(advice::cannot_count(&port.name, error))).ok() }
         });

@@ -96,11 +96,11 @@ fn check_host(config: &Config, plan: &WorkerPlan) -> Result<()> {
 
 /// Makes the pool and each worker's pipeline, and loads the XDP program if there is an interface for it.
 fn load(config: &Config, plan: &WorkerPlan, interfaces: Interfaces) -> Result<(Vec<Pipeline>, Option<Steering>)> {
-    let table = Arc::new(config.rules.compile());
+    let tables = Arc::new(config.rules.compile());
     // SAFETY: frames move only between this gateway's own workers and sockets.
     #[allow(unsafe_code)]
     let (umem, pipelines) =
-        unsafe { memory::pipelines_in_chunks(&config.settings, &plan.layout, &table, plan.chunk_size) }?;
+        unsafe { memory::pipelines_in_chunks(&config.settings, &plan.layout, &tables, plan.chunk_size) }?;
     log_pool(&umem);
     if plan.ports.is_empty() {
         return Ok((pipelines, None));
@@ -110,7 +110,7 @@ fn load(config: &Config, plan: &WorkerPlan, interfaces: Interfaces) -> Result<(V
         None => tracing::info!("memory: {}", plan.describe_memory()),
     }
     let options = config.xdp_options();
-    let steering = Steering::load(&config.settings, options, plan, pipelines[0].router(), &table, umem, interfaces)?;
+    let steering = Steering::load(&config.settings, options, plan, pipelines[0].router(), &tables, umem, interfaces)?;
     Ok((pipelines, Some(steering)))
 }
 

@@ -33,7 +33,8 @@ struct SenderState {
 
 impl Sender {
     pub(crate) fn new(config: &Config, backend: usize, channel: Arc<BackendChannel>) -> Self {
-        let priorities = config.settings.priorities.iter().map(|priority| priority.name.clone()).collect();
+        let priorities =
+            config.settings.backends[backend].priorities.iter().map(|priority| priority.name.clone()).collect();
         Self(Arc::new(SenderState { channel, priorities, port: config.settings.backends[backend].ports[0] }))
     }
 

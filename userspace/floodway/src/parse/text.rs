@@ -14,7 +14,7 @@ pub fn plain(text: &str) -> String {
 }
 
 /// A TOML string on one line, with escapes for what cannot be seen.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for character in text.chars() {
         match (character, u32::from(character)) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
-use toml::Value;
+use toml::{Spanned, Value};
 
 /// Reads a type from any TOML value, so that a value of the wrong kind gets the same advice as a misspelt one.
 macro_rules! from_value {
@@ -178,6 +178,12 @@ from_value!(AddressValue, |value| match text(value).parse::<std::net::SocketAddr
 /// The name of a backend, priority, source, rule or interface.
 pub(crate) struct Name(pub String);
 from_value!(Name, |value| name(value.as_str().ok_or("a name is text in quotes")?).map(Name));
+
+impl Name {
+    pub(crate) fn in_place(name: &Spanned<Self>) -> Spanned<String> {
+        Spanned::new(name.span(), name.get_ref().0.clone())
+    }
+}
 
 pub(crate) fn name(text: &str) -> Result<String, String> {
     if text.is_empty() || text.len() > 64 || text.contains(is_invisible) || text.trim() != text {

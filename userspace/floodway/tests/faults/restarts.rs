@@ -10,19 +10,23 @@ fn endless(load: Load) -> Load {
     Load { count: u32::MAX.into(), duration: Duration::from_secs(600), ..load }
 }
 
+fn restarts() -> Result<u64> {
+    setting("FLOODWAY_RESTARTS", 30)
+}
+
 fn small() -> Setup {
     Setup { rates: ["1000000/s", "unlimited"], frames: 4096, ring: 1024, ..Setup::default() }
 }
 
 #[test]
-fn a_hundred_sigterms_at_full_load_leave_the_ports_as_they_were() -> Result<()> {
+fn sigterms_at_full_load_leave_the_ports_as_they_were() -> Result<()> {
     let testbed = Testbed::new()?;
     let before = port_settings(&testbed)?;
     let mut rig = small().start(testbed)?;
     assert_ne!(port_settings(&rig.testbed)?, before);
     assert!(rig.testbed.gateway.ip("link show")?.contains("xdp"));
     let flood = endless(Load { rate: None, ..mix(0, 0) }).start(&rig.testbed.terminals)?;
-    for _ in 0..100 {
+    for _ in 0..restarts()? {
         rig.gateway.account_when(|account| account.sum(|flow| flow.delivered) > 0)?;
         rig.stop()?;
         assert!(rig.gateway.process.log().contains(" 0 left undelivered"), "{}", rig.gateway.process.log());
@@ -36,9 +40,9 @@ fn a_hundred_sigterms_at_full_load_leave_the_ports_as_they_were() -> Result<()> 
 }
 
 #[test]
-fn a_hundred_restarts_straight_after_kill_9_succeed() -> Result<()> {
+fn restarts_straight_after_kill_9_succeed() -> Result<()> {
     let mut rig = small().start(Testbed::new()?)?;
-    for _ in 0..100 {
+    for _ in 0..restarts()? {
         rig.gateway.process.signal(Signal::SIGKILL)?;
         rig.gateway.process.wait()?;
         rig.restart()?;

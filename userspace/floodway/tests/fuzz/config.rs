@@ -3,6 +3,7 @@
 use crate::frames;
 use crate::mutate::fuzz;
 use anyhow::Result;
+use floodway::config::PRESETS;
 use floodway::{Config, Error};
 use floodway_engine::rules::{Table, hidden_rules};
 use floodway_engine::{Direction, Packet, Router};
@@ -14,6 +15,7 @@ backend = [
 { name = "collector", udp_ports = [514], to = ["192.0.2.200/32"], interface = "eth2", rate = "400 Mbit/s", pool_share = "50%" },
 { name = "udp", udp_ports = [53], servers = ["udp://192.0.2.1", "udp://[2001:db8::1]:5353"], source = "gateway", rate = "9/s", check = { send = "00ff" } },
 { name = "tls", udp_ports = [601], servers = ["tls://siem.example", "tcp://192.0.2.1:514"], balance = "failover", framing = "newline", format = "{terminal} {payload}" },
+{ preset = "sip", local = true, rule = [{ name = "a", action = "drop", match = [{ dns_zone = "a.example" }] }] },
 ]
 pool = { frames = 4096, ring = 256 }
 sweep = { max_size = "10 GiB", interval = "100ms", limit = 512, keep = 64 }
@@ -36,15 +38,16 @@ rule = [
 pub fn words() -> Vec<&'static [u8]> {
     let words = r#"0 1 2 7 8 9 63 64 65 255 256 1749 1750 1751 4095 65535 65536 4294967295 4294967296 9223372036854775807
         18446744073709551615 -1 0.0001 1e308 nan inf true false null text hex u8 u16 u32 decimal contains mask offset not
-        port vlan dscp from urgent bulk unlimited any ff 00 ..= % /s ::/0 ns years " ' [ ] { } , = \u001b \u0000 é 💥"#;
+        drop sip_header sip_user dns_zone dns_type radius_attribute contains_hex port vlan dscp from urgent bulk unlimited any ff 00 ..= % /s ::/0 ns years " ' [ ] { } , = \u001b \u0000 é 💥"#;
     words.split_whitespace().map(str::as_bytes).collect()
 }
 
 #[test]
 fn any_config_is_refused_plainly_or_compiles_to_its_rules() -> Result<()> {
     let mut seeds = vec![EVERY_KEY.as_bytes().to_vec(); 7];
-    for preset in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/presets"))? {
-        seeds.push(std::fs::read(preset?.path())?);
+    for preset in &PRESETS {
+        let text = preset.text.replace("[[backend]]", "[[backend]]\nname = 'b'\nlocal = true");
+        seeds.push(format!("terminals = {{ interface = 'eth1' }}\n{text}").into());
     }
     let frames = frames::seeds();
     fuzz(seeds, &words(), |input| {
@@ -60,9 +63,10 @@ fn any_config_is_refused_plainly_or_compiles_to_its_rules() -> Result<()> {
             }
         };
         Router::new(&config.settings);
-        let rules = config.rules.list();
-        let table = config.rules.compile();
-        assert!(!table.cells(2).0.is_empty());
+        let rules = config.rules.of(0).list();
+        let tables = config.rules.compile();
+        assert!(!tables.cells(2).0.is_empty());
+        let table = tables.of(0);
         // Alone, a rule shares no shape, hash or list with another.
         let alone: Vec<_> = rules.chunks(1).map(|rule| Table::new(rule, 0)).collect();
         let hidden = hidden_rules(rules);

@@ -5,6 +5,7 @@ use crate::mutate::fuzz;
 use anyhow::Result;
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use floodway::Config;
+use floodway_engine::rules::Action;
 use floodway_engine::{Direction, Fragment, Packet, Router, SteerDecision, finish_checksum};
 
 /// IPv4 and IPv6, bare and with options or extension headers, under no, one and two tags.
@@ -35,7 +36,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 fn any_frame_is_read_as_another_parser_reads_it() -> Result<()> {
     let config = Config::parse(EVERY_KEY)?;
     let router = Router::new(&config.settings);
-    let table = config.rules.compile();
+    let table = config.rules.of(0).compile();
     let words: [&[u8]; 12] = [
         &[0],
         &[8],
@@ -70,9 +71,7 @@ fn any_frame_is_read_as_another_parser_reads_it() -> Result<()> {
             );
         }
         for direction in Direction::BOTH {
-            assert!(
-                table.priority(table.first_match(&packet, direction), direction) < config.settings.priorities.len()
-            );
+            assert!(matches!(table.action(table.first_match(&packet, direction), direction), Action::Rank(0 | 1)));
         }
         Ok(true)
     })

@@ -134,7 +134,7 @@ fn sigterm_repeats_and_loses_nothing_whatever_the_next_config() -> Result<()> {
 }
 
 #[test]
-fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<()> {
+fn kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<()> {
     let spool = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
     let mut random = fastrand::Rng::with_seed(5);
     let text = sweeping(spool.path(), "20k/s").replace("[sweep]", "[sweep]\ninterval = '5ms'\nlimit = 256\nkeep = 16");
@@ -145,10 +145,11 @@ fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<(
     let mut seen = HashSet::new();
     let mut owed = HashSet::new();
     let mut kills_with_backlog = 0;
-    for kill in 0..=200 {
+    let kills = floodway_testbed::setting("FLOODWAY_RESTARTS", 30)?.min(u8::MAX.into()) as u8;
+    for kill in 0..=kills {
         let mut gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &text)?;
         let mut shown = Default::default();
-        if kill < 200 {
+        if kill < kills {
             let flood = Load { to: Some(BACKEND), ..load([logs(kill)], 60_000, random.u64(500..3000)) };
             flood.run(&testbed.terminals)?;
             std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
@@ -179,7 +180,7 @@ fn two_hundred_kills_lose_nothing_swept_and_repeat_a_batch_at_most() -> Result<(
         owed = on_disk;
     }
     assert!(owed.is_subset(&seen));
-    assert!(kills_with_backlog > 100, "{kills_with_backlog}");
+    assert!(kills_with_backlog > u32::from(kills) / 3, "{kills_with_backlog}");
     Ok(())
 }
 

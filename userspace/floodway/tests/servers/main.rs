@@ -4,6 +4,9 @@ mod auto_rate;
 mod balance;
 mod floods;
 mod mistakes;
+#[path = "../offline/mod.rs"]
+mod offline;
+mod presets;
 mod protocols;
 mod replies;
 mod rig;

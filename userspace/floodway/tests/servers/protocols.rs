@@ -2,12 +2,13 @@
 
 use crate::rig::*;
 use anyhow::Result;
-use floodway_testbed::{GATEWAY, Host, Process, TERMINAL, TO_TERMINALS, Testbed};
+use floodway_testbed::{GATEWAY, Host, Namespace, Process, TERMINAL, TO_TERMINALS, Testbed};
+use std::net::Ipv4Addr;
 use tempfile::TempDir;
 
 const SERVER: Host = Host::server(1);
 
-fn write(folder: &TempDir, name: &str, text: &str) -> Result<String> {
+pub fn write(folder: &TempDir, name: &str, text: &str) -> Result<String> {
     std::fs::write(folder.path().join(name), text)?;
     Ok(folder.path().join(name).display().to_string())
 }
@@ -47,10 +48,8 @@ fn dig_gets_short_and_fragmented_answers_from_unbound() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn freeradius_knows_radclient_by_its_own_address() -> Result<()> {
-    let testbed = routed()?;
-    let folder = TempDir::new()?;
+/// It accepts the password "right" from the terminal, whose secret is "shared".
+pub fn freeradius(namespace: &Namespace, address: Ipv4Addr, folder: &TempDir) -> Result<Process> {
     let config = format!(
         "libdir = /usr/lib/freeradius\nlogdir = {folder}\nrun_dir = {folder}\n\
          client terminal {{\nipaddr = {}\nsecret = shared\n}}\n\
@@ -58,12 +57,19 @@ fn freeradius_knows_radclient_by_its_own_address() -> Result<()> {
          server default {{\nlisten {{\ntype = auth\nipaddr = {}\nport = 1812\n}}\n\
          authorize {{\nif (&User-Password == \"right\") {{\nupdate control {{\nAuth-Type := Accept\n}}\n}}\n}}\n}}\n",
         TERMINAL.v4,
-        SERVER.v4,
+        address,
         folder = folder.path().display()
     );
-    write(&folder, "radiusd.conf", &config)?;
+    write(folder, "radiusd.conf", &config)?;
     let command = format!("freeradius -f -l stdout -d {}", folder.path().display());
-    let _radius = spawn_listening(&testbed.backend.namespace, &command, &format!("{}:1812", SERVER.v4))?;
+    spawn_listening(namespace, &command, &format!("{address}:1812"))
+}
+
+#[test]
+fn freeradius_knows_radclient_by_its_own_address() -> Result<()> {
+    let testbed = routed()?;
+    let folder = TempDir::new()?;
+    let _radius = freeradius(&testbed.backend.namespace, SERVER.v4, &folder)?;
     let backend = udp_servers([SERVER.v4], "terminal", "1000/s");
     let gateway = start(&testbed.gateway, &config_on(TO_TERMINALS, 1812, &backend, ""))?;
 

@@ -3,7 +3,7 @@
 use crate::rig::*;
 use crate::rsyslog::{Certificates, Collector};
 use anyhow::{Context, Result};
-use floodway_testbed::{GATEWAY, Host, Namespace, Process, TO_TERMINALS, Task, output_of, setting, wait_until};
+use floodway_testbed::{GATEWAY, Host, Namespace, Process, TO_TERMINALS, Task, setting, wait_until};
 use nix::sys::signal::Signal;
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -63,13 +63,11 @@ fn collectors_restart_and_fail(scheme: &str) -> Result<()> {
             format!("servers = {urls:?}\n{tls}")
         }
     };
-    let preset = output_of(std::process::Command::new(FLOODWAY).args(["init", "syslog"]))?;
     let config = format!(
         "terminals = {{ interface = '{TO_TERMINALS}', from = ['198.18.0.0/15'] }}\n\
          sweep = {{ directory = {:?} }}\n\
-         [[backend]]\nname = 'collectors'\nudp_ports = [514]\n{backend}\n{}",
+         [[backend]]\nname = 'collectors'\npreset = 'syslog'\n{backend}",
         spool.path(),
-        &preset[preset.find("[[priority]]").context("no priority")?..]
     );
     let gateway = start(&testbed.gateway, &config)?;
     let load = log_from(devices(&testbed, DEVICES + 1)?);

@@ -6,6 +6,7 @@ use crate::backend::BackendTable;
 use crate::backend::tls::TlsFiles;
 use crate::parse::units::hex;
 use crate::parse::{Optional, ParseError, ParseResult, ensure};
+use crate::preset::PresetCheck;
 use floodway_engine::forward::{Balance, SourceAddress};
 use serde::Deserialize;
 use std::any::Any;
@@ -58,10 +59,12 @@ pub(super) enum Check {
     Tcp(u16),
     /// This datagram must get an answer.
     Send(Vec<u8>),
+    /// The same, once some server has shown that it answers such a request.
+    Preset(PresetCheck),
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table like { tcp = 514 }")]
+#[serde(deny_unknown_fields, expecting = "a table like { tcp = 514 }, or false")]
 struct WrittenCheck {
     tcp: Option<NonZeroU16>,
     send: Optional<String>,
@@ -106,10 +109,11 @@ impl ServersConfig {
         if servers.iter().all(|url| url.scheme != Scheme::Tls) {
             table.refuse(&["tls_ca", "tls_cert", "tls_key"], "`tls://` servers")?;
         }
+        let protocol = if is_udp { Protocol::Udp(source(table)?) } else { Protocol::Stream(format(table)?) };
         let options = ServerOptions {
-            protocol: if is_udp { Protocol::Udp(source(table)?) } else { Protocol::Stream(format(table)?) },
             balance: table.get::<WrittenBalance>("balance")?.map_or_else(Balance::default, |it| it.into_inner().0),
-            check: table.get("check")?.map(|written| check(&written, is_udp)).transpose()?,
+            check: check(table, &protocol)?,
+            protocol,
             tls: TlsFiles::parse(table, &written)?,
             udp_ports: table.udp_ports.to_vec(),
             listen: table.listen,
@@ -158,7 +162,18 @@ fn format(table: &BackendTable<'_>) -> ParseResult<RecordFormat> {
     RecordFormat::parse(format.get_ref(), framing).map_err(|advice| ParseError::at(&format, advice))
 }
 
-fn check(written: &Spanned<WrittenCheck>, is_udp: bool) -> ParseResult<Check> {
+fn check(table: &BackendTable<'_>, protocol: &Protocol) -> ParseResult<Option<Check>> {
+    if table.get::<bool>("check").is_ok_and(|flag| flag.is_some_and(|flag| !flag.get_ref())) {
+        return Ok(None);
+    } else if let Some(written) = table.get("check")? {
+        return own_check(&written, matches!(protocol, Protocol::Udp(_))).map(Some);
+    }
+    let Protocol::Udp(source) = protocol else { return Ok(None) };
+    let is_harmless = |check: &PresetCheck| *source == SourceAddress::Terminal || !check.reports_restarts();
+    Ok(table.preset.and_then(|preset| preset.check).filter(is_harmless).map(Check::Preset))
+}
+
+fn own_check(written: &Spanned<WrittenCheck>, is_udp: bool) -> ParseResult<Check> {
     match written.get_ref() {
         WrittenCheck { tcp: Some(port), send: None } => Ok(Check::Tcp(port.get())),
         WrittenCheck { tcp: None, send: Some(text) } => {

@@ -1,7 +1,7 @@
 //! What `floodway doctor` finds out about each server. It sends them only what a running gateway would.
 
-use super::config::{Protocol, ServerOptions, ServersConfig};
-use super::monitor::{UdpProber, check_once, connect, loop_fault, tls_connector, usable_route};
+use super::config::{Check, Protocol, ServerOptions, ServersConfig};
+use super::monitor::{Checker, UdpProber, connect, loop_fault, tls_connector, usable_route};
 use super::url::{Scheme, ServerUrl};
 use crate::host::{self, Findings, HostRoute, Interfaces, Verdict, shell_quote};
 use crate::parse::text::plain;
@@ -33,12 +33,13 @@ fn examine(ServersConfig { servers, options }: &ServersConfig, from: &[IpNet], f
             note(findings, url, "", runtime.block_on(connect(url, tls.as_ref())).map(|_| good.into()));
         }
         if let Some(check) = &options.check {
-            note(
-                findings,
-                url,
-                " check",
-                runtime.block_on(check_once(check, url, &options.udp_ports)).map(|()| "passes".into()),
-            );
+            match runtime.block_on(Checker::new(check, url, &options.udp_ports).run()) {
+                Err(cause) if matches!(check, Check::Preset(_)) => {
+                    let effect = "it is held against a server once any has answered it, unless `check = false`";
+                    findings.note(&format!("{url} check"), Verdict::Warning, format!("{}; {effect}", plain(&cause)));
+                }
+                outcome => note(findings, url, " check", outcome.map(|()| "passes".into())),
+            }
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ mod sent;
 mod stream;
 mod udp;
 
-pub(super) use check::check_once;
+pub(super) use check::Checker;
 pub(super) use connect::{connect, tls_connector};
 pub(super) use context::{BackendContext, ServerHandle, XdpForwarding};
 pub(super) use path::{loop_fault, usable_route};

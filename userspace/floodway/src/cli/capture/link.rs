@@ -9,6 +9,10 @@ const LOOPBACK: [u32; 2] = [0, 108];
 const RAW_IP: [u32; 5] = [101, 12, 14, 228, 229];
 const LINUX_COOKED: u32 = 113;
 const LINUX_COOKED_2: u32 = 276;
+const NFLOG: u32 = 239;
+const NFLOG_HEADER: usize = 4;
+/// The type of the attribute that has the IP packet.
+const NFLOG_PAYLOAD: u16 = 9;
 
 /// What a link's header said, and what followed it.
 struct InnerPacket<'a> {
@@ -23,17 +27,43 @@ pub fn as_ethernet<'a>(frame: &CapturedFrame<'a>, scratch: &'a mut Vec<u8>) -> O
         ETHERNET => return Some(frame.bytes),
         LINUX_COOKED => cooked::<16>(frame.bytes, 14, 1),
         LINUX_COOKED_2 => cooked::<20>(frame.bytes, 0, 10),
+        NFLOG => nflog(frame.bytes).and_then(ip),
         // Each system has its own number for IPv6, so the IP header is the better witness.
         link if LOOPBACK.contains(&link) => frame.bytes.get(4..).and_then(ip),
         link if RAW_IP.contains(&link) => ip(frame.bytes),
         _ => return None,
     };
+    Some(with_header(inner, scratch))
+}
+
+/// The same for a bare IP packet.
+pub(super) fn ip_as_ethernet<'a>(packet: &[u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    with_header(ip(packet), scratch)
+}
+
+fn with_header<'a>(inner: Option<InnerPacket<'_>>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     scratch.clear();
     if let Some(InnerPacket { ether_type, to_many, rest }) = inner {
         let destination = if to_many { [0xff; 6] } else { [2, 0, 0, 0, 0, 2] };
         [&destination[..], &[2, 0, 0, 0, 0, 1], &ether_type, rest].into_iter().for_each(|part| scratch.extend(part));
     }
-    Some(scratch)
+    scratch
+}
+
+/// The packet among a frame's netlink attributes.
+fn nflog(bytes: &[u8]) -> Option<&[u8]> {
+    let mut rest = bytes.get(NFLOG_HEADER..)?;
+    // They are in their writer's byte order. The first one's type is small, so it shows which.
+    let read = if *rest.get(2)? == 0 { u16::from_be_bytes } else { u16::from_le_bytes };
+    loop {
+        let &[a, b, c, d] = rest.first_chunk()?;
+        let len = usize::from(read([a, b]));
+        let value = rest.get(4..len.min(rest.len()))?;
+        if read([c, d]) == NFLOG_PAYLOAD {
+            return Some(value);
+        }
+        rest = rest.get(len.next_multiple_of(4)..)?;
+    }
 }
 
 fn cooked<const LEN: usize>(bytes: &[u8], protocol: usize, packet_type: usize) -> Option<InnerPacket<'_>> {

@@ -1,6 +1,6 @@
 //! What XDP has counted on one port.
 
-use floodway_engine::PassReason;
+use floodway_engine::{MAX_PRIORITIES, PassReason};
 use floodway_xdp::SharedState;
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ pub(super) type ByReason = [u64; PassReason::ALL.len()];
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct XdpCounts {
-    /// Steered or shed. It wraps, so it tells only whether there were any more.
+    /// Steered, shed or blocked. It wraps, so it tells only whether there were any more.
     pub ranked: u64,
     pub passed: ByReason,
 }
@@ -24,13 +24,14 @@ impl XdpCounters {
         Self { shared: shared.clone(), queues }
     }
 
-    pub(super) fn read(&self, backends: usize, priorities: usize) -> XdpCounts {
+    pub(super) fn read(&self, backends: usize) -> XdpCounts {
         let mut counts = XdpCounts::default();
         for queue in self.queues.clone() {
             counts.ranked += u64::from(self.shared.steered(queue));
             for backend in 0..backends {
+                counts.ranked += self.shared.blocked(queue, backend);
                 counts.ranked +=
-                    (0..priorities).map(|priority| self.shared.shed(queue, backend, priority)).sum::<u64>();
+                    (0..MAX_PRIORITIES).map(|priority| self.shared.shed(queue, backend, priority)).sum::<u64>();
             }
             for why in PassReason::ALL {
                 counts.passed[why as usize] += self.shared.passed_on(queue, why);

@@ -25,6 +25,8 @@ pub(in crate::backend::servers) struct BackendContext {
     pub frames: u32,
     pub priorities: usize,
     pub options: ServerOptions,
+    /// Whether any server ever has.
+    pub has_passed_check: AtomicBool,
     /// None with `terminals.listen`.
     pub xdp: Option<XdpForwarding>,
     pub interfaces: Mutex<Interfaces>,

@@ -4,6 +4,7 @@ use super::context::ServerHandle;
 use crate::backend::servers::egress::Server;
 use crate::parse::text::plain;
 use floodway_engine::forward::HoldDown;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
@@ -37,13 +38,20 @@ pub(super) struct Health {
     is_up: watch::Sender<bool>,
     /// It changes whenever a check has passed.
     pub checks_passed: watch::Sender<()>,
+    /// Whether it has answered a terminal since the last check.
+    pub has_replied: AtomicBool,
 }
 
 impl Health {
     pub(super) fn new(has_check: bool) -> Self {
         let check = if has_check { Condition::Unknown } else { Condition::Good };
         let conditions = watch::Sender::new([Condition::Unknown, Condition::Unknown, check]);
-        Self { conditions, is_up: watch::Sender::new(false), checks_passed: watch::Sender::new(()) }
+        Self {
+            conditions,
+            is_up: watch::Sender::new(false),
+            checks_passed: watch::Sender::new(()),
+            has_replied: false.into(),
+        }
     }
 
     pub(super) fn set(&self, aspect: Aspect, new: Condition) {

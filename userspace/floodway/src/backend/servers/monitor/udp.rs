@@ -179,8 +179,11 @@ impl RouteFollower<'_> {
 pub(super) async fn follow(server: &ServerHandle, source: SourceAddress, activity: &ServerActivity, health: &Health) {
     let options = &server.context.options;
     let address = server.url.probed(&options.udp_ports).expect("it is a UDP server");
-    let of_check =
-        if let Some(Check::Send(_)) = options.check { Evidence::Answer(address.port()) } else { Evidence::HostLives };
+    let of_check = if let Some(Check::Send(_) | Check::Preset(_)) = options.check {
+        Evidence::Answer(address.port())
+    } else {
+        Evidence::HostLives
+    };
     let mut checks_passed = health.checks_passed.subscribe();
     let mut route = RouteFollower { server, address, source, current: None, unresolved_since: None };
     let mut next_route_check = Instant::now();
@@ -193,7 +196,10 @@ pub(super) async fn follow(server: &ServerHandle, source: SourceAddress, activit
             next_route_check = Instant::now() + ROUTE_INTERVAL;
         }
         if let Some((path, prober)) = &mut route.current {
-            prober.note(activity.take());
+            for evidence in activity.take() {
+                health.has_replied.fetch_or(matches!(evidence, Evidence::Answer(_)), Relaxed);
+                prober.note([evidence]);
+            }
             prober.note(server.is_vouched_for.swap(false, Relaxed).then_some(Evidence::HostLives));
             prober.note(checks_passed.borrow_and_update().has_changed().then_some(of_check));
             let condition = match prober.round(health.is_up(), path.udp.mtu) {

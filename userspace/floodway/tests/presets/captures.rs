@@ -1,10 +1,8 @@
 //! Real captures, from the folder that `FLOODWAY_CAPTURES` names, against tshark's reading of them.
 
-mod offline;
-
+use crate::offline::{preset, replay, tshark_counts};
 use anyhow::{Context, Result};
 use floodway::Config;
-use offline::{preset, replay, tshark_counts};
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -15,7 +13,7 @@ const CUT: &str = "frame.cap_len < frame.len";
 const MULTICAST: &str = "eth.dst.ig#1 == 1";
 
 /// The captures whose names start with `prefix`, of which there must be some. None if there is no folder.
-fn captures(prefix: &str) -> Result<Vec<PathBuf>> {
+pub fn captures(prefix: &str) -> Result<Vec<PathBuf>> {
     let Some(folder) = std::env::var_os("FLOODWAY_CAPTURES") else {
         // Past the test harness, which would keep it to itself.
         writeln!(std::io::stderr(), "\nNOT RUN: real captures {prefix}*; set FLOODWAY_CAPTURES to their folder")?;
@@ -43,16 +41,22 @@ fn every_capture_has_the_counts_that_tshark_gives() -> Result<()> {
         (1..=u16::MAX).collect::<Vec<_>>()
     );
     let message = message();
-    let filters =
-        ["frame".into(), format!("{message} && !({MULTICAST})"), format!("{message} && {MULTICAST}"), CUT.into()];
+    let filters = [
+        "frame".into(),
+        format!("{message} && !({MULTICAST})"),
+        format!("{message} && {MULTICAST}"),
+        CUT.into(),
+        format!("{message} && {REASSEMBLED}"),
+    ];
     let mut reassembled = 0;
     for path in captures("")? {
         let replayed = replay(&config, &std::fs::read(&path)?).with_context(|| path.display().to_string())?;
         let delivered = replayed.account.receive("all").delivered;
         let cut = replayed.count("cut_by_snap_length");
         let counts = [replayed.count("frames"), delivered, replayed.account.passed("multicast"), cut];
-        reassembled += tshark_counts(&path, &[format!("{message} && {REASSEMBLED}")])?[0];
-        assert_eq!(counts[..], tshark_counts(&path, &filters)?, "{}", path.display());
+        let mut expected = tshark_counts(&path, &filters)?;
+        reassembled += expected.pop().unwrap();
+        assert_eq!(counts[..], expected, "{}", path.display());
     }
     assert!(reassembled > 0 || std::env::var_os("FLOODWAY_CAPTURES").is_none(), "no capture has fragments");
     Ok(())
@@ -62,7 +66,8 @@ fn every_capture_has_the_counts_that_tshark_gives() -> Result<()> {
 /// One for which none does has the default priority, or the first if it is a reply.
 fn assert_ranks(name: &str, questions: &[(&str, &str)]) -> Result<()> {
     // One capture has RADIUS's CoA, which a proxy takes on a port of its own.
-    let text = preset(name)?.replace("192.0.2.0/24", "any").replace("[1812, 1813]", "[1812, 1813, 3799]");
+    let ports = if name == "radius" { "udp_ports = [1812, 1813, 3799]" } else { "" };
+    let text = preset(name)?.replace("192.0.2.0/24", "any") + ports;
     let Config { settings, rules, .. } = Config::parse(&text)?;
     let any_port = |field: &str| {
         let ports: Vec<_> = settings.backends[0].ports.iter().map(|port| format!("udp.{field} == {port}")).collect();
@@ -70,7 +75,7 @@ fn assert_ranks(name: &str, questions: &[(&str, &str)]) -> Result<()> {
     };
     let steered = format!("{} && !({MULTICAST})", message());
     let sides = [
-        (format!("{steered} && {}", any_port("dstport")), rules.default_priority()),
+        (format!("{steered} && {}", any_port("dstport")), rules.of(0).default_priority()),
         (format!("{steered} && !{} && {}", any_port("dstport"), any_port("srcport")), 0),
     ];
     for path in captures(name)? {
@@ -83,9 +88,10 @@ fn assert_ranks(name: &str, questions: &[(&str, &str)]) -> Result<()> {
                 rest += &format!(" && !({question})");
             }
             filters.push(rest);
-            let names = questions.iter().map(|(name, _)| *name).chain([&*settings.priorities[unmatched].name]);
+            let names =
+                questions.iter().map(|(name, _)| *name).chain([&*settings.backends[0].priorities[unmatched].name]);
             let counts: Vec<_> = names.zip(tshark_counts(&path, &filters)?).collect();
-            for priority in settings.priorities.iter().map(|priority| &priority.name) {
+            for priority in settings.backends[0].priorities.iter().map(|priority| &priority.name) {
                 let expected: u64 = counts.iter().filter(|(name, _)| name == priority).map(|(_, count)| count).sum();
                 let flow = [account.receive(priority), account.transmit(priority)][side];
                 assert_eq!(flow.delivered, expected, "{}: {priority}, side {side}", path.display());
@@ -115,6 +121,7 @@ fn the_sip_preset_ranks_real_calls() -> Result<()> {
         &[
             ("urgent", r#"sip.Method == "OPTIONS""#),
             ("dialog", r#"sip.Status-Code || sip.Method matches "ACK|BYE|UPDATE|INFO|REFER|NOTIFY""#),
+            ("dialog", r#"sip.Method != "REGISTER" && sip.to.tag"#),
             ("call", r#"sip.Method matches "INVITE|CANCEL""#),
             ("background", "sip.Method"),
         ],
@@ -127,6 +134,7 @@ fn the_radius_preset_ranks_real_logins() -> Result<()> {
         "radius",
         &[
             ("heartbeat", "radius.code == 12"),
+            ("ongoing-login", "radius.code == 1 && radius.State"),
             ("login", "radius.code == 1"),
             ("accounting", "radius.code == 4 || radius.code == 5"),
             ("session", "radius.code"),

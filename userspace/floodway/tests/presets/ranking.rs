@@ -1,19 +1,17 @@
 //! The presets: valid as printed, and right about their protocols.
 
-#[path = "../../../bench/src/messages.rs"]
-mod messages;
-mod offline;
-
+use crate::messages;
+use crate::offline::{BACKEND, Frames, START, floodway, pcap, preset, replay, request, spaced, tshark_counts, udp};
 use anyhow::Result;
 use floodway::Config;
+use floodway_engine::rules::Action;
 use floodway_engine::{Direction, Packet};
 use floodway_testbed::output_of;
-use offline::{BACKEND, Frames, START, floodway, pcap, preset, replay, request, spaced, tshark_counts, udp};
 use std::time::Duration;
 use tempfile::NamedTempFile;
 
 /// Each preset, tshark's name for its protocol, and its port.
-const PRESETS: [(&str, &str, u16); 7] = [
+const PRESETS: [(&str, &str, u16); 10] = [
     ("syslog", "syslog", 514),
     ("sip", "sip", 5060),
     ("radius", "radius", 1812),
@@ -21,6 +19,9 @@ const PRESETS: [(&str, &str, u16); 7] = [
     ("gtpv2c", "gtpv2", 2123),
     ("pfcp", "pfcp", 8805),
     ("coap", "coap", 5683),
+    ("snmp", "snmp", 162),
+    ("dhcp", "dhcp", 67),
+    ("flow", "(cflow || sflow)", 2055),
 ];
 
 /// Messages a second, in the replays.
@@ -28,6 +29,7 @@ const PACE: u32 = 2000;
 const SECOND: Duration = Duration::from_secs(1);
 const FLOODER: u8 = 66;
 const QUIET: u8 = 1;
+const SFLOW_PORT: u16 = 6343;
 
 /// The preset with [`PACE`] as its rate.
 fn paced(name: &str) -> Result<String> {
@@ -40,7 +42,7 @@ fn paced(name: &str) -> Result<String> {
 fn samples(name: &str) -> Result<Vec<Vec<u8>>> {
     let mix = messages::mix(name);
     let sample = |priority: &str| mix.iter().find(|(_, its)| *its == priority).map(|(payload, _)| payload.clone());
-    let priorities = Config::parse(&preset(name)?)?.settings.priorities;
+    let priorities = Config::parse(&preset(name)?)?.settings.backends.remove(0).priorities;
     // A mix leaves out at most the default priority.
     Ok(priorities.iter().map(|priority| sample(&priority.name).unwrap_or(b"\xff junk".into())).collect())
 }
@@ -73,12 +75,12 @@ fn assert_keeps_order(name: &str, port: u16, payloads: &[Vec<u8>]) -> Result<()>
 
 fn assert_ranks(name: &str, direction: Direction, cases: &[(impl AsRef<[u8]>, &str)]) -> Result<()> {
     let config = Config::parse(&preset(name)?)?;
-    let table = config.rules.compile();
+    let table = config.rules.of(0).compile();
     for (payload, expected) in cases {
         let frame = request(1, payload);
         let rule = table.first_match(&Packet::parse(&frame).unwrap(), direction);
-        let priority = &config.settings.priorities[table.priority(rule, direction)].name;
-        assert_eq!(priority, expected, "{name}: {}", payload.as_ref().escape_ascii());
+        let priority = Action::Rank(config.priority_named(0, expected)?);
+        assert_eq!(table.action(rule, direction), priority, "{name}: {}", payload.as_ref().escape_ascii());
     }
     Ok(())
 }
@@ -96,9 +98,11 @@ fn every_preset_passes_check_without_a_warning() -> Result<()> {
 
 #[test]
 fn an_unknown_preset_is_answered_with_the_known_ones() -> Result<()> {
-    let output = floodway().args(["init", "snmp"]).output()?;
+    let output = floodway().args(["init", "smtp"]).output()?;
     assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8(output.stderr)?.contains("syslog, sip, radius, dns, gtpv2c, pfcp, coap"));
+    assert!(
+        String::from_utf8(output.stderr)?.contains("syslog, sip, radius, dns, gtpv2c, pfcp, coap, snmp, dhcp, flow")
+    );
     Ok(())
 }
 
@@ -112,18 +116,25 @@ fn every_preset_ranks_its_benchmark_mix() -> Result<()> {
 fn tshark_reads_the_mixes_the_same_way() -> Result<()> {
     let questions = [
         ("critical", "syslog.level <= 2"),
-        ("urgent", r#"sip.Method == "OPTIONS" || sip.Resource-Priority || sip.r-uri == "urn:service:sos""#),
-        ("accounting", "radius.code == 4"),
-        ("query", "dns.flags.opcode == 0 && dns.flags.response == 0"),
+        (
+            "urgent",
+            r#"sip.Method == "OPTIONS" || sip.Resource-Priority || sip.r-uri in {"urn:service:sos", "tel:112"}"#,
+        ),
+        ("ongoing-login", "radius.code == 1 && radius.State"),
+        ("query", "dns.flags.opcode == 0 && dns.flags.response == 0 && dns.qry.type != 255"),
         // tshark has one name for the MP flag and the priority.
         ("urgent", "gtpv2.message_type == 1 || (gtpv2.message_type == 32 && gtpv2.mp == 1 && !(gtpv2.mp > 1))"),
         ("urgent", "pfcp.msg_type == 1 || (pfcp.msg_type == 50 && pfcp.mp <= 1)"),
         ("confirmable", "coap.type == 0 && coap.code >= 1 && coap.code <= 31"),
+        ("inform", "snmp.data == 6"),
+        ("lease", "dhcp.ip.client != 0.0.0.0 && dhcp.option.dhcp in {3, 7}"),
+        ("templates", "cflow.flowset_id <= 3"),
     ];
     for ((name, protocol, port), (priority, filter)) in PRESETS.into_iter().zip(questions) {
         let mix = messages::mix(name);
+        let port_of = |payload: &[u8]| if name == "flow" && payload[1] == 0 { SFLOW_PORT } else { port };
         let file = NamedTempFile::new()?;
-        let frames = spaced(Duration::from_secs(1), mix.iter().map(|(payload, _)| request(port, payload)));
+        let frames = spaced(Duration::from_secs(1), mix.iter().map(|(payload, _)| request(port_of(payload), payload)));
         std::fs::write(&file, pcap(&frames))?;
         let counts = tshark_counts(file.path(), &[format!("{protocol} && !_ws.malformed"), filter.into()])?;
         let ranked = mix.iter().filter(|(_, its)| *its == priority).count();
@@ -136,9 +147,10 @@ fn tshark_reads_the_mixes_the_same_way() -> Result<()> {
 fn syslog_goes_by_severity_in_every_facility_and_always_sweeps() -> Result<()> {
     let by_severity = ["critical", "critical", "critical", "warning", "warning", "notice", "info", "debug"];
     let mut cases: Vec<_> = (0..192).map(|pri| (format!("<{pri}>text"), by_severity[pri % 8])).collect();
-    cases
-        .extend(["", "<", "<>text", "<text>", "2024-01-01 text", "10 text", "A0 text"].map(|it| (it.into(), "notice")));
-    assert!(Config::parse(&preset("syslog")?)?.settings.priorities.iter().all(|priority| priority.sweep));
+    let invalid = ["", "<", "<>text", "<text>", "2024-01-01 text", "10 text", "<192>x", "<2048>x", "<1 minute left"];
+    cases.extend(invalid.map(|it| (it.into(), "notice")));
+    cases.extend(["\u{feff}<10>x", " <10>x"].map(|it| (it.into(), "critical")));
+    assert!(Config::parse(&preset("syslog")?)?.settings.backends[0].priorities.iter().all(|priority| priority.sweep));
     assert_ranks("syslog", Direction::Receive, &cases)
 }
 
@@ -150,6 +162,12 @@ fn sip_keeps_cancel_with_its_invite_in_both_directions() -> Result<()> {
         ("sip:desk@example.com", "resource-priority : wps.0\r\n", "urgent"),
         ("sip:desk@example.com", "Supported: resource-priority\r\nAccept-Resource-Priority: ets.0\r\n", "call"),
         ("sip:desk@example.com", "Subject: urn:service:sos\r\n", "call"),
+        ("tel:112", "", "urgent"),
+        ("sips:911@example.com", "", "urgent"),
+        ("sip:112;phone-context=example.com@example.com;user=phone", "", "urgent"),
+        ("sip:1123@example.com", "To: <sip:112@example.com>\r\n", "call"),
+        ("sip:desk@example.com", "From: <sip:a@example.com>;tag=1\r\nTo: <sip:desk@example.com>\r\n", "call"),
+        ("sip:desk@example.com", "t: <sip:desk@example.com>;tag=2\r\n", "dialog"),
     ];
     for (method, direction) in ["INVITE", "CANCEL"].into_iter().flat_map(|it| Direction::BOTH.map(|way| (it, way))) {
         let cases =
@@ -160,7 +178,11 @@ fn sip_keeps_cancel_with_its_invite_in_both_directions() -> Result<()> {
         ("MESSAGE urn:service:sos SIP/2.0", "urgent"),
         ("MESSAGE sip:desk@example.com SIP/2.0", "background"),
         ("\0\x01\0\x08", "urgent"),
-        ("\r\n\r\n", "background"),
+        ("INVITE sip:desk@example.com SIP/2.0\r\nPriority: Emergency\r\n\r\n", "urgent"),
+        ("INVITE sip:desk@example.com SIP/2.0\r\nPriority: urgent\r\n\r\n", "call"),
+        ("\r\n\r\n", "urgent"),
+        ("\r\n", "urgent"),
+        ("\r\n\r\nREGISTER sip:example.com SIP/2.0\r\n\r\n", "background"),
     ];
     assert_ranks("sip", Direction::Receive, &others)
 }
@@ -185,12 +207,20 @@ fn replies_never_rank_below_what_starts_new_work() -> Result<()> {
 
 #[test]
 fn requests_expire_before_their_first_retransmission() -> Result<()> {
-    for (name, millis) in
-        [("sip", 500), ("radius", 1800), ("dns", 1000), ("gtpv2c", 2000), ("pfcp", 2000), ("coap", 2000)]
-    {
+    for (name, millis) in [
+        ("dhcp", 1000),
+        ("sip", 500),
+        ("radius", 1800),
+        ("dns", 1000),
+        ("gtpv2c", 2000),
+        ("pfcp", 2000),
+        ("coap", 2000),
+    ] {
         let sent_once = ["exchange", "non-confirmable"];
-        for priority in
-            Config::parse(&preset(name)?)?.settings.priorities.iter().filter(|it| !sent_once.contains(&&*it.name))
+        for priority in Config::parse(&preset(name)?)?.settings.backends[0]
+            .priorities
+            .iter()
+            .filter(|it| !sent_once.contains(&&*it.name))
         {
             assert!(priority.max_age.is_some_and(|age| age.as_millis() < millis), "{name}: {}", priority.name);
         }
@@ -230,7 +260,7 @@ fn with_every_priority_flooded_each_gets_its_share_and_the_first_the_rest() -> R
         let delivered = delivered(&config, floods.collect())?;
         let during = &delivered[PACE as usize..][..PACE as usize];
         let count = |sample: &Vec<u8>| during.iter().filter(|frame| payload(frame) == sample).count() as f64;
-        for (priority, sample) in Config::parse(&config)?.settings.priorities.iter().zip(&samples).skip(1) {
+        for (priority, sample) in Config::parse(&config)?.settings.backends[0].priorities.iter().zip(&samples).skip(1) {
             let owed = priority.min_share * f64::from(PACE);
             let got = count(sample);
             assert!(got > 0.0 && (got - owed).abs() <= 2.0, "{name}: {} got {got} of {owed}", priority.name);
@@ -285,7 +315,7 @@ fn radius_ranks_coa_only_where_the_backend_listens_for_it() -> Result<()> {
     let to_the_nas = replay(&config, &exchange(BACKEND, other))?;
     assert_eq!((to_the_nas.count("unrelated"), to_the_nas.delivered.len()), (2, 0));
 
-    let proxy = config.replace("[1812, 1813]", "[1812, 1813, 3799]");
+    let proxy = config + "udp_ports = [1812, 1813, 3799]";
     let account = replay(&proxy, &exchange(other, BACKEND))?.account;
     assert_eq!((account.receive("session").delivered, account.transmit("session").delivered), (1, 1));
     Ok(())
