@@ -44,7 +44,7 @@ groups:
 
       - alert: FloodwayDropsMostUrgent
         expr: >-
-          sum without (reason) (rate(floodway_messages_dropped_total{reason!="discarded"}[5m])) > 0
+          sum without (reason) (rate(floodway_messages_dropped_total{reason!~"discarded|blocked"}[5m])) > 0
           and ignoring (direction) floodway_priority_rank == 0
         labels: { severity: critical }
         annotations:
@@ -52,7 +52,7 @@ groups:
           description: "They alone are more than it takes, or its link or disk has failed. `floodway stats` gives the reason."
 
       - alert: FloodwayDrops
-        expr: rate(floodway_messages_dropped_total{reason!="discarded"}[5m]) > 0
+        expr: rate(floodway_messages_dropped_total{reason!~"discarded|blocked"}[5m]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -13,6 +13,7 @@ pub use transaction::Transaction;
 use crate::direction::Direction;
 use crate::limits::MAX_EXTENSION_HEADERS;
 use std::net::IpAddr;
+use std::ops::Range;
 
 const ETHERTYPE_IPV4: u16 = 0x0800;
 const ETHERTYPE_IPV6: u16 = 0x86dd;
@@ -139,6 +140,17 @@ impl<'a> Packet<'a> {
     #[inline]
     pub(crate) fn payload_len(&self) -> usize {
         self.payload_len.into()
+    }
+
+    /// Starts to bring a part of the payload into the cache, as far as the payload has it.
+    #[inline(always)]
+    pub(crate) fn prefetch_payload(&self, part: Range<usize>) {
+        const CACHE_LINE: usize = 64;
+        let end = self.payload_start() + part.end.min(self.payload_len());
+        // The line that the payload starts in came with the headers.
+        for at in ((self.payload_start() + part.start).next_multiple_of(CACHE_LINE)..end).step_by(CACHE_LINE) {
+            prefetch_index::prefetch_index(self.bytes, at);
+        }
     }
 
     /// Without any Ethernet padding.

@@ -29,7 +29,8 @@ fn every_config_example_is_valid() {
             }
             let missing = [TERMINALS, BACKEND, PRIORITIES]
                 .into_iter()
-                .filter(|part| !example.contains(part.lines().next().unwrap()));
+                .filter(|part| !example.contains(part.lines().next().unwrap()))
+                .filter(|&part| part != PRIORITIES || !example.contains("preset ="));
             let missing =
                 missing.map(|part| if part == BACKEND && example.contains("listen =") { HANDLER } else { part });
             let text = format!("{example}\n{}", missing.collect::<String>());
@@ -53,7 +54,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
                 let text = std::fs::read_to_string(&target).unwrap().to_lowercase();
                 text.lines()
                     .filter(|line| line.starts_with('#'))
-                    .any(|line| line.trim_start_matches(['#', ' ']).replace(' ', "-") == anchor)
+                    .any(|line| line.trim_start_matches(['#', ' ']).replace(' ', "-").replace('\'', "") == anchor)
             };
             assert!(anchor.is_empty() || has_heading(), "{}: {link}", path.display());
         }

@@ -57,11 +57,11 @@ impl Table {
             let is_left_to_check = |kind: PacketField| kind.is_parsed() && has_cheap_key && uses[&kind] <= FEW_USES;
             let can_be_key = |kind: PacketField| !kind.is_searched() && !is_left_to_check(kind);
             let condition_keys = rule.conditions.iter().map(|condition| &condition.key);
-            let RuleKeys { fields, keys } =
+            let RuleKeys { fields, keys, open_checks } =
                 RuleKeys::new(condition_keys.zip(lowered.iter().map(Vec::as_slice)), max_blocks, can_be_key);
-            let checks = lowered.concat();
-            let rule_steps = 1 + checks.iter().map(|check| xdp_steps_of(&check.field)).sum::<usize>();
-            table.add_rule(checks, rule.action);
+            table.reach = lowered.iter().flatten().map(reach_of).fold(table.reach, usize::max);
+            let rule_steps = 1 + open_checks.iter().map(|check| xdp_steps_of(&check.field)).sum::<usize>();
+            table.add_rule(open_checks, rule.action);
 
             let at = *subtable_by_fields.entry(fields).or_insert_with_key(|fields| {
                 xdp_steps += LOOKUP_STEPS + fields.iter().map(xdp_steps_of).sum::<usize>();
@@ -92,7 +92,7 @@ impl Table {
             check_count: checks.len() as u16,
             priority: if let Action::Rank(priority) = action { priority as u16 } else { PRIORITY_DROP },
         });
-        self.reach = checks.iter().map(reach_of).fold(self.reach, usize::max);
+        self.checks_reach = checks.iter().map(reach_of).fold(self.checks_reach, usize::max);
         self.checks.extend(checks);
     }
 

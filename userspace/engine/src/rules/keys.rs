@@ -21,6 +21,8 @@ pub(super) struct RuleKeys {
     /// The fields that the keys are made of. Rules with the same fields share a subtable.
     pub fields: Vec<MaskedField>,
     pub keys: Vec<LookupKey>,
+    /// The checks that a message with one of the keys may still fail.
+    pub open_checks: Vec<FieldCheck>,
 }
 
 pub(super) struct LookupKey {
@@ -39,12 +41,13 @@ impl RuleKeys {
     ) -> Self {
         let mut required = RequiredBits::default();
         let mut ranges = Vec::new();
-        let mut proves_match = true;
+        let mut keyed = Vec::new();
+        let mut keys = Self::default();
         for (key, checks) in conditions {
-            for check in checks {
+            for &check in checks {
                 let mut field = check.field;
                 if field.negated_checks > 0 || !can_be_key(field.kind) {
-                    proves_match = false;
+                    keys.open_checks.push(check);
                 } else if check.low != check.high {
                     ranges.push(check);
                 } else {
@@ -52,21 +55,29 @@ impl RuleKeys {
                     if matches!(key, Key::Text { ignore_case: true, .. }) {
                         field.mask &= left_aligned(&[IGNORE_CASE_MASK; 8]);
                     }
-                    proves_match &= field == check.field && check.low & !field.mask == 0;
+                    let is_all_in_key = field == check.field && check.low & !field.mask == 0;
+                    if is_all_in_key { &mut keyed } else { &mut keys.open_checks }.push(check);
                     required.add(field, check.low & field.mask);
                 }
             }
         }
-        let mut keys = Self::default();
-        match ranges.iter().min_by_key(|range| (range.high - range.low) >> lowest_mask_bit(range)) {
-            None => keys.add_key(&required, proves_match),
-            Some(range) => keys.add_range(&required, range, max_blocks, proves_match && ranges.len() == 1),
+        ranges.sort_by_key(|range| std::cmp::Reverse((range.high - range.low) >> lowest_mask_bit(range)));
+        let narrowest = ranges.pop();
+        keys.open_checks.extend(ranges);
+        match narrowest {
+            None => keys.add_key(&required, true),
+            Some(range) => keys.add_range(&required, &range, max_blocks),
         }
+        let is_all_keyed = keys.open_checks.is_empty();
+        if !keys.keys.iter().all(|key| key.proves_match) {
+            keys.open_checks.extend(keyed.into_iter().chain(narrowest));
+        }
+        keys.keys.iter_mut().for_each(|key| key.proves_match &= is_all_keyed);
         keys
     }
 
     /// Adds a key for each aligned block of values that the range touches.
-    fn add_range(&mut self, required: &RequiredBits, range: &FieldCheck, max_blocks: u64, proves_match: bool) {
+    fn add_range(&mut self, required: &RequiredBits, range: &FieldCheck, max_blocks: u64) {
         // Block sizes go up in steps of 16, so that ranges of like width share a subtable.
         let fits = |&shift: &u32| (range.high >> shift) - (range.low >> shift) < max_blocks;
         let shift = (lowest_mask_bit(range)..64).step_by(4).find(fits).unwrap_or(63);
@@ -80,18 +91,19 @@ impl RuleKeys {
                 let mut required = required.clone();
                 required.add(field, first);
                 let all_in_range = range.low <= first && last <= range.high;
-                self.add_key(&required, proves_match && all_in_range);
+                self.add_key(&required, all_in_range);
             }
         }
     }
 
-    fn add_key(&mut self, required: &RequiredBits, proves_match: bool) {
+    /// Its `proves_match` speaks only of the checks that it is made of.
+    fn add_key(&mut self, required: &RequiredBits, all_in_range: bool) {
         let mut fields = required.packed_fields();
         fields.truncate(MAX_KEY_FIELDS);
         let value = fields.iter().fold(0, |key, required| fold_key(key, required.value));
         // Different values of several fields can fold into one key.
         let is_unambiguous = fields.len() < 2;
-        self.keys.push(LookupKey { value, proves_match: proves_match && !required.has_overlap && is_unambiguous });
+        self.keys.push(LookupKey { value, proves_match: all_in_range && !required.has_overlap && is_unambiguous });
         self.fields = fields.into_iter().map(|required| required.field).collect();
     }
 }

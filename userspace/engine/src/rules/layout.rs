@@ -113,7 +113,7 @@ pub(super) struct HashSlot {
     pub matched_rule: u32,
 }
 
-/// A rule's checks and priority. One more follows the last rule, for messages that match none.
+/// A rule's priority, and the checks that its keys leave open. One more follows the last rule, for messages that match none.
 #[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct CompiledRule {

@@ -16,6 +16,17 @@ use super::words::eight_bytes;
 use crate::packet::Packet;
 use std::ops::Range;
 
+/// The part of a payload that a reader usually needs.
+#[inline(always)]
+pub(super) fn usual_part(kind: PacketField) -> Range<usize> {
+    match kind {
+        PacketField::Dhcp => 192..256,
+        PacketField::Snmp => 0..150,
+        PacketField::SyslogSeverity => 0..0,
+        _ => 0..64,
+    }
+}
+
 /// For a kind that [is parsed](PacketField::is_parsed).
 #[inline(never)]
 pub(super) fn read(kind: PacketField, offset: u16, packet: &Packet<'_>) -> Option<u64> {
@@ -29,7 +40,9 @@ pub(super) fn read(kind: PacketField, offset: u16, packet: &Packet<'_>) -> Optio
 pub(super) fn read_all(kind: PacketField, offset: u16, packets: &[Packet<'_>], values: &mut [Option<u64>]) {
     #[inline(always)]
     fn fill(packets: &[Packet<'_>], values: &mut [Option<u64>], read: impl Fn(&Packet<'_>) -> Option<u64>) {
-        values.iter_mut().zip(packets).for_each(|(value, packet)| *value = read(packet));
+        for (value, packet) in values.iter_mut().zip(packets) {
+            *value = read(packet);
+        }
     }
     match kind {
         PacketField::SyslogSeverity => fill(packets, values, |it| Some(syslog::severity(it.payload()))),

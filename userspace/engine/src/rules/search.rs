@@ -41,7 +41,12 @@ impl SearchPattern {
 
     #[inline]
     pub(super) fn is_in(&self, haystack: &[u8]) -> bool {
-        self.len == 0 || (haystack.len() >= self.len() && search_by_blocks(self, haystack))
+        match (haystack.len() + 1).saturating_sub(self.len()) {
+            0 => false,
+            _ if self.len == 0 => true,
+            1..BLOCK => self.search_every_position(haystack),
+            _ => search_by_blocks(self, haystack),
+        }
     }
 
     #[inline(always)]
@@ -52,7 +57,10 @@ impl SearchPattern {
 
     #[inline(always)]
     fn search_every_position(&self, haystack: &[u8]) -> bool {
-        haystack.windows(self.len()).any(|window| self.is_prefix_of(window))
+        let probe = usize::from(self.probes[0]);
+        let (text, mask) = (self.text[probe], self.mask[probe]);
+        let probed = &haystack[probe..][..=haystack.len() - self.len()];
+        (0..).zip(probed).any(|(at, byte)| byte & mask == text && self.is_prefix_of(&haystack[at..]))
     }
 }
 
@@ -63,14 +71,11 @@ struct ProbeByte<'a> {
     mask: u8,
 }
 
-/// Written so that the compiler tries a whole block of positions at once.
+/// Written so that the compiler tries a whole block of positions at once. There is at least one block.
 #[multiversion::multiversion(targets("x86_64+avx2"))]
 fn search_by_blocks(pattern: &SearchPattern, haystack: &[u8]) -> bool {
     let len = pattern.len();
     let positions = haystack.len() - len + 1;
-    if positions < BLOCK {
-        return pattern.search_every_position(haystack);
-    }
     let probe = |at: u8| ProbeByte {
         haystack: &haystack[at.into()..][..positions],
         text: pattern.text[usize::from(at)],

@@ -3,20 +3,21 @@
 //! It is a tuple space search: rules whose keys have the same shape share a subtable, and so one hash look-up. The
 //! slot names the first rule that the key proves, and any earlier candidates that still need their checks run.
 
+mod checks;
+
 use super::Action;
 use super::keys::fold_key;
 use super::layout::{
     CompiledRule, FieldCheck, HashSlot, MaskedField, NO_CANDIDATES, NO_RULE, PRIORITY_DROP, PacketField, PerfectHash,
     SearchPattern, Subtable,
 };
-use super::protocol::{self, radius, sip};
+use super::protocol;
 use crate::direction::Direction;
 use crate::limits::{BATCH, MAX_PRIORITIES};
 use crate::packet::Packet;
 use crate::set::IndexSet;
 use std::hint::select_unpredictable;
 
-const CACHE_LINE: usize = 64;
 const _: () = assert!(PRIORITY_DROP as usize >= MAX_PRIORITIES);
 
 /// A parsed field of each message in a batch, which the next subtable may want under another mask.
@@ -29,6 +30,7 @@ struct ParsedValues {
 impl ParsedValues {
     #[inline(never)]
     fn read(&MaskedField { kind, offset, .. }: &MaskedField, packets: &[Packet<'_>]) -> Self {
+        packets.iter().for_each(|packet| packet.prefetch_payload(protocol::usual_part(kind)));
         let mut values = [None; BATCH];
         protocol::read_all(kind, offset, packets, &mut values);
         Self { kind, offset, values }
@@ -54,6 +56,8 @@ pub struct Table {
     pub(super) patterns: Vec<SearchPattern>,
     pub(super) xdp_rules: usize,
     pub(super) reach: usize,
+    /// The same for the checks alone, without the keys.
+    pub(super) checks_reach: usize,
 }
 
 impl Table {
@@ -116,12 +120,7 @@ impl Table {
             };
             if any_candidates {
                 let to_check = IndexSet::from_flags(lists[..packets.len()].iter().map(|&list| list != NO_CANDIDATES));
-                if !self.patterns.is_empty() {
-                    touch_payloads(packets, to_check);
-                }
-                for at in to_check.iter() {
-                    best[at] = self.first_candidate(lists[at] as usize, best[at], &packets[at], direction);
-                }
+                self.check_candidates(packets, direction, to_check, &lists, best);
             }
         }
     }
@@ -161,53 +160,4 @@ impl Table {
             priority => Action::Rank(priority.into()),
         }
     }
-
-    /// The first rule of a list that comes before `best` and holds, or else `best`.
-    #[inline(always)]
-    fn first_candidate(&self, list: usize, best: u32, packet: &Packet<'_>, direction: Direction) -> u32 {
-        let mut candidates =
-            self.candidates[list..].iter().map(|&rule| u32::from(rule)).take_while(|&rule| rule < best);
-        candidates.find(|&rule| self.holds(&self.rules[rule as usize], packet, direction)).unwrap_or(best)
-    }
-
-    #[inline(always)]
-    fn holds(&self, rule: &CompiledRule, packet: &Packet<'_>, direction: Direction) -> bool {
-        let checks = &self.checks[rule.first_check as usize..][..rule.check_count.into()];
-        let mut at = 0;
-        while let Some(check @ FieldCheck { field, low, high }) = checks.get(at) {
-            let passed = if field.kind.is_searched() {
-                self.search(check, packet.payload())
-            } else {
-                field.read(packet, direction).is_some_and(|value| value.wrapping_sub(*low) <= high - low)
-            };
-            at += match (passed, field.negated_checks) {
-                // A plain check failed, or the last check of a negated condition passed like those before it.
-                (false, 0) | (true, 1) => return false,
-                (true, _) => 1,
-                // The negated condition holds, so the rest of its checks are skipped.
-                (false, left) => left.into(),
-            };
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn search(&self, &FieldCheck { field, low, high }: &FieldCheck, payload: &[u8]) -> bool {
-        let pattern = |number: u64| &self.patterns[number as usize];
-        match field.kind {
-            PacketField::SipHeader => sip::has_header(payload, pattern(high), field.offset as u8, pattern(low)),
-            PacketField::RadiusText => radius::has_attribute(payload, field.offset, |value| pattern(low).is_in(value)),
-            PacketField::RadiusNumber => radius::has_attribute(payload, field.offset, |value| {
-                value.try_into().is_ok_and(|bytes| (low..=high).contains(&u32::from_be_bytes(bytes).into()))
-            }),
-            _ => pattern(low).is_in(&payload[..payload.len().min(field.offset.into())]),
-        }
-    }
-}
-
-/// Reads a byte of every cache line, so that the misses overlap. In the searches that follow they would not.
-#[inline(always)]
-fn touch_payloads(packets: &[Packet<'_>], which: IndexSet) {
-    let touch = |at: usize| packets[at].payload().iter().step_by(CACHE_LINE).fold(0, |any, byte| any | byte);
-    std::hint::black_box(which.iter().map(touch).fold(0, |any, byte| any | byte));
 }

@@ -1,13 +1,13 @@
 //! A SIP message's Request-URI and headers (RFC 3261, 7). A line counts only if its end is there.
 
-use super::hash_name;
-use crate::rules::layout::{MAX_BLANKS, MAX_ELEMENTS, SearchPattern};
-use memchr::{memchr, memchr_iter};
-use wide::u8x32;
+mod lines;
 
-/// The bit in which ASCII's two cases differ.
-const LOWER_CASE: u8 = 0x20;
-const BLOCK: usize = 32;
+pub(in crate::rules) use lines::Lines;
+
+use super::hash_name;
+use crate::rules::layout::{MAX_BLANKS, SearchPattern};
+use lines::LOWER_CASE;
+use memchr::memchr;
 
 /// IANA's list of them.
 const COMPACT_FORMS: [(u8, &str); 19] = [
@@ -71,44 +71,25 @@ pub(in crate::rules) fn hash_user(user: &[u8]) -> u64 {
 }
 
 /// Whether a header with this `name`, or this `compact` one, has `text` in a line of its value.
-#[inline(never)]
-pub(in crate::rules) fn has_header(payload: &[u8], name: &SearchPattern, compact: u8, text: &SearchPattern) -> bool {
-    let initials = [name.text[0] | LOWER_CASE, compact];
-    for block in (0..payload.len()).step_by(BLOCK) {
-        let mut line_ends = line_ends_before(initials, &payload[block..]);
-        while line_ends != 0 {
-            let line = &payload[block + line_ends.trailing_zeros() as usize + 1..];
-            line_ends &= line_ends - 1;
-            // The body follows the empty line.
-            if matches!(line, [b'\n', ..] | [b'\r', b'\n', ..]) {
-                return false;
-            }
-            if let Some(rest) = value_of(line, name, compact).and_then(|value| behind_line_with(text, value)) {
-                return is_sip(payload) && has_few_lines(&payload[..payload.len() - rest.len()]);
-            }
-        }
-    }
-    false
+#[inline(always)]
+pub(in crate::rules) fn has_header(
+    payload: &[u8],
+    lines: &Lines,
+    name: &SearchPattern,
+    compact: u8,
+    text: &SearchPattern,
+) -> bool {
+    let is_it = |at: usize| is_header_with(payload, &lines.ends()[at..], name, compact, text);
+    lines.any_next([name.text[0] | LOWER_CASE, compact], is_it) && is_sip(&payload[..lines.ends()[0].into()])
 }
 
-/// A bit for each line feed in the first [`BLOCK`] bytes whose next line may be empty, or start with one of `initials`.
-#[inline(always)]
-fn line_ends_before(initials: [u8; 2], bytes: &[u8]) -> u32 {
-    let mut padded;
-    let window: &[u8; BLOCK + 1] = match bytes.first_chunk() {
-        Some(window) => window,
-        None => {
-            std::hint::cold_path();
-            padded = [0; BLOCK + 1];
-            padded[..bytes.len()].copy_from_slice(bytes);
-            &padded
-        }
-    };
-    let [here, next] = [0, 1].map(|from| u8x32::from_array(*window[from..].first_chunk().expect("it is long enough")));
-    let is = |bytes: u8x32, byte: u8| bytes.simd_eq(u8x32::splat(byte));
-    let letters = next | u8x32::splat(LOWER_CASE);
-    let is_control = next.min(u8x32::splat(b'\r')).simd_eq(next);
-    (is(here, b'\n') & (is(letters, initials[0]) | is(letters, initials[1]) | is_control)).to_bitmask()
+/// The same for the header in the line that follows the first of these `ends`.
+#[inline(never)]
+fn is_header_with(payload: &[u8], ends: &[u16], name: &SearchPattern, compact: u8, text: &SearchPattern) -> bool {
+    let mut lines = ends.array_windows().map(|&[before, end]| &payload[usize::from(before) + 1..end.into()]);
+    let Some(value) = lines.next().and_then(|line| value_of(line, name, compact)) else { return false };
+    // A value goes on in each line that starts with a blank.
+    text.is_in(value) || lines.take_while(|line| line.first().is_some_and(is_blank)).any(|more| text.is_in(more))
 }
 
 /// All that follows the colon, if the line has this header.
@@ -126,24 +107,6 @@ fn is_blank(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t')
 }
 
-/// What follows the first line of a value that has the text. A value goes on in each line that starts with a blank.
-fn behind_line_with<'a>(text: &SearchPattern, mut rest: &'a [u8]) -> Option<&'a [u8]> {
-    loop {
-        let end = memchr(b'\n', rest)?;
-        let is_found = text.is_in(&rest[..end]);
-        rest = &rest[end + 1..];
-        if is_found {
-            return Some(rest);
-        }
-        rest.first().filter(|byte| is_blank(byte))?;
-    }
-}
-
-/// The limit is there for XDP, where each line costs a step.
-fn has_few_lines(bytes: &[u8]) -> bool {
-    bytes.len() <= 2 * MAX_ELEMENTS || memchr_iter(b'\n', bytes).count() <= MAX_ELEMENTS
-}
-
-fn is_sip(payload: &[u8]) -> bool {
-    payload.starts_with(b"SIP/2.0 ") || memchr(b'\n', payload).is_some_and(|end| request(&payload[..end]).is_some())
+fn is_sip(first_line: &[u8]) -> bool {
+    first_line.starts_with(b"SIP/2.0 ") || request(first_line).is_some()
 }

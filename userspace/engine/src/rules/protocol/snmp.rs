@@ -17,6 +17,8 @@ const LAST_PDU: u8 = 0xa8;
 const SNMP_TRAP_OID: &[u8] = &[0x2b, 6, 1, 6, 3, 1, 1, 4, 1, 0];
 /// 1.3.6.1.6.3.1.1.5. Under it, each generic trap has its number plus one.
 const SNMP_TRAPS: &[u8] = &[0x2b, 6, 1, 6, 3, 1, 1, 5];
+/// The error and its index, as nearly every sender writes them.
+const NO_ERROR: &[u8] = &[INTEGER, 1, 0, INTEGER, 1, 0];
 const ENTERPRISE_SPECIFIC: u8 = 6;
 
 /// BER values, one after the other.
@@ -83,7 +85,11 @@ fn generic_trap_v1(mut reader: Reader<'_>) -> Option<u8> {
 #[inline(always)]
 fn generic_trap_v2(mut reader: Reader<'_>) -> Option<u8> {
     // The request's id, the error and its index.
-    for _ in 0..3 {
+    reader.take(INTEGER)?;
+    if let Some(rest) = reader.0.strip_prefix(NO_ERROR) {
+        reader.0 = rest;
+    } else {
+        reader.take(INTEGER)?;
         reader.take(INTEGER)?;
     }
     // The first variable is the uptime.
