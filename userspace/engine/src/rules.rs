@@ -129,6 +129,6 @@ pub enum Key {
     DhcpType(RangeInclusive<u64>),
     /// The type of the message that is inside any relay messages.
     Dhcpv6Type(RangeInclusive<u64>),
-    /// Whether it is NetFlow v9 or IPFIX with a template.
-    FlowTemplate(bool),
+    /// It is NetFlow v9 or IPFIX with a template.
+    FlowTemplate,
 }

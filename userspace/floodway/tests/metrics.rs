@@ -75,7 +75,7 @@ impl Rig {
 fn configure(directory: &TempDir, address: &str, more_backends: &str) -> Result<std::path::PathBuf> {
     let path = directory.path().join("floodway.toml");
     let socket = directory.path().join("socket");
-    let config = syslog(FLOODWAY, directory.path(), "2000/s")?.replace("\"collector\"", &format!("'{NAME}'"));
+    let config = syslog(FLOODWAY, directory.path(), "2000/s")?.replace("\"syslog\"", &format!("'{NAME}'"));
     let config = config.replace("name = \"critical\"\nsweep = true", "name = \"critical\"\nmax_age = \"1s\"");
     std::fs::write(&path, format!("{config}{more_backends}\n[control]\nsocket = {socket:?}\nmetrics = {address:?}\n"))?;
     Ok(path)
@@ -141,7 +141,7 @@ fn prometheus_scrapes_an_overloaded_gateway_and_raises_the_alert() -> Result<()>
 #[test]
 fn promtool_accepts_the_metrics_and_rules_and_the_manual_lists_them() -> Result<()> {
     let servers = "servers = ['udp://192.0.2.200']\nsource = 'terminal'\nrate = 'auto'";
-    let rig = Rig::with(&format!("[[backend]]\nname = 'siem'\nudp_ports = [601]\n{servers}"))?;
+    let rig = Rig::with(&format!("[[backend]]\nname = 'siem'\npreset = 'syslog'\nudp_ports = [601]\n{servers}"))?;
     let response = rig.ask(SCRAPE)?;
     let path = rig.directory.path().join("page");
     let page = response.split_once("\r\n\r\n").context("no body")?.1;

@@ -217,8 +217,8 @@ fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
     })?;
     let daemon = testbed.gateway.enter(|| std::net::UdpSocket::bind((GATEWAY.v4, 515)))?;
     let config = syslog(FLOODWAY, directory.path(), "20000/s")?.replace("8192", "32768")
-        + "[[backend]]\nname = 'daemon'\nudp_ports = [515]\nlocal = true\n"
-        + "[[backend]]\nname = 'broker'\nudp_ports = [516]\nnats = 'nats://localhost:4222'\n";
+        + "[[backend]]\nname = 'daemon'\npreset = 'syslog'\nudp_ports = [515]\nlocal = true\n"
+        + "[[backend]]\nname = 'broker'\npreset = 'syslog'\nudp_ports = [516]\nnats = 'nats://localhost:4222'\n";
     let trace = directory.path().join("trace").display().to_string();
     let tracer = ["strace", "-D", "-f", "-o", &trace];
     let mut service = Service::start(&testbed, &tracer, FLOODWAY.as_ref(), directory.path(), &config)?;

@@ -160,6 +160,12 @@ fn every_mirror_gives_the_frame_inside_as_tshark_finds_it() -> Result<()> {
     let replayed = replay(&unlimited(), &pcap(&spaced(SECOND, mirrors.iter().cloned().chain(cut))))?;
     assert_eq!(replayed.delivered, spaced(SECOND, vec![frame; count]));
 
+    let long = request(514, [b'x'; 1450]);
+    let fragments = Fragmenter::new(&request(4789, [&vxlan[..8], &long].concat()), 1).every(1480);
+    let truncated = gre(&[0, 0, 0x88, 0xbe], &long[..128])?;
+    let replayed = replay(&unlimited(), &pcap(&spaced(SECOND, fragments.into_iter().chain([truncated]))))?;
+    assert!(replayed.warnings.contains("2 of 3 frames are mirrors with only the start"), "{}", replayed.warnings);
+
     let capture = pcap(&spaced(SECOND, mirrors));
     let (folder, _) = prepare("", &capture)?;
     // tshark takes port 8472 for another protocol.

@@ -94,7 +94,7 @@ fn it_shows_an_overload_and_then_forgets_it() -> Result<()> {
     plain.wait_for(|screen| figures(screen, "debug") == ["0", "0", "0", "0", "0", "-", "-"])?;
 
     plain.tmux(&["send-keys", "d", "b"])?;
-    plain.wait_for(|screen| screen.contains("floodway from collector"))?;
+    plain.wait_for(|screen| screen.contains("floodway from syslog"))?;
     plain.tmux(&["resize-window", "-x", "3", "-y", "2", ";", "send-keys", "Down"])?;
     plain.wait_for(|screen| screen.lines().count() == 2)?;
     plain.tmux(&["resize-window", "-x", "80", "-y", "17", ";", "send-keys", "-N", "9", "Down"])?;
@@ -115,7 +115,7 @@ fn it_says_when_there_is_no_terminal_and_when_the_gateway_hangs_or_goes() -> Res
     assert!(gateway.run(&["top"]).unwrap_err().to_string().contains("needs a terminal"));
 
     let terminal = Terminal::open(&gateway, "")?;
-    terminal.wait_for(|screen| screen.contains("floodway to collector at 5000/s"))?;
+    terminal.wait_for(|screen| screen.contains("floodway to syslog at 5000/s"))?;
     gateway.process.signal(Signal::SIGSTOP)?;
     terminal.wait_for(|screen| screen.contains("the gateway has not answered for"))?;
     gateway.process.signal(Signal::SIGKILL)?;
@@ -145,6 +145,6 @@ fn it_shows_what_a_learned_rate_is_doing() -> Result<()> {
     let testbed = Testbed::new()?;
     let directory = TempDir::new()?;
     let gateway = GatewayProcess::start(FLOODWAY, &testbed.gateway, &syslog(FLOODWAY, directory.path(), "auto")?)?;
-    Terminal::open(&gateway, "")?.wait_for(|screen| screen.contains("floodway to collector at auto (keeps up): "))?;
+    Terminal::open(&gateway, "")?.wait_for(|screen| screen.contains("floodway to syslog at auto (keeps up): "))?;
     Ok(())
 }

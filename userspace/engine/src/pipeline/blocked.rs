@@ -36,16 +36,18 @@ impl<M: Memory> Pipeline<M> {
     pub(super) fn block(&mut self, message: Message, class: Class, now: u64) {
         let priority = self.least_urgent(class.backend());
         let direction = class.direction();
-        let mut frame = self.metadata.view().label(message, class.with_priority(priority), now);
-        match &mut self.engines[class.backend()] {
-            EngineLocation::Local(engine) => {
-                engine.add_lost(direction, priority, Reason::Blocked, 1);
-                if direction == Direction::Transmit {
-                    frame = engine.note_loss(frame, Reason::Blocked, &self.frames);
-                }
-            }
-            EngineLocation::Remote(_) => self.count_blocked(class.backend(), direction),
+        let EngineLocation::Local(engine) = &mut self.engines[class.backend()] else {
+            self.count_blocked(class.backend(), direction);
+            return self.frames.free_message(message.frame);
+        };
+        engine.add_lost(direction, priority, Reason::Blocked, 1);
+        if direction == Direction::Receive {
+            return self.frames.free_message(message.frame);
         }
+        // A learned rate must know that the backend has answered, and a handler that its message is lost.
+        engine.note_replies(std::slice::from_ref(&message), &[class], &self.frames.memory, now);
+        let frame = self.metadata.view().label(message, class.with_priority(priority), now);
+        let frame = engine.note_loss(frame, Reason::Blocked, &self.frames);
         self.frames.free_message(frame);
     }
 }

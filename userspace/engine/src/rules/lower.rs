@@ -74,7 +74,7 @@ impl Condition {
                 let range = DHCP_V6 | range.start()..=DHCP_V6 | range.end();
                 vec![FieldCheck::in_range(field(PacketField::Dhcp, DHCP_V6 | 0xff), range)]
             }
-            Key::FlowTemplate(has) => vec![FieldCheck::equal_to(field(PacketField::FlowTemplate, 1), has.into())],
+            Key::FlowTemplate => vec![FieldCheck::equal_to(field(PacketField::FlowTemplate, 1), 1)],
         };
         if self.not {
             for (check, left) in checks.iter_mut().rev().zip(1..) {

@@ -19,7 +19,7 @@ mod url;
 use super::{BackendKind, BackendSetup, KindParser, KindValue};
 use crate::Result;
 use crate::host::Findings;
-use config::{Protocol, ServersConfig};
+use config::{Check, Protocol, ServersConfig};
 use floodway_engine::settings::{EngineFeatures, Settings};
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -43,7 +43,13 @@ impl BackendKind for ServersConfig {
             Protocol::Udp(source) => format!("source {source:?}").to_lowercase(),
             Protocol::Stream(format) => format!("framing {}", format.framing.name()),
         };
-        format!("{servers}, balance {}, {how}", format!("{:?}", self.options.balance).to_lowercase())
+        let check = match &self.options.check {
+            None => "no check".into(),
+            Some(Check::Tcp(port)) => format!("a check of TCP port {port}"),
+            Some(Check::Send(_)) => "its own check".into(),
+            Some(Check::Preset(_)) => "the preset's check".into(),
+        };
+        format!("{servers}, balance {}, {how}, {check}", format!("{:?}", self.options.balance).to_lowercase())
     }
 
     fn terminates_udp(&self) -> bool {

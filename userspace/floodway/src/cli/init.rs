@@ -2,8 +2,9 @@
 
 use crate::output::{list, print};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use floodway::config::{PRESETS, Preset, quoted};
-use floodway::{Config, Result};
+use floodway::config::{PRESETS, Preset, parse_rate, quoted};
+use floodway::{Config, Error, Result};
+use floodway_engine::Rate;
 
 /// Where the comments on keys start.
 const COMMENT_COLUMN: usize = 36;
@@ -29,7 +30,7 @@ pub struct InitArgs {
     #[arg(long, group = "place", value_name = "URL", value_delimiter = ',')]
     server: Vec<String>,
     /// Whose address udp:// servers see
-    #[arg(long, requires = "server", value_parser = ["terminal", "gateway"])]
+    #[arg(long, requires = "server", conflicts_with_all = ["local", "bridge"], value_parser = ["terminal", "gateway"])]
     source: Option<String>,
     /// Each backend's rate, like 50000/s; by default it is learned wherever the protocol has replies
     #[arg(long)]
@@ -45,9 +46,11 @@ fn preset_parser() -> impl TypedValueParser<Value = &'static Preset> {
 }
 
 pub fn run(options: &InitArgs) -> Result<()> {
+    options.check_servers().map_err(Error::Failure)?;
     let mut text = options.terminals();
     text.extend(options.presets.iter().map(|preset| options.backend(preset)));
-    if Config::parse(&text)?.sweeps() {
+    let config = Config::parse(&text).map_err(Error::cannot("make a config of these options"))?;
+    if config.sweeps() {
         text += "\n[sweep]\n";
         text += &key("directory", &quoted("/var/lib/floodway"), "where backlogs wait");
         text += &key("max_size", &quoted("10 GiB"), "when full, the least urgent messages are deleted first");
@@ -56,11 +59,33 @@ pub fn run(options: &InitArgs) -> Result<()> {
     if !examples.is_empty() {
         eprintln!("note: the config has only an example in place of {}; edit it before you run it", list(examples));
     }
+    if options.server.iter().any(|url| is_udp(url) && has_port(url)) {
+        for backend in config.settings.backends.iter().filter(|backend| backend.ports.len() > 1) {
+            let ports = list(&backend.ports);
+            eprintln!(
+                "note: {}'s ports {ports} all go to the one in the URL; without it, each keeps its own",
+                backend.name
+            );
+        }
+    }
     print(&text)
+}
+
+fn is_udp(url: &str) -> bool {
+    url.trim().to_lowercase().starts_with("udp:")
+}
+
+fn has_port(url: &str) -> bool {
+    url.trim_end().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 fn key(name: &str, value: &str, comment: &str) -> String {
     format!("{:COMMENT_COLUMN$} # {comment}\n", format!("{name} = {value}"))
+}
+
+/// A bridge's two ports must differ.
+fn interface_or_example<'a>(own: &'a Option<String>, other: &Option<String>, example: &'a str) -> &'a str {
+    own.as_deref().unwrap_or(if other.as_deref() == Some(example) { "eth3" } else { example })
 }
 
 fn array(items: &[String]) -> String {
@@ -68,6 +93,26 @@ fn array(items: &[String]) -> String {
 }
 
 impl InitArgs {
+    fn check_servers(&self) -> Result<(), String> {
+        let is_stream = self.server.iter().any(|url| ["tcp:", "tls:"].iter().any(|scheme| url.starts_with(scheme)));
+        if self.server.iter().any(|url| is_udp(url)) && self.source.is_none() {
+            Err("say whose address the servers see: `--source terminal` keeps the sender's, but replies must be routed back \
+                 through this host; `--source gateway` works on any network"
+                .into())
+        } else if is_stream && let Some(preset) = self.presets.iter().find(|preset| preset.fixed_rate.is_none()) {
+            Err(format!("a connection brings no replies back, and {} needs them; give a udp:// server", preset.name))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A rate that is learned is of no use to a protocol without replies.
+    fn given_rate(&self, preset: &Preset) -> Option<&str> {
+        self.rate
+            .as_deref()
+            .filter(|rate| preset.fixed_rate.is_none() || !matches!(parse_rate(rate), Ok(Rate::Auto(_))))
+    }
+
     fn is_bridged(&self) -> bool {
         !self.local && self.server.is_empty()
     }
@@ -79,18 +124,19 @@ impl InitArgs {
 
     /// The options that the config cannot do without, and that were not given.
     fn examples(&self) -> Vec<&'static str> {
-        let has_one_way_preset = self.presets.iter().any(|preset| preset.fixed_rate.is_some());
+        let lacks_rate =
+            self.presets.iter().any(|preset| preset.fixed_rate.is_some() && self.given_rate(preset).is_none());
         let missing = [
             ("--interface", self.interface.is_none()),
             ("--from", self.from.is_empty() && !self.local),
             ("--local, --bridge or --server", self.is_bridged() && self.bridge.is_none()),
-            ("--rate", self.rate.is_none() && self.needs_rate() && has_one_way_preset),
+            ("--rate", self.needs_rate() && lacks_rate),
         ];
         missing.into_iter().filter_map(|(option, is_missing)| is_missing.then_some(option)).collect()
     }
 
     fn terminals(&self) -> String {
-        let interface = quoted(self.interface.as_deref().unwrap_or("eth1"));
+        let interface = quoted(interface_or_example(&self.interface, &self.bridge, "eth1"));
         let mut text = "[terminals]\n".to_owned() + &key("interface", &interface, "it faces the senders");
         if !self.from.is_empty() || !self.local {
             let from = if self.from.is_empty() { array(&["192.0.2.0/24".into()]) } else { array(&self.from) };
@@ -113,14 +159,18 @@ impl InitArgs {
         if self.local {
             return key("local", "true", "the service runs on this host");
         } else if self.is_bridged() {
-            return key("interface", &quoted(self.bridge.as_deref().unwrap_or("eth2")), "the bridge's other port");
+            return key(
+                "interface",
+                &quoted(interface_or_example(&self.bridge, &self.interface, "eth2")),
+                "the bridge's other port",
+            );
         }
         let source = self.source.as_deref().map(|source| key("source", &quoted(source), "whose address they see"));
         format!("servers = {}\n{}", array(&self.server), source.unwrap_or_default())
     }
 
     fn rate(&self, preset: &Preset) -> String {
-        match (self.rate.as_deref(), preset.fixed_rate) {
+        match (self.given_rate(preset), preset.fixed_rate) {
             (Some(rate), _) => format!("rate = {}\n", quoted(rate)),
             (None, Some(rate)) if self.needs_rate() => key("rate", &quoted(rate), "a little less than it can take"),
             (None, None) if self.needs_rate() || self.local => {

@@ -11,7 +11,7 @@ use clock::CaptureClock;
 use floodway::config::show_rate;
 use floodway::stats::Stats;
 use floodway::{Config, Error, Result, RuleHits};
-use floodway_engine::{PassReason, Rate, SteerDecision};
+use floodway_engine::{Fragment, Packet, PassReason, Rate, SteerDecision};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use simulation::Simulation;
@@ -45,6 +45,8 @@ struct CaptureCounts {
     unknown_link: u64,
     /// Frames that were taken out of VXLAN, GRE or ERSPAN.
     mirrored: u64,
+    /// Those that had only the start of a datagram inside, and were left closed.
+    cut_in_mirror: u64,
     /// Messages whose time was earlier than that of one before them.
     out_of_order: u64,
     cut_short: bool,
@@ -130,9 +132,13 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
         if decision.0 == SteerDecision::Ignore
             && let Some(inner) = mirrored(bytes, &mut inner_scratch)
         {
-            counts.mirrored += 1;
-            bytes = inner;
-            decision = steering.decide(inner);
+            if is_cut(inner) {
+                counts.cut_in_mirror += 1;
+            } else if Fragment::parse(bytes).is_none() {
+                counts.mirrored += 1;
+                bytes = inner;
+                decision = steering.decide(inner);
+            }
         }
         if decision.0 == SteerDecision::Ignore && frame.bytes.len() < frame.whole_len as usize {
             counts.cut_by_snap_length += 1;
@@ -159,6 +165,10 @@ fn replay(config: &Config, options: &ReplayArgs) -> Result<ReplayReport> {
     Ok(ReplayReport { stats, rules: RuleHits::rows(config, hits), capture: counts })
 }
 
+fn is_cut(frame: &[u8]) -> bool {
+    Packet::parse(frame).is_err() && Packet::parse_start(frame).is_ok() && Fragment::parse(frame).is_none()
+}
+
 impl ReplayReport {
     fn show(&self) -> Result<()> {
         crate::show::stats(&self.stats, false)?;
@@ -177,6 +187,10 @@ impl ReplayReport {
         let strangers = unranked.into_iter().filter_map(|counts| counts.get(PassReason::Stranger.name())).sum();
         let counts = [
             (cut_by_snap_length, "were cut by the snap length and left out; capture whole frames, with `tcpdump -s 0`"),
+            (
+                self.capture.cut_in_mirror,
+                "are mirrors with only the start of a datagram; raise the mirror's MTU or length",
+            ),
             (unknown_link, "were left out, as their link is not Ethernet, Linux cooked, NFLOG, raw IP or loopback"),
             (out_of_order, "have times out of order, and were replayed in the order of the file"),
             (strangers, "passed unranked; add their terminals to `terminals.from`, or set it to [\"any\"]"),

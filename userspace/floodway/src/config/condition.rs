@@ -4,6 +4,8 @@ mod names;
 mod numbers;
 mod protocols;
 
+pub(super) use protocols::preset_for;
+
 use crate::parse::text::{byte_escape, quoted};
 use crate::parse::units::{hex, network};
 use crate::parse::{Optional, ParseError, syntax};

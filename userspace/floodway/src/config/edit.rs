@@ -5,6 +5,7 @@ use super::condition::WrittenCondition;
 use super::rules::{RuleSet, Rules, WrittenRule, check_count, too_many_rules};
 use crate::parse::units;
 use crate::{Error, Result};
+use floodway_engine::BackendSet;
 use floodway_engine::rules::{Action, MAX_RULES, Rule};
 use serde::{Deserialize, Serialize};
 
@@ -47,12 +48,15 @@ pub(super) struct EditPositions {
 
 impl Config {
     /// The rules with an edit made to a backend's. Without a backend, it is made to the top-level ones if they serve any.
-    pub(crate) fn edited_rules(&self, backend: Option<&str>, edit: &RuleEdit) -> Result<Rules> {
+    /// Also says which backends it has reached.
+    pub(crate) fn edited_rules(&self, backend: Option<&str>, edit: &RuleEdit) -> Result<(Rules, BackendSet)> {
         let (mut rules, edited) = self.rules_to_edit(backend)?;
+        let mut reached = BackendSet::EMPTY;
         for at in edited {
             self.edit(&mut rules.sets[at], edit)?;
+            reached |= rules.sets[at].backends;
         }
-        Ok(rules)
+        Ok((rules, reached))
     }
 
     /// A copy of the rules, and those of its sets that an edit is for.
@@ -105,7 +109,8 @@ impl Config {
         };
         check_count(conditions.len()).map_err(Error::Failure)?;
         let parse = |text: &String| {
-            let parsed = WrittenCondition::parse(text).and_then(|(written, shown)| Ok((written.condition()?, shown)));
+            let parsed =
+                WrittenCondition::parse(text).and_then(|(written, shown)| Ok((rules.condition(&written)?, shown)));
             parsed.map_err(|message| Error::Failure(crate::parse::text::plain(&format!("in {text}: {message}"))))
         };
         let (conditions, written) = conditions.iter().map(parse).collect::<Result<_>>()?;

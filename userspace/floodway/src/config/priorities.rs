@@ -54,7 +54,7 @@ fn of_backend<'a>(file: &'a File, table: &'a Spanned<file::Backend>) -> ParseRes
         backend.default_priority.as_ref().or(file.default_priority.as_ref().filter(|_| !has_own(backend)))
     {
         priorities.default = priorities.find(name)?;
-    } else if let Some(name) = preset.map_or(&file.default_priority, |preset| &preset.default_priority) {
+    } else if let Some(name) = preset.and_then(|preset| preset.default_priority.as_ref()) {
         // Priorities of its own need not have that one.
         priorities.default = priorities.find(name).unwrap_or(priorities.default);
     }

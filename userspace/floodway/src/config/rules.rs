@@ -1,11 +1,13 @@
 //! Each backend's rules: its own and then its preset's, or else the top-level ones.
 
+use super::condition::{WrittenCondition, preset_for};
 use super::file::{self, File};
 use super::priorities::BackendPriorities;
 use crate::parse::{ParseError, ParseResult, ensure};
+use crate::preset::Preset;
 use crate::{Error, Result};
 use floodway_engine::BackendSet;
-use floodway_engine::rules::{Action, MAX_CONDITIONS, MAX_RULES, Rule, Table, Tables};
+use floodway_engine::rules::{Action, Condition, MAX_CONDITIONS, MAX_RULES, Rule, Table, Tables};
 use std::collections::HashSet;
 use toml::Spanned;
 
@@ -25,6 +27,7 @@ pub struct RuleSet {
     /// By rule.
     pub(super) written: Vec<WrittenRule>,
     default_priority: usize,
+    preset: Option<&'static Preset>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,8 +53,7 @@ impl Rules {
         for (at, table) in file.backend.iter().enumerate() {
             let backend = table.get_ref();
             let own = &priorities[at];
-            let takes_top_level = backend.priority.is_none() || !file.rule.is_empty();
-            let is_top_level = backend.rule.is_none() && backend.preset.is_none() && takes_top_level;
+            let is_top_level = backend.rule.is_none() && backend.preset.is_none();
             let can_share = |set: &&mut RuleSet| {
                 let other = &priorities[set.first_backend()];
                 is_top_level && set.is_top_level && other.names == own.names && other.default == own.default
@@ -61,6 +63,7 @@ impl Rules {
                 continue;
             }
             let mut set = RuleSet::empty(at, is_top_level, own.default);
+            set.preset = backend.preset().map(|chosen| chosen.preset);
             let tables = if is_top_level { &file.rule } else { backend.rule.as_deref().unwrap_or_default() };
             if is_top_level && backend.priority.is_some() {
                 let remedy = "or give this backend [[backend.rule]] tables, or `rule = []`";
@@ -145,7 +148,7 @@ impl RuleSet {
     pub(super) fn empty(backend: usize, is_top_level: bool, default_priority: usize) -> Self {
         let mut backends = BackendSet::EMPTY;
         backends.insert(backend);
-        Self { backends, is_top_level, list: Vec::new(), written: Vec::new(), default_priority }
+        Self { backends, is_top_level, list: Vec::new(), written: Vec::new(), default_priority, preset: None }
     }
 
     /// A rule may have the name of one of the preset's, or a later release's preset could spoil a config.
@@ -166,18 +169,32 @@ impl RuleSet {
             check_count(conditions.get_ref().len()).map_err(|message| ParseError::at(conditions, message))?;
             let written = conditions.get_ref().iter();
             written.clone().try_for_each(|condition| condition.get_ref().check_escapes(source))?;
-            self.list.push(Rule {
+            let rule = Rule {
                 name: name.get_ref().0.clone(),
                 action: action(table, priorities)?,
                 conditions: written
                     .clone()
-                    .map(|at| at.get_ref().condition().map_err(|message| ParseError::at(at, message)))
+                    .map(|at| self.condition(at.get_ref()).map_err(|message| ParseError::at(at, message)))
                     .collect::<Result<_, _>>()?,
-            });
+            };
+            self.list.push(rule);
             let conditions = written.map(|condition| condition.get_ref().to_toml(source)).collect();
             self.written.push(WrittenRule { conditions, is_from_preset });
         }
         Ok(())
+    }
+
+    /// Refuses one that reads another protocol than the preset's, as its rule is surely under the wrong backend.
+    pub(super) fn condition(&self, written: &WrittenCondition) -> Result<Condition, String> {
+        let condition = written.condition()?;
+        match (self.preset, preset_for(&condition.key)) {
+            (Some(own), Some(other)) if own.name != other => Err(format!(
+                "this condition is for {other}, but its backend has the preset {}; \
+                 a [[backend.rule]] belongs to the [[backend]] above it",
+                own.name
+            )),
+            _ => Ok(condition),
+        }
     }
 
     pub fn backends(&self) -> BackendSet {

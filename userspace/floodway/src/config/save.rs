@@ -1,8 +1,9 @@
 //! Writes a rule edit into the config file.
 
 use super::edit::{EditPositions, RuleEdit};
-use super::{Config, RuleSet, read};
+use super::{Config, RuleSet, Rules, read};
 use crate::{Error, Result};
+use floodway_engine::BackendSet;
 use floodway_engine::rules::Action;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
@@ -18,12 +19,14 @@ pub(crate) struct EditedFile {
 
 impl EditedFile {
     /// Makes the edit to the file as it now is on disk, keeping its comments, layout, owner and mode.
-    pub(crate) fn prepare(path: &Path, backend: Option<&str>, edit: &RuleEdit) -> Result<Self> {
+    /// It must reach the same backends there as it has `reached` in the gateway.
+    pub(crate) fn prepare(path: &Path, backend: Option<&str>, reached: BackendSet, edit: &RuleEdit) -> Result<Self> {
         let origin = path.display().to_string();
         let text = read(path)?;
         let on_disk = Config::parse_from(&origin, &text)?;
-        let (rules, positions) =
-            edit_saved_rules(&on_disk, backend, edit).map_err(Error::cannot(format!("make this edit to {origin}")))?;
+        let (all_rules, positions) = edit_saved_rules(&on_disk, backend, reached, edit)
+            .map_err(Error::cannot(format!("make this edit to {origin}")))?;
+        let rules = all_rules.of(reached.first().expect("an edit is for some backend"));
 
         let mut document: DocumentMut = text.parse().map_err(Error::cannot(format!("edit {origin}")))?;
         let mut owner = document.as_table_mut();
@@ -36,7 +39,7 @@ impl EditedFile {
         let removed = positions.remove.map(|at| tables.remove(at));
         if let Some(at) = positions.insert {
             let mut table = removed.unwrap_or_default();
-            write_rule(&on_disk, &rules, at, &mut table)?;
+            write_rule(&on_disk, rules, at, &mut table)?;
             // Tables are written in the order of their positions, and in list order among equals.
             let position_of_first = rules.is_top_level.then_some(isize::MAX);
             table.set_position(tables.get(at).or(tables.last()).map_or(position_of_first, Table::position));
@@ -49,9 +52,11 @@ impl EditedFile {
         if text.contains("\r\n") {
             edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
         }
-        if edited.len() as u64 > super::MAX_FILE
-            || !Config::parse(&edited).is_ok_and(|config| config.rules.of(rules.first_backend()).list == rules.list)
-        {
+        let is_as_meant = |saved: Config| {
+            (0..on_disk.settings.backends.len())
+                .all(|backend| saved.rules.of(backend).list == all_rules.of(backend).list)
+        };
+        if edited.len() as u64 > super::MAX_FILE || !Config::parse(&edited).is_ok_and(is_as_meant) {
             return Err(Error::Failure(format!(
                 "cannot make this edit to {origin} without spoiling it; edit it by hand, then reload"
             )));
@@ -76,16 +81,29 @@ impl EditedFile {
 }
 
 /// Makes an edit to the rules that a file has, which may differ from those in force.
-fn edit_saved_rules(on_disk: &Config, backend: Option<&str>, edit: &RuleEdit) -> Result<(RuleSet, EditPositions)> {
-    let (mut all, edited) = on_disk.rules_to_edit(backend)?;
-    let mut rules = all.sets.swap_remove(edited[0]);
-    let (RuleEdit::Add { after, .. } | RuleEdit::Set { after, .. }) = edit else {
-        refuse_preset_rule(&rules, edit.name())?;
-        let is_saved = rules.find(edit.name()).is_ok();
-        let positions = if is_saved { on_disk.edit(&mut rules, edit)? } else { EditPositions::default() };
-        return Ok((rules, positions));
-    };
-    [edit.name()].into_iter().chain(after.as_deref()).try_for_each(|name| refuse_preset_rule(&rules, name))?;
+fn edit_saved_rules(
+    on_disk: &Config,
+    backend: Option<&str>,
+    reached: BackendSet,
+    edit: &RuleEdit,
+) -> Result<(Rules, EditPositions)> {
+    let (mut rules, edited) = on_disk.rules_to_edit(backend)?;
+    if edited.iter().fold(BackendSet::EMPTY, |all, &at| all | rules.sets[at].backends) != reached {
+        let cause = "there it would reach other backends than in the gateway; name one with --backend, or reload first";
+        return Err(Error::Failure(cause.into()));
+    }
+    let mut positions = EditPositions::default();
+    for at in edited {
+        positions = edit_saved_set(on_disk, &mut rules.sets[at], edit)?;
+    }
+    Ok((rules, positions))
+}
+
+fn edit_saved_set(on_disk: &Config, rules: &mut RuleSet, edit: &RuleEdit) -> Result<EditPositions> {
+    refuse_preset_rule(rules, edit.name())?;
+    if let RuleEdit::Add { after: Some(name), .. } | RuleEdit::Set { after: Some(name), .. } = edit {
+        refuse_preset_rule(rules, name)?;
+    }
     // A rule that was added without `--save` is new to the file, and one that was removed so is still in it.
     let edit = match (edit.clone(), rules.find(edit.name()).is_ok()) {
         (RuleEdit::Set { name, priority, conditions, after }, false) => {
@@ -94,10 +112,10 @@ fn edit_saved_rules(on_disk: &Config, backend: Option<&str>, edit: &RuleEdit) ->
         (RuleEdit::Add { name, priority, conditions, after }, true) => {
             RuleEdit::Set { name, priority, conditions, after }
         }
+        (RuleEdit::Remove { .. }, false) => return Ok(EditPositions::default()),
         (edit, _) => edit,
     };
-    let positions = on_disk.edit(&mut rules, &edit)?;
-    Ok((rules, positions))
+    on_disk.edit(rules, &edit)
 }
 
 fn refuse_preset_rule(rules: &RuleSet, name: &str) -> Result<()> {

@@ -66,8 +66,8 @@ impl Control {
     /// The same for the rules of the backend with this name, if one is given.
     pub fn edit_rule_of(&self, backend: Option<&str>, edit: &RuleEdit, save: bool) -> Result<()> {
         let _editing = lock(&self.edits);
-        let rules = self.state().config.edited_rules(backend, edit)?;
-        let saved = save.then(|| EditedFile::prepare(&self.file()?, backend, edit)).transpose()?;
+        let (rules, reached) = self.state().config.edited_rules(backend, edit)?;
+        let saved = save.then(|| EditedFile::prepare(&self.file()?, backend, reached, edit)).transpose()?;
         let count = rules.count();
         {
             let state = &mut *self.state();

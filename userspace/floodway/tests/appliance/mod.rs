@@ -1,4 +1,4 @@
-//! What the tests of the installed product share: the syslog preset, filled in as a new user would, and a load for it.
+//! What the tests of the installed product share: the syslog preset, written out and filled in as a new user would, and a load for it.
 
 use anyhow::Result;
 use floodway_testbed::{Load, TO_BACKEND, TO_TERMINALS, TrafficClass, output_of};
@@ -9,7 +9,7 @@ pub const FLOODWAY: &str = env!("CARGO_BIN_EXE_floodway");
 
 /// With the spool in `directory`, and a small pool, so that an overload is soon reached.
 pub fn syslog(binary: impl AsRef<Path>, directory: &Path, rate: &str) -> Result<String> {
-    let preset = output_of(Command::new(binary.as_ref()).args(["init", "syslog"]))?;
+    let preset = output_of(Command::new(binary.as_ref()).args(["init", "--expand", "syslog"]))?;
     let spool = directory.join("spool").display().to_string();
     let blanks = [("eth1", TO_TERMINALS), ("eth2", TO_BACKEND), ("50000/s", rate), ("/var/lib/floodway", &spool)];
     Ok(blanks.iter().fold(preset, |text, (blank, value)| text.replace(blank, value)) + "[pool]\nframes = 8192\n")

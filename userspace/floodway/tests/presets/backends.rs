@@ -93,6 +93,14 @@ fn one_zone_rule_saves_good_queries_from_a_flood_of_random_subdomains() -> Resul
 }
 
 #[test]
+fn the_top_level_default_goes_with_the_top_level_priorities() -> Result<()> {
+    let backends = plain(1, "") + &plain(2, &priorities(&["urgent", "last"]));
+    let config = Config::parse(&format!("default_priority = 'urgent'\n{TERMINALS}{TOP_LEVEL}{backends}"))?;
+    assert_eq!([0, 1].map(|backend| config.rules.of(backend).default_priority()), [0, 1]);
+    Ok(())
+}
+
+#[test]
 fn the_port_of_listen_wins_over_the_only_backends_preset() -> Result<()> {
     for (port, expected) in [(5514, vec![5514]), (1812, vec![1812, 1813])] {
         let text =
@@ -123,6 +131,10 @@ fn mistakes_are_refused_with_their_remedy() {
         (with_condition("dns_zone = '*.victim.example'"), 9, "write \"victim.example\""),
         (with_condition("dns_zone = 'bücher.example'"), 9, "xn--"),
         (with_condition("dns_zone = 'a..example'"), 9, "not a domain name"),
+        (with_condition("dns_type = 'ANY'"), 9, "is for dns, but its backend has the preset sip"),
+        (with_condition("flow_template = false"), 9, "not = true"),
+        (with_condition("dhcpv6_type = 12"), 9, "never meets"),
+        (with_condition("sip_header = 'To', text = 'a'"), 9, "tested with `contains`"),
         (with_condition("syslog_severity = 8"), 9, "from 0 to 7"),
         (with_condition("radius_attribute = 1, text = 'ann'"), 9, "`u32`, `contains` or `contains_hex`"),
         (with_condition("sip_header = 'Priority: emergency'"), 9, "under `contains`"),

@@ -96,6 +96,18 @@ fn an_edit_that_could_mean_two_things_is_refused() -> Result<()> {
 }
 
 #[test]
+fn a_saved_edit_reaches_no_other_backend_than_it_does_in_the_gateway() -> Result<()> {
+    let testbed = Testbed::new()?;
+    let [a, b] = [backend("name = 'a'\nudp_ports = [1]"), backend("name = 'b'\nudp_ports = [2]")];
+    let gateway = start(&testbed, &[a, b, "[[backend.priority]]\nname = 'own'\n[[priority]]\nname = 'p'\n".into()])?;
+    edit(&gateway, "add x drop port=1 --backend a")?;
+    assert!(edit(&gateway, "add y drop port=2 --save").unwrap_err().to_string().contains("other backends"));
+    edit(&gateway, "set x drop port=1 --backend a --save")?;
+    assert_eq!(first_rules(&gateway)?, ["x", ""]);
+    Ok(())
+}
+
+#[test]
 fn blocked_messages_are_all_counted_whether_xdp_or_either_worker_drops_them() -> Result<()> {
     let link = LinkOptions { queues: 2, mtu: 1500 };
     let testbed = Testbed::with_links(link, link)?;

@@ -30,9 +30,9 @@ fn each_place_gets_the_keys_and_the_rate_that_it_needs() -> Result<()> {
     let cases = [
         ("--local", "on this host", [Rate::Unlimited, auto], ""),
         ("--bridge b --from any --rate 50k/s", "b", [fixed, fixed], ""),
+        ("--bridge b --from any --rate auto", "b", [fixed, auto], "--rate"),
         ("--bridge b", "b", [fixed, auto], "--from, --rate"),
         ("--from 10.0.0.0/8,::1 --server udp://192.0.2.1 --source gateway", "source gateway", [fixed, auto], "--rate"),
-        ("--from any --server tcp://a.example --server tls://b.example", "tls://b.example", [Rate::Unlimited; 2], ""),
     ];
     for (options, place, rates, examples) in cases {
         let (_, text, note) = init(&format!("syslog sip --interface a\"#\\ {options}"))?;
@@ -42,6 +42,10 @@ fn each_place_gets_the_keys_and_the_rate_that_it_needs() -> Result<()> {
         assert_eq!(Vec::from_iter(config.settings.backends.iter().map(|backend| backend.rate)), rates, "{text}");
         assert!(note.is_empty() == examples.is_empty() && note.contains(examples), "{options}: {note}");
     }
+    let (_, text, note) = init("syslog --interface a --from any --server tcp://a.example --server tls://b.example")?;
+    assert!(Config::parse(&text)?.settings.backends[0].rate == Rate::Unlimited && note.is_empty(), "{note}");
+    assert!(init("radius --server udp://192.0.2.1:1812 --source gateway")?.2.contains("1812, 1813 all go to"));
+    assert_eq!(init("syslog --interface eth2")?.0, 0);
     Ok(())
 }
 
@@ -50,7 +54,9 @@ fn options_that_cannot_run_print_no_config() -> Result<()> {
     let cases = [
         ("sip --local --bridge b", "cannot be used with"),
         ("sip --source terminal", "--server"),
-        ("sip --server udp://192.0.2.1", "whose address the servers see"),
+        ("sip --server udp://192.0.2.1", "`--source terminal`"),
+        ("sip --local --source terminal", "cannot be used with"),
+        ("dns --server tcp://192.0.2.1:53", "give a udp:// server"),
         ("sip --from 192.0.2.9/24", "192.0.2.0/24"),
         ("sip --rate 50,000/s", "50,000/s"),
         ("sip sip", "an earlier backend has this name"),

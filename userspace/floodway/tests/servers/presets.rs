@@ -108,6 +108,8 @@ fn a_presets_check_finds_a_hung_kamailio_and_a_server_that_never_answers_beside_
     wait_for_servers(&gateway, |all| all[0]["up"] == true)?;
     kamailio.signal(Signal::SIGSTOP)?;
     wait_for_fault(&gateway, 0, "the preset's check gets no answer")?;
+    // The other may only ignore the check, and is now the best there is.
+    wait_for_servers(&gateway, |all| all[1]["up"] == true)?;
     kamailio.signal(Signal::SIGCONT)?;
     wait_for_servers(&gateway, |all| all[0]["up"] == true)?;
     assert!(!kamailio.log().contains("sanity"), "{}", kamailio.log());

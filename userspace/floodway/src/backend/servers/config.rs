@@ -59,7 +59,7 @@ pub(super) enum Check {
     Tcp(u16),
     /// This datagram must get an answer.
     Send(Vec<u8>),
-    /// The same, once some server has shown that it answers such a request.
+    /// The same, as far as the servers have shown that they answer such a request.
     Preset(PresetCheck),
 }
 

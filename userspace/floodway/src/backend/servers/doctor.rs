@@ -35,7 +35,7 @@ fn examine(ServersConfig { servers, options }: &ServersConfig, from: &[IpNet], f
         if let Some(check) = &options.check {
             match runtime.block_on(Checker::new(check, url, &options.udp_ports).run()) {
                 Err(cause) if matches!(check, Check::Preset(_)) => {
-                    let effect = "it is held against a server once any has answered it, unless `check = false`";
+                    let effect = "the server is down while another answers it, unless `check = false`";
                     findings.note(&format!("{url} check"), Verdict::Warning, format!("{}; {effect}", plain(&cause)));
                 }
                 outcome => note(findings, url, " check", outcome.map(|()| "passes".into())),

@@ -59,7 +59,7 @@ pub(super) fn open(config: &ServersConfig, backend: usize, setup: &mut BackendSe
         name: settings.name.clone(),
         frames: settings.frames,
         priorities: settings.priorities.len(),
-        has_passed_check: false.into(),
+        last_passed_check: Mutex::default(),
         options: config.options.clone(),
         xdp: xdp.transpose()?,
         interfaces: Interfaces::open().map_err(Error::cannot("open a netlink socket"))?.into(),

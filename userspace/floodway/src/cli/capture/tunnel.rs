@@ -1,7 +1,8 @@
 //! Opens the tunnels in which switches and clouds send a copy of their traffic.
 
 use super::link::ip_as_ethernet;
-use etherparse::{IpNumber, LaxSlicedPacket, TransportSlice};
+use etherparse::{IpNumber, LaxSlicedPacket};
+use floodway_engine::{Fragment, Packet};
 
 /// IANA's, and Linux's default.
 const VXLAN_PORTS: [u16; 2] = [4789, 8472];
@@ -21,13 +22,13 @@ const ERSPAN_3: u16 = 0x22eb;
 
 /// The Ethernet frame inside one of VXLAN, GRE or ERSPAN, as far as it was captured.
 pub fn mirrored<'a>(frame: &'a [u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
-    if let Some(TransportSlice::Udp(udp)) = &packet.transport {
+    if let Ok(udp) = Packet::parse_start(frame) {
         let is_vxlan = VXLAN_PORTS.contains(&udp.destination_port()) && udp.payload().first()? & VXLAN_HAS_ID != 0;
         return udp.payload().get(VXLAN_HEADER..).filter(|_| is_vxlan);
     }
-    let payload = packet.ip_payload().filter(|it| it.ip_number == IpNumber::GRE && !it.fragmented)?;
-    gre(payload.payload, scratch)
+    let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
+    let is_start = Fragment::parse(frame).is_none_or(|fragment| fragment.is_first());
+    gre(packet.ip_payload().filter(|payload| payload.ip_number == IpNumber::GRE && is_start)?.payload, scratch)
 }
 
 fn gre<'a>(bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {

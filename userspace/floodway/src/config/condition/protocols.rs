@@ -5,6 +5,20 @@ use super::{WrittenCondition, key_bytes, names, take};
 use floodway_engine::rules::{Key, MAX_DNS_LABEL, MAX_DNS_NAME};
 use toml::Value;
 
+/// The preset whose protocol a key reads.
+pub(in crate::config) fn preset_for(key: &Key) -> Option<&'static str> {
+    Some(match key {
+        Key::SyslogSeverity(_) => "syslog",
+        Key::SipHeader { .. } | Key::SipUser(_) => "sip",
+        Key::RadiusText { .. } | Key::RadiusNumber { .. } => "radius",
+        Key::DnsType(_) | Key::DnsZone(_) => "dns",
+        Key::SnmpPdu(_) | Key::SnmpTrap(_) => "snmp",
+        Key::DhcpType(_) | Key::Dhcpv6Type(_) => "dhcp",
+        Key::FlowTemplate => "flow",
+        _ => return None,
+    })
+}
+
 impl WrittenCondition {
     pub(super) fn take_protocol_key(&mut self) -> Result<Option<Key>, String> {
         Ok(Some(if let Some(value) = take(&mut self.syslog_severity) {
@@ -19,7 +33,9 @@ impl WrittenCondition {
             self.take_radius_value(number(&text_of(&value), 255, names::RADIUS_ATTRIBUTES)? as u8)?
         } else if let Some(name) = take(&mut self.sip_header) {
             let (text, ignore_case) = self.take_contained()?.unwrap_or_default();
-            if text.contains(&b'\n') {
+            if self.text.is_some() {
+                return Err("a header's value is tested with `contains`".into());
+            } else if text.contains(&b'\n') {
                 return Err("the text must lie within one line of the header; remove its line end".into());
             }
             Key::SipHeader { name: sip_header_name(&name)?, text, ignore_case }
@@ -32,9 +48,15 @@ impl WrittenCondition {
         } else if let Some(value) = take(&mut self.dhcp_type) {
             Key::DhcpType(range(&value, 255, names::DHCP_TYPES)?)
         } else if let Some(value) = take(&mut self.dhcpv6_type) {
-            Key::Dhcpv6Type(range(&value, 255, names::DHCPV6_TYPES)?)
+            let types = range(&value, 255, names::DHCPV6_TYPES)?;
+            if types.clone().all(|kind| matches!(kind, 12 | 13)) {
+                return Err("this reads the message inside a relay's, so it never meets 12 or 13".into());
+            }
+            Key::Dhcpv6Type(types)
         } else if let Some(has_template) = take(&mut self.flow_template) {
-            Key::FlowTemplate(has_template)
+            has_template
+                .then_some(Key::FlowTemplate)
+                .ok_or("write `flow_template = true, not = true`, which junk meets too")?
         } else {
             return Ok(None);
         }))
@@ -43,7 +65,7 @@ impl WrittenCondition {
     fn take_radius_value(&mut self, attribute: u8) -> Result<Key, String> {
         if let Some(value) = take(&mut self.u32) {
             return Ok(Key::RadiusNumber { attribute, range: range(&value, u32::MAX.into(), &[])? });
-        } else if self.text.is_some() || self.hex.is_some() {
+        } else if self.text.is_some() || self.hex.is_some() || self.u8.is_some() || self.u16.is_some() {
             return Err("an attribute's value is tested with `u32`, `contains` or `contains_hex`".into());
         }
         let (text, ignore_case) = self.take_contained()?.unwrap_or_default();

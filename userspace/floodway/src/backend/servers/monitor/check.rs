@@ -4,6 +4,7 @@ use super::context::ServerHandle;
 use super::health::{Aspect, Condition, Health};
 use crate::backend::servers::config::Check;
 use crate::backend::servers::url::ServerUrl;
+use crate::thread::lock;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::Ordering::Relaxed;
@@ -71,9 +72,9 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// Nobody has chosen a preset's check, so it may be one that these servers ignore.
-fn is_excused(check: &Check, server: &ServerHandle, has_replied: bool) -> bool {
-    matches!(check, Check::Preset(_)) && (has_replied || !server.context.has_passed_check.load(Relaxed))
+/// Whether some server of the backend answers its check now.
+fn is_answered_by_any(server: &ServerHandle) -> bool {
+    lock(&server.context.last_passed_check).is_some_and(|time| time.elapsed() < INTERVAL * (FAILURES + 1))
 }
 
 pub(super) async fn repeat(server: &ServerHandle, health: &Health) -> ! {
@@ -82,12 +83,16 @@ pub(super) async fn repeat(server: &ServerHandle, health: &Health) -> ! {
     let mut checker = Checker::new(check, &server.url, &options.udp_ports);
     // A server that has never passed gets no benefit of the doubt.
     let mut failures = FAILURES;
+    let mut has_passed = false;
     loop {
         let next = Instant::now() + INTERVAL;
         let outcome = checker.run().await;
         let has_replied = health.has_replied.swap(false, Relaxed);
+        // Nobody has chosen a preset's check, so it may be one that this server ignores.
+        let is_excused =
+            matches!(check, Check::Preset(_)) && (has_replied || !(has_passed || is_answered_by_any(server)));
         match outcome {
-            Err(cause) if !is_excused(check, server, has_replied) => {
+            Err(cause) if !is_excused => {
                 failures = FAILURES.min(failures + 1);
                 if failures == FAILURES {
                     health.set(Aspect::Check, Condition::Fault(cause));
@@ -97,7 +102,8 @@ pub(super) async fn repeat(server: &ServerHandle, health: &Health) -> ! {
                 failures = 0;
                 health.set(Aspect::Check, Condition::Good);
                 if outcome.is_ok() {
-                    server.context.has_passed_check.store(true, Relaxed);
+                    has_passed = true;
+                    *lock(&server.context.last_passed_check) = Some(Instant::now());
                     health.checks_passed.send_replace(());
                 }
             }

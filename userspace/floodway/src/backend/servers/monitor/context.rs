@@ -11,6 +11,7 @@ use floodway_engine::forward::Member;
 use floodway_xdp::ForwardingMaps;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use tokio::time::Instant;
 
 pub(in crate::backend::servers) struct XdpForwarding {
     pub maps: ForwardingMaps,
@@ -25,8 +26,8 @@ pub(in crate::backend::servers) struct BackendContext {
     pub frames: u32,
     pub priorities: usize,
     pub options: ServerOptions,
-    /// Whether any server ever has.
-    pub has_passed_check: AtomicBool,
+    /// By any of its servers.
+    pub last_passed_check: Mutex<Option<Instant>>,
     /// None with `terminals.listen`.
     pub xdp: Option<XdpForwarding>,
     pub interfaces: Mutex<Interfaces>,
