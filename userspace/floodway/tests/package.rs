@@ -232,7 +232,7 @@ fn every_backend_keeps_within_what_the_unit_grants() -> Result<()> {
     let account = || StatsSnapshot::new(serde_json::from_str(&service.floodway(&["stats", "--json"])?)?);
     wait_until("delivery", || account().is_ok_and(|account| account.sum(|flow| flow.delivered) == 60))
         .with_context(|| service.process.log())?;
-    service.floodway(&["rule", "add", "noisy", "debug", "{ from = '192.0.2.66' }", "--save"])?;
+    service.floodway(&["rule", "add", "noisy", "debug", "{ from = '192.0.2.66' }", "--backend=syslog", "--save"])?;
     service.floodway(&setting("ExecReload")[1..])?;
     service.stop()?;
 

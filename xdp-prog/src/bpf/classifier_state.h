@@ -2,6 +2,7 @@
 // What the classifier remembers while it works on one message.
 //
 // It lives in a map and the loops are bpf_loop calls, so the verifier checks each body once, whatever the table holds.
+// Linux 6.1 allows eight nested calls and 512 bytes of stack for them all, in steps of 32. The SIP checks come close.
 #pragma once
 
 #include <bpf/bpf_endian.h>

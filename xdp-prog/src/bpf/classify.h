@@ -117,11 +117,10 @@ static long subtable_step(__u32 step, struct loop_context *context)
 	struct Subtable *subtable = array_get(context->table, state->offsets.subtables + step);
 	if (!subtable || subtable->first_rule >= state->best_rule)
 		return LOOP_BREAK;
-	struct loop_context inner = *context;
 	state->next_key_field = subtable->first_key_field;
 	state->key_field_missing = 0;
 	state->key = 0;
-	bpf_loop(subtable->key_field_count, key_step, &inner, 0);
+	bpf_loop(subtable->key_field_count, key_step, context, 0);
 	note_if_undecided(state, subtable->first_rule);
 	if (state->key_field_missing)
 		return LOOP_CONTINUE;
@@ -147,7 +146,7 @@ static long subtable_step(__u32 step, struct loop_context *context)
 	state->checks_end = 0;
 	state->next_check = 0;
 	if (slot->candidate_list != NO_CANDIDATES)
-		bpf_loop(MAX_CHECK_STEPS, check_step, &inner, 0);
+		bpf_loop(MAX_CHECK_STEPS, check_step, context, 0);
 	return LOOP_CONTINUE;
 }
 

@@ -25,10 +25,9 @@ static __always_inline int is_pattern_at(struct classifier_state *state, struct 
 }
 
 // Whether the pattern starts at one of the eight positions from `first`.
-__noinline int pattern_starts_near(__u32 first)
+static __always_inline int pattern_starts_near(struct classifier_state *state, __u32 first)
 {
-	struct classifier_state *state = array_get(&scratches, 0);
-	for (__u32 step = 0; state && step < 8 && first + step < state->search_end; step++)
+	for (__u32 step = 0; step < 8 && first + step < state->search_end; step++)
 		if (is_pattern_at(state, &state->pattern, first + step))
 			return 1;
 	return 0;
@@ -54,7 +53,7 @@ static long search_step(__u32 step, struct loop_context *context)
 	__u32 first = state->search_start + 8 * step;
 	__u64 mismatches = probe_mismatches(state, first, state->pattern.probes[0]) |
 			   probe_mismatches(state, first, state->pattern.probes[1]);
-	if (!zero_bytes(mismatches) || !pattern_starts_near(first))
+	if (!zero_bytes(mismatches) || !pattern_starts_near(state, first))
 		return LOOP_CONTINUE;
 	state->search_found = 1;
 	return LOOP_BREAK;

@@ -65,7 +65,9 @@ fn carry_three_services(
         client(format!("{snmp} {command}"))?;
     }
     wait_until("rsyslog's lines", || collector.log().matches("marker").count() == 3)?;
-    wait_until("snmptrapd's lines", || snmptrapd.log().matches(&format!("UDP: [{}]", TERMINAL.v4)).count() == 6)?;
+    wait_until("snmptrapd's lines", || {
+        snmptrapd.log().lines().filter(|line| line.contains(&format!("UDP: [{}]", TERMINAL.v4))).count() == 6
+    })?;
 
     // The encrypted inform is an ordinary trap, and comes after a request for the receiver's engine id.
     let expected = [

@@ -89,14 +89,17 @@ static long find_step(__u32 step, struct loop_context *context)
 	return marks ? LOOP_BREAK : LOOP_CONTINUE;
 }
 
-// Where the first of three bytes is, from `start` on; or `end`, if that comes first.
-__noinline int find_any(__u32 start, __u32 end, __u32 one, __u32 two, __u32 three)
+#define ANY_OF(one, two, three) (one | two << 8 | three << 16)
+#define ONLY(byte) ANY_OF(byte, byte, byte)
+
+// Where the first of the `wanted` bytes is, from `start` on; or `end`, if that comes first.
+__noinline int find_any(__u32 start, __u32 end, __u32 wanted)
 {
 	struct classifier_state *state = array_get(&scratches, 0);
 	if (!state || start >= end)
 		return end;
 	state->at = start;
-	state->kind = one | two << 8 | three << 16;
+	state->kind = wanted;
 	WALK(state, (end - start + 7) / 8, find_step);
 	return state->at < end ? state->at : end;
 }
@@ -109,7 +112,7 @@ __noinline int read_sip_user(void)
 	int uri_end = sip_uri_end(state);
 	if (uri_end < 0)
 		return 0;
-	__u32 start = find_any(0, uri_end, ' ', ' ', ' ') + 1;
+	__u32 start = find_any(0, uri_end, ONLY(' ')) + 1;
 	__u64 scheme = lower_case(payload_be64(state, start));
 	__u32 is_tel = scheme >> 32 == SCHEME_TEL;
 	if (is_tel || scheme >> 32 == SCHEME_SIP)
@@ -118,9 +121,9 @@ __noinline int read_sip_user(void)
 		start += 5;
 	else
 		return 0;
-	__u32 end = find_any(start, uri_end, '@', ';', ':');
+	__u32 end = find_any(start, uri_end, ANY_OF('@', ';', ':'));
 	// Without an `@`, what follows `sip:` is the host.
-	if (start > end || (!is_tel && find_any(end, uri_end, '@', '@', '@') == uri_end))
+	if (start > end || (!is_tel && find_any(end, uri_end, ONLY('@')) == uri_end))
 		return 0;
 	hash_name(state, start, end, 0);
 	return 1;
