@@ -5,7 +5,7 @@ use super::layout::{
     CompiledRule, FieldCheck, HashSlot, MAX_DECIMAL_DIGITS, MAX_ELEMENTS, MaskedField, NO_CANDIDATES, NO_RULE,
     PRIORITY_DROP, PacketField, PerfectHash, Subtable, XDP_STEP_BUDGET,
 };
-use super::protocol::{dns, syslog};
+use super::protocol::{dns, sip, syslog};
 use super::table::Table;
 use super::{Action, MAX_RULES, Rule};
 use crate::limits::MAX_MESSAGE;
@@ -78,6 +78,10 @@ impl Table {
             }
         }
         table.rules.push(CompiledRule { first_check: 0, check_count: 0, priority: default_priority as u16 });
+        let headers = table.checks.iter().filter(|check| check.field.kind == PacketField::SipHeader);
+        let initials =
+            headers.flat_map(|check| [table.patterns[check.high as usize].text[0], check.field.offset as u8]);
+        table.sip_initials = sip::Initials::of(initials.filter(|&initial| initial != 0));
         for subtable in subtables {
             table.add_subtable(subtable);
         }

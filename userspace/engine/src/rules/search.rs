@@ -58,9 +58,9 @@ impl SearchPattern {
     #[inline(always)]
     fn search_every_position(&self, haystack: &[u8]) -> bool {
         let probe = usize::from(self.probes[0]);
-        let (text, mask) = (self.text[probe], self.mask[probe]);
         let probed = &haystack[probe..][..=haystack.len() - self.len()];
-        (0..).zip(probed).any(|(at, byte)| byte & mask == text && self.is_prefix_of(&haystack[at..]))
+        let [upper, lower] = [self.text[probe], self.text[probe] | !self.mask[probe]];
+        memchr::memchr2_iter(upper, lower, probed).any(|at| self.is_prefix_of(&haystack[at..]))
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Table {
     pub(super) rules: Vec<CompiledRule>,
     pub(super) checks: Vec<FieldCheck>,
     pub(super) patterns: Vec<SearchPattern>,
+    /// Those of the headers that its rules name.
+    pub(super) sip_initials: protocol::sip::Initials,
     pub(super) xdp_rules: usize,
     pub(super) reach: usize,
     /// The same for the checks alone, without the keys.

@@ -2,12 +2,12 @@
 
 mod lines;
 
-pub(in crate::rules) use lines::Lines;
+pub(in crate::rules) use lines::{Initials, Lines};
 
 use super::hash_name;
-use crate::rules::layout::{MAX_BLANKS, SearchPattern};
+use crate::rules::layout::{MAX_BLANKS, MAX_ELEMENTS, SearchPattern};
 use lines::LOWER_CASE;
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 
 /// IANA's list of them.
 const COMPACT_FORMS: [(u8, &str); 19] = [
@@ -79,17 +79,32 @@ pub(in crate::rules) fn has_header(
     compact: u8,
     text: &SearchPattern,
 ) -> bool {
-    let is_it = |at: usize| is_header_with(payload, &lines.ends()[at..], name, compact, text);
-    lines.any_next([name.text[0] | LOWER_CASE, compact], is_it) && is_sip(&payload[..lines.ends()[0].into()])
+    let initials = [name.text[0] | LOWER_CASE, compact];
+    let may_be_it = |&start: &usize| initials.contains(&(payload[start] | LOWER_CASE));
+    lines.starts().filter(may_be_it).any(|start| is_header_with(payload, start, name, compact, text))
 }
 
-/// The same for the header in the line that follows the first of these `ends`.
+/// The same for the header that starts at `start`.
 #[inline(never)]
-fn is_header_with(payload: &[u8], ends: &[u16], name: &SearchPattern, compact: u8, text: &SearchPattern) -> bool {
-    let mut lines = ends.array_windows().map(|&[before, end]| &payload[usize::from(before) + 1..end.into()]);
-    let Some(value) = lines.next().and_then(|line| value_of(line, name, compact)) else { return false };
-    // A value goes on in each line that starts with a blank.
-    text.is_in(value) || lines.take_while(|line| line.first().is_some_and(is_blank)).any(|more| text.is_in(more))
+fn is_header_with(payload: &[u8], start: usize, name: &SearchPattern, compact: u8, text: &SearchPattern) -> bool {
+    let Some(mut rest) = value_of(&payload[start..], name, compact) else { return false };
+    while let Some(end) = memchr(b'\n', rest) {
+        let is_found = text.is_in(&rest[..end]);
+        rest = &rest[end + 1..];
+        if is_found {
+            return is_sip(payload) && has_few_lines(&payload[..payload.len() - rest.len()]);
+        }
+        // A value goes on in each line that starts with a blank.
+        if !rest.first().is_some_and(is_blank) {
+            break;
+        }
+    }
+    false
+}
+
+/// The limit is there for XDP, where each line costs a step.
+fn has_few_lines(bytes: &[u8]) -> bool {
+    bytes.len() <= 2 * MAX_ELEMENTS || memchr_iter(b'\n', bytes).count() <= MAX_ELEMENTS
 }
 
 /// All that follows the colon, if the line has this header.
@@ -107,6 +122,6 @@ fn is_blank(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t')
 }
 
-fn is_sip(first_line: &[u8]) -> bool {
-    first_line.starts_with(b"SIP/2.0 ") || request(first_line).is_some()
+fn is_sip(payload: &[u8]) -> bool {
+    payload.starts_with(b"SIP/2.0 ") || memchr(b'\n', payload).is_some_and(|end| request(&payload[..end]).is_some())
 }

@@ -40,10 +40,10 @@ impl ParsedMessage {
     }
 
     #[inline(always)]
-    fn sip_lines(&mut self, payload: &[u8]) -> &sip::Lines {
+    fn sip_lines(&mut self, payload: &[u8], initials: sip::Initials) -> &sip::Lines {
         let lines = self.sip_lines.get_or_insert_with(sip::Lines::new);
         if !std::mem::replace(&mut self.has_sip_lines, true) {
-            lines.find(payload);
+            lines.find(payload, initials);
         }
         lines
     }
@@ -114,7 +114,8 @@ impl Table {
         let pattern = |number: u64| &self.patterns[number as usize];
         match field.kind {
             PacketField::SipHeader => {
-                sip::has_header(payload, parsed.sip_lines(payload), pattern(high), field.offset as u8, pattern(low))
+                let lines = parsed.sip_lines(payload, self.sip_initials);
+                sip::has_header(payload, lines, pattern(high), field.offset as u8, pattern(low))
             }
             PacketField::RadiusText => radius::has_attribute(payload, field.offset, |value| pattern(low).is_in(value)),
             PacketField::RadiusNumber => radius::has_attribute(payload, field.offset, |value| {
