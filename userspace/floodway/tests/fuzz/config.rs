@@ -15,7 +15,7 @@ backend = [
 { name = "collector", udp_ports = [514], to = ["192.0.2.200/32"], interface = "eth2", rate = "400 Mbit/s", pool_share = "50%" },
 { name = "udp", udp_ports = [53], servers = ["udp://192.0.2.1", "udp://[2001:db8::1]:5353"], source = "gateway", rate = "9/s", check = { send = "00ff" } },
 { name = "tls", udp_ports = [601], servers = ["tls://siem.example", "tcp://192.0.2.1:514"], balance = "failover", framing = "newline", format = "{terminal} {payload}" },
-{ preset = "sip", local = true, rule = [{ name = "a", action = "drop", match = [{ dns_zone = "a.example" }] }] },
+{ preset = "sip", local = true, rule = [{ name = "a", action = "drop", match = [{ sip_header = "t", contains = "a" }] }] },
 ]
 pool = { frames = 4096, ring = 256 }
 sweep = { max_size = "10 GiB", interval = "100ms", limit = 512, keep = 64 }
