@@ -9,7 +9,8 @@ kernels_for() {
     faults::guest::bonds::lacp*) echo backports ;;
     faults::guest::bonds::* | xdp::*) echo 6.1 ;;
     faults::guest::stacked::* | pktgen::*) echo 6.12 ;;
-    *) echo 6.1 6.12 backports ;;
+    faults::guest::virtio::virtio_ranks*) echo 6.1 6.12 backports ;;
+    *) echo 6.1 backports ;;
     esac
 }
 

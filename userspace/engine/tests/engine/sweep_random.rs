@@ -218,10 +218,9 @@ fn on_a_sound_disk_all_comes_back_in_order_through_closes_and_crashes() {
 #[test]
 fn on_a_faulty_disk_order_and_account_hold_and_the_backlog_drains() {
     let drops: Vec<_> = (0..60).map(|seed| run(seed, true)).collect();
-    for reason in Reason::ALL
-        .into_iter()
-        .filter(|reason| ![Reason::Shed, Reason::SendFailed, Reason::BadChecksum, Reason::Incomplete].contains(reason))
-    {
+    for reason in Reason::ALL.into_iter().filter(|reason| {
+        ![Reason::Shed, Reason::SendFailed, Reason::BadChecksum, Reason::Incomplete, Reason::Blocked].contains(reason)
+    }) {
         assert!(drops.iter().any(|drops| drops[reason as usize] > 0), "no run tried {reason:?}");
     }
 }

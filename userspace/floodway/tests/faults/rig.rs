@@ -78,7 +78,13 @@ impl Setup {
 }
 
 pub fn launch(testbed: &Testbed, config: &str) -> Result<GatewayProcess> {
-    GatewayProcess::start(env!("CARGO_BIN_EXE_floodway"), &testbed.gateway, config)
+    // Under emulation, the verifier takes seconds for each device.
+    GatewayProcess::start_within(
+        Duration::from_secs(60),
+        env!("CARGO_BIN_EXE_floodway").as_ref(),
+        &testbed.gateway,
+        config,
+    )
 }
 
 pub struct Rig {

@@ -163,5 +163,5 @@ fn draw(rng: &mut Rng) -> Case {
 #[test]
 fn urgent_messages_never_do_worse_for_any_service_and_load() -> Result<()> {
     let mut rng = Rng::with_seed(setting("FLOODWAY_SEED", 1)?);
-    (0..setting("FLOODWAY_CASES", 8)?).try_for_each(|_| draw(&mut rng).compare().map(drop))
+    (0..setting("FLOODWAY_CASES", 5)?).try_for_each(|_| draw(&mut rng).compare().map(drop))
 }

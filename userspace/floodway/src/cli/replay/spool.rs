@@ -5,6 +5,9 @@ use floodway_engine::Engine;
 use floodway_engine::batch::SpoolReport;
 use floodway_spool::Spool;
 use nix::sys::signal::{SigSet, Signal};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
 use tempfile::TempDir;
 
@@ -17,6 +20,7 @@ pub(super) struct TemporarySpool<'a> {
 struct OpenSpool {
     /// Before the folder, so that it closes before that is removed.
     spool: Spool,
+    _descriptor: File,
     _folder: TempDir,
     reports: Receiver<(usize, SpoolReport)>,
     /// The backend and priority of each queue.
@@ -63,13 +67,16 @@ impl OpenSpool {
         let what = "make a temporary spool (set TMPDIR to a folder with room)";
         let folder = TempDir::with_prefix("floodway-replay-").map_err(Error::cannot(what))?;
         remove_on_interrupt(&folder)?;
+        // A spool makes its folder anew if that is removed. Through a descriptor, it cannot.
+        let descriptor = File::open(&folder).map_err(Error::cannot(what))?;
+        let path = PathBuf::from(format!("/proc/self/fd/{}/spool", descriptor.as_raw_fd()));
         // The spool logs a disk that is full or failing, which would change the account.
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
         let (report, reports) = channel();
         let (spool, _) =
-            Spool::open(folder.path(), config.spool_size, &queues, move |queue, it| drop(report.send((queue, it))))
+            Spool::open(&path, config.spool_size, &queues, move |queue, it| drop(report.send((queue, it))))
                 .map_err(Error::cannot(what))?;
-        Ok(Self { spool, _folder: folder, reports, addresses, evictions: Vec::new() })
+        Ok(Self { spool, _descriptor: descriptor, _folder: folder, reports, addresses, evictions: Vec::new() })
     }
 
     fn pass_on_evictions(&mut self, engine: &mut Engine) -> bool {
