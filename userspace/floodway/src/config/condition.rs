@@ -7,11 +7,11 @@ mod protocols;
 pub(super) use protocols::preset_for;
 
 use crate::parse::text::{byte_escape, quoted};
-use crate::parse::units::{hex, network};
+use crate::parse::units::{self, hex, network};
 use crate::parse::{Optional, ParseError, syntax};
 use floodway_engine::rules::{Condition, Key, MAX_KEY};
 use floodway_engine::{Direction, MAX_MESSAGE};
-use numbers::{number, range, text_of};
+use numbers::{number, range};
 use serde::{Deserialize, Serialize};
 use std::ops::{Range, RangeInclusive};
 use toml::{Spanned, Value};
@@ -217,7 +217,7 @@ impl WrittenCondition {
                     "the mask {text:?} could be decimal or hex; write a number without quotes, like 7 or 0x80"
                 ));
             }
-            Some(mask) => number(&text_of(&mask), most, &[])?,
+            Some(mask) => number(&units::text(&mask), most, &[])?,
         };
         let range = range(value, most, &[])?;
         if *range.start() > mask || (range.start() == range.end() && range.start() & !mask != 0) {

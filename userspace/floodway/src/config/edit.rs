@@ -51,10 +51,9 @@ impl Config {
     /// Also says which backends it has reached.
     pub(crate) fn edited_rules(&self, backend: Option<&str>, edit: &RuleEdit) -> Result<(Rules, BackendSet)> {
         let (mut rules, edited) = self.rules_to_edit(backend)?;
-        let mut reached = BackendSet::EMPTY;
+        let reached = rules.backends_of(&edited);
         for at in edited {
             self.edit(&mut rules.sets[at], edit)?;
-            reached |= rules.sets[at].backends;
         }
         Ok((rules, reached))
     }

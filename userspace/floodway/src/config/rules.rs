@@ -100,6 +100,11 @@ impl Rules {
         self.sets.iter().position(|set| set.backends.contains(backend)).expect("every backend has rules")
     }
 
+    /// Those that any of these sets serves.
+    pub(super) fn backends_of(&self, sets: &[usize]) -> BackendSet {
+        sets.iter().fold(BackendSet::EMPTY, |all, &at| all | self.sets[at].backends)
+    }
+
     pub fn count(&self) -> usize {
         self.sets.iter().map(|set| set.list.len()).sum()
     }

@@ -88,7 +88,7 @@ fn edit_saved_rules(
     edit: &RuleEdit,
 ) -> Result<(Rules, EditPositions)> {
     let (mut rules, edited) = on_disk.rules_to_edit(backend)?;
-    if edited.iter().fold(BackendSet::EMPTY, |all, &at| all | rules.sets[at].backends) != reached {
+    if rules.backends_of(&edited) != reached {
         let cause = "there it would reach other backends than in the gateway; name one with --backend, or reload first";
         return Err(Error::Failure(cause.into()));
     }

@@ -23,7 +23,7 @@ macro_rules! from_value {
 }
 
 /// What the user wrote, without a string's quotes.
-fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
 }
 

@@ -1,5 +1,6 @@
 //! Numbers and ranges in conditions, some of which may be given by name.
 
+use crate::parse::units;
 use std::ops::RangeInclusive;
 use toml::Value;
 
@@ -11,11 +12,6 @@ fn named(text: &str, names: Names) -> Option<u64> {
     let letters = |name: &str| name.trim().replace(['-', '_'], "").to_lowercase();
     let wanted = letters(text);
     names.iter().find(|(name, _)| letters(name) == wanted).map(|&(_, number)| number)
-}
-
-/// What was written, without a string's quotes.
-pub(super) fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 pub(super) fn number(text: &str, most: u64, names: Names) -> Result<u64, String> {
@@ -31,7 +27,7 @@ pub(super) fn number(text: &str, most: u64, names: Names) -> Result<u64, String>
 }
 
 pub(super) fn range(value: &Value, most: u64, names: Names) -> Result<RangeInclusive<u64>, String> {
-    let text = text_of(value);
+    let text = units::text(value);
     // A name has hyphens of its own.
     let by_hyphen = || text.split_once('-').filter(|(low, _)| low.trim().starts_with(|it: char| it.is_ascii_digit()));
     let (low, high) = match text.split_once("..=").or_else(by_hyphen) {

@@ -1,7 +1,8 @@
 //! The conditions that read a protocol's fields.
 
-use super::numbers::{number, range, text_of};
+use super::numbers::{number, range};
 use super::{WrittenCondition, key_bytes, names, take};
+use crate::parse::units;
 use floodway_engine::rules::{Key, MAX_DNS_LABEL, MAX_DNS_NAME};
 use toml::Value;
 
@@ -25,12 +26,12 @@ impl WrittenCondition {
             Key::SyslogSeverity(range(&value, 7, names::SYSLOG_SEVERITIES)?)
         } else if let Some(value) = take(&mut self.dns_type) {
             // `dig` calls a type that it does not know TYPE65280.
-            let value = Value::from(text_of(&value).to_uppercase().replace("TYPE", ""));
+            let value = Value::from(units::text(&value).to_uppercase().replace("TYPE", ""));
             Key::DnsType(range(&value, 65_535, names::DNS_TYPES)?)
         } else if let Some(text) = take(&mut self.dns_zone) {
             Key::DnsZone(dns_labels(text.trim())?)
         } else if let Some(value) = take(&mut self.radius_attribute) {
-            self.take_radius_value(number(&text_of(&value), 255, names::RADIUS_ATTRIBUTES)? as u8)?
+            self.take_radius_value(number(&units::text(&value), 255, names::RADIUS_ATTRIBUTES)? as u8)?
         } else if let Some(name) = take(&mut self.sip_header) {
             let (text, ignore_case) = self.take_contained()?.unwrap_or_default();
             if self.text.is_some() {
